@@ -1,0 +1,25 @@
+"""An image captioner that learns new words while it runs.
+
+The names in ``__all__`` are the public Python interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nocrek.errors import NocrekError
+
+if TYPE_CHECKING:
+    from nocrek.captioner import Captioner
+    from nocrek.generation import Caption
+    from nocrek.knowledge.store import KnowledgeStore
+
+__all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError"]
+
+_HOMES = {"Caption": "generation", "Captioner": "captioner", "KnowledgeStore": "knowledge.store"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `nocrek --help` does not wait for torch.
+    if name in _HOMES:
+        return getattr(import_module(f"nocrek.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'nocrek' has no attribute {name!r}")

@@ -1,0 +1,129 @@
+"""The one way to caption: the command line, validation and Python users all come through here."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from nocrek.errors import NocrekError
+from nocrek.generation import Caption, generate
+from nocrek.hardware import pick_device
+from nocrek.index import Index
+from nocrek.knowledge.entry import Entry, default_entries
+from nocrek.knowledge.keys import Snapshot, loose_snapshot
+from nocrek.knowledge.store import KnowledgeStore
+from nocrek.models.bundle import Model
+from nocrek.request import Request, resolve
+from nocrek.vision.images import ImageSource, load_image
+from nocrek.vision.siglip import Siglip
+
+_PHOTO_BATCH = 16
+_SEARCH_BATCH = 32
+
+
+def read_knowledge(store: KnowledgeStore | None, encoder: Siglip, width: int) -> Snapshot:
+    """The store's latest version, or the default vocabulary."""
+    return store._snapshot(encoder, width) if store else loose_snapshot(default_entries(), encoder)
+
+
+class Captioner:
+    """Captions photos with a model and its knowledge. Each call uses the store's latest version.
+
+    `model` is a folder or an s3:// address, and defaults to the starter model. `knowledge` is a store or its
+    address, and defaults to the built-in vocabulary. `device` defaults to a GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        knowledge: str | os.PathLike[str] | KnowledgeStore | None = None,
+        *,
+        device: str | None = None,
+    ) -> None:
+        store = knowledge if isinstance(knowledge, KnowledgeStore | None) else KnowledgeStore(knowledge)
+        self._set_up(Model.load(model), store, pick_device(device))
+
+    @classmethod
+    def _of(cls, model: Model, snapshot: Snapshot, device: torch.device) -> "Captioner":
+        """For a model and knowledge that are already in memory."""
+        captioner = cls.__new__(cls)
+        captioner._set_up(model, None, device)
+        captioner._index = Index(snapshot, model, device)
+        return captioner
+
+    def _set_up(self, model: Model, store: KnowledgeStore | None, device: torch.device) -> None:
+        self._model, self._store, self._device = model, store, device
+        self._encoder = Siglip(model.settings.extractor, device)
+        self._index: Index | None = None
+        model.network.to(device)
+
+    def caption(
+        self,
+        image: ImageSource,
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+    ) -> Caption:
+        """Caption a path, encoded bytes or a Pillow image. With `force=False`, only required words are forced."""
+        return self.caption_many([image], require=require, forbid=forbid, force=force)[0]
+
+    def caption_many(
+        self,
+        images: Iterable[ImageSource],
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+    ) -> list[Caption]:
+        """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
+        captions = []
+        for result in self._each(
+            [images] if isinstance(images, ImageSource) else images, require, forbid, force
+        ):
+            if isinstance(result, NocrekError):
+                raise result
+            captions.append(result)
+        return captions
+
+    def _each(
+        self, images: Iterable[ImageSource], require: Iterable[str], forbid: Iterable[str], force: bool
+    ) -> Iterator[Caption | NocrekError]:
+        """A caption for each image, or the reason why it has none."""
+        index, request = self._resolve(require, forbid)
+        remaining = iter(images)
+        while batch := list(islice(remaining, _PHOTO_BATCH)):
+            photos, errors = [], {}
+            for place, source in enumerate(batch):
+                try:
+                    image = load_image(source)
+                except NocrekError as error:
+                    errors[place] = error
+                else:
+                    photos.append(self._encoder.reduce(image))
+            captions = iter(
+                self._generate(self._encoder.regions(photos), index, request, force) if photos else ()
+            )
+            yield from (errors.get(place) or next(captions) for place in range(len(batch)))
+
+    def _from_features(self, regions: Tensor, force: bool = True) -> list[Caption]:
+        return self._generate(regions, *self._resolve((), ()), force)
+
+    def _resolve(self, require: Iterable[str], forbid: Iterable[str]) -> tuple[Index, Request]:
+        model, index = self._model, self._index
+        if index is None or (self._store and self._store.version != index.version):
+            snapshot = read_knowledge(self._store, self._encoder, model.settings.network.feature_width)
+            index = self._index = Index(snapshot, model, self._device)
+
+        def temporary(entry: Entry) -> Index:
+            return Index(loose_snapshot([entry], self._encoder), model, self._device)
+
+        return index, resolve(require, forbid, index, model.lexicon, temporary)
+
+    def _generate(self, regions: Tensor, index: Index, request: Request, force: bool) -> list[Caption]:
+        batches = (batch.to(self._device, torch.float32) for batch in regions.split(_SEARCH_BATCH))
+        return [
+            caption for batch in batches for caption in generate(self._model, index, batch, request, force)
+        ]

@@ -1,0 +1,1 @@
+"""Annotation readers, held-out splits and shards."""

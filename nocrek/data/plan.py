@@ -1,0 +1,105 @@
+"""What `nocrek prepare` will write, worked out and checked before any features are extracted."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+from tqdm import tqdm
+
+from nocrek.data.annotations import Photo, split_name
+from nocrek.data.shards import FORMAT_VERSION, MANIFEST, Manifest
+from nocrek.documents import read_document
+from nocrek.errors import NocrekError
+from nocrek.storage import Location
+from nocrek.vision.images import MAX_BYTES, decode_image
+from nocrek.vision.spec import ExtractorSpec
+
+_SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    target: Location
+    photos: list[Photo]
+
+
+def assign_splits(
+    photos: Sequence[Photo], source: Location, split: str | None, val_share: float
+) -> dict[str, list[Photo]]:
+    """The file's own splits; else `split`; else the one in the file's name; else train."""
+    if not 0 <= val_share < 1:
+        raise NocrekError(f"--val-share must be at least 0 and below 1, not {val_share}")
+    wanted = split_name(split) if split else None
+    in_name = re.search(r"(?<![a-z])(train|val|validation|test)(?![a-z])", source.name.lower())
+    default = wanted or (split_name(in_name.group(1)) if in_name else "train")
+    splits: dict[str, list[Photo]] = {}
+    for photo in photos:
+        if wanted in (None, name := photo.split or default):
+            splits.setdefault(name, []).append(photo)
+    if not splits:
+        raise NocrekError(f"{source}: has no photos in the split {wanted!r}")
+    if val_share:
+        if "val" in splits or "train" not in splits:
+            raise NocrekError(f"{source}: --val-share needs a train split and no val split")
+        ranked = sorted(splits["train"], key=lambda photo: hashlib.sha256(photo.id.encode()).digest())
+        count = max(1, round(val_share * len(ranked)))
+        splits["val"], splits["train"] = ranked[:count], ranked[count:]
+    return splits
+
+
+def check_photos(photos: Sequence[Photo], images: Location) -> tuple[dict[str, str], list[str]]:
+    """Decode every photo. Returns the digests of the good ones by id, and a message for each bad one."""
+
+    def check(photo: Photo) -> str | NocrekError:
+        try:
+            if not photo.file:
+                raise NocrekError(f"image {photo.id} has no file_name")
+            data = (images / photo.file).read(MAX_BYTES)
+            decode_image(data, str(images / photo.file), at_least=1)
+        except NocrekError as error:
+            return error
+        return hashlib.sha256(data).hexdigest()
+
+    if not images.is_folder():
+        raise NocrekError(f"{images}: no such folder of photos")
+    with ThreadPoolExecutor(16 if images.on_s3 else 4) as pool:
+        progress = tqdm(pool.map(check, photos), "Checking photos", len(photos), leave=False, disable=None)
+        results = dict(zip((photo.id for photo in photos), progress, strict=True))
+    digests = {key: result for key, result in results.items() if isinstance(result, str)}
+    return digests, [str(result) for key, result in results.items() if key not in digests]
+
+
+def plan_shards(
+    folder: Location, photos: Sequence[Photo], digests: dict[str, str], spec: ExtractorSpec, shard_size: int
+) -> list[ShardJob]:
+    """A shard is named after everything that goes into it, so one that exists need not be made again."""
+    jobs = []
+    for number, start in enumerate(range(0, len(photos), shard_size)):
+        chunk = list(photos[start : start + shard_size])
+        content = [asdict(spec), [(p.id, p.file, p.captions, p.tags, p.boxes, digests[p.id]) for p in chunk]]
+        digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk))
+    return jobs
+
+
+def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
+    if (folder / MANIFEST).exists():
+        old = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
+        if (old.shards, old.held_out) != (manifest.shards, manifest.held_out):
+            what = (
+                "other photos or settings"
+                if old.extractor == manifest.extractor
+                else f"features of {old.extractor}"
+            )
+            raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
+
+
+def publish(folder: Location, manifest: Manifest) -> None:
+    """Write the manifest, then delete the shards that it replaces."""
+    manifest.write(folder)
+    for name in folder.children():
+        if _SHARD_NAME.fullmatch(name) and name not in manifest.shards:
+            (folder / name).delete()

@@ -1,0 +1,122 @@
+"""A prepared split: Parquet shards, and the manifest that makes them whole."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from nocrek.data.annotations import Photo
+from nocrek.documents import read_document, write_document
+from nocrek.errors import NocrekError, reason
+from nocrek.storage import Location
+from nocrek.vision.spec import ExtractorSpec
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "file": pa.string(),
+        "captions": pa.list_(pa.string()),
+        "tags": pa.list_(pa.string()),
+        "tag_boxes": pa.list_(pa.list_(pa.float32())),
+        "regions": pa.int32(),
+        # regions × width fp16 values. Parquet reads one blob much faster than a list of numbers.
+        "features": pa.binary(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    captions: list[str]
+    tags: list[str]
+    regions: Tensor
+    """(regions, width) in fp16."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    extractor: ExtractorSpec
+    shards: dict[str, int]
+    """File names, with their numbers of photos."""
+    held_out: dict[str, list[str]] = field(default_factory=dict)
+    audit: dict[str, int | list[str]] = field(default_factory=dict)
+
+    def write(self, folder: Location) -> None:
+        write_document(folder / MANIFEST, self, FORMAT_VERSION)
+
+
+def write_shard(target: Location, photos: Sequence[Photo], regions: Tensor) -> None:
+    rows = [
+        {
+            "id": photo.id,
+            "file": photo.file,
+            "captions": photo.captions,
+            "tags": photo.tags,
+            "tag_boxes": photo.boxes,
+            "regions": len(features),
+            "features": features.half().numpy().tobytes(),
+        }
+        for photo, features in zip(photos, regions, strict=True)
+    ]
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, use_dictionary=False, write_statistics=False)
+    target.write(sink.getvalue().to_pybytes())
+
+
+def examples_of(table: pa.Table) -> list[Example]:
+    return [
+        Example(
+            row["id"],
+            row["captions"],
+            row["tags"],
+            torch.frombuffer(bytearray(row["features"]), dtype=torch.float16).view(row["regions"], -1),
+        )
+        for row in table.to_pylist()
+    ]
+
+
+@dataclass(frozen=True)
+class Split:
+    folder: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, root: Location, name: str) -> "Split":
+        folder = root / name
+        present = set(folder.children())
+        if MANIFEST not in present:
+            state = (
+                "is unfinished; run the same `nocrek prepare` again" if present else "has not been prepared"
+            )
+            raise NocrekError(f"{folder}: the split {name!r} {state}")
+        manifest = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
+        if missing := sorted(manifest.shards.keys() - present):
+            raise NocrekError(
+                f"{folder / missing[0]}: this shard is missing; run the same `nocrek prepare` again"
+            )
+        return cls(folder, manifest)
+
+    def __len__(self) -> int:
+        return sum(self.manifest.shards.values())
+
+    def shards(self) -> Iterator[list[Example]]:
+        for name, rows in self.manifest.shards.items():
+            yield read_shard(self.folder / name, rows)
+
+
+def read_shard(source: Location, rows: int) -> list[Example]:
+    try:
+        examples = examples_of(pq.ParquetFile(pa.BufferReader(source.read())).read())
+        if len(examples) != rows:
+            raise ValueError(f"it has {len(examples)} rows, not {rows}")
+    except (pa.ArrowException, OSError, KeyError, ValueError, RuntimeError) as error:
+        raise NocrekError(
+            f"{source}: damaged shard ({reason(error)}); delete it and prepare again"
+        ) from error
+    return examples

@@ -1,0 +1,84 @@
+"""Batched constrained beam search (Anderson et al., 2017), for constraints that are one token wide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nocrek.decoding.lexicon import END
+
+Step = Callable[[Tensor, Tensor], Tensor]
+"""history (photos, hypotheses, steps) and parents (photos, hypotheses) to log-probabilities of the next token."""
+
+
+@dataclass(frozen=True)
+class DecodingConfig:
+    beam: int = 5
+    max_words: int = 20
+    """An entry counts as one word."""
+    length_penalty: float = 0.5
+    """Finished captions compare by log-probability / length to this power."""
+    force_threshold: float = 0.5
+    """The best new word is forced into the caption if it scores above this."""
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.beam <= 64 and self.max_words >= 4 and self.length_penalty >= 0):
+            raise ValueError("beam must be 1 to 64, max_words at least 4, and length_penalty at least 0")
+
+
+def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tuple[list[list[int]], Tensor]:
+    """Each photo's best finished caption that meets every constraint, and its score (-inf if there is none).
+
+    `constraints` is (photos, n, alternatives): any one of a constraint's tokens meets it, and no token is in
+    two constraints. Each of the 2^n sets of met constraints keeps a beam of its own.
+    """
+    photos, count, _ = constraints.shape
+    states, beam, device = 1 << count, config.beam, constraints.device
+    rows = torch.arange(photos, device=device)
+    history = torch.full((photos, states * beam, 1), END, device=device)
+    parents = torch.zeros(photos, states * beam, dtype=torch.long, device=device)
+    scores = torch.full((photos, states, beam), -torch.inf, device=device)
+    scores[:, 0, 0] = 0
+    best = torch.full((photos, config.max_words), END, device=device)
+    best_scores = torch.full((photos,), -torch.inf, device=device)
+
+    for length in range(config.max_words + 1):
+        totals = scores[..., None] + step(history, parents).view(photos, states, beam, -1)
+        finished, which = (totals[:, -1, :, END] / (length + 1) ** config.length_penalty).max(1)
+        better = finished > best_scores
+        best[better, :length] = history[rows, (states - 1) * beam + which, 1:][better]
+        best_scores = torch.maximum(best_scores, finished)
+        totals[..., END] = -torch.inf
+        scores, parents, tokens = _advance(totals, constraints)
+        # Log-probabilities only fall, so this bounds what any open hypothesis can still reach.
+        if (scores.flatten(1).amax(1) / (config.max_words + 1) ** config.length_penalty <= best_scores).all():
+            break
+        history = torch.cat([history[rows[:, None], parents], tokens[..., None]], -1)
+    return [[token for token in row if token != END] for row in best.tolist()], best_scores
+
+
+def _advance(totals: Tensor, constraints: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The next scores (photos, states, beam), with parents and tokens (photos, states * beam)."""
+    _, states, beam, size = totals.shape
+    # For each state, the scores of its candidates and their indices into (states, beam, size).
+    candidates: list[list[tuple[Tensor, Tensor]]] = [[] for _ in range(states)]
+    for state in range(states):
+        own = totals[:, state]
+        first = (state * beam + torch.arange(beam, device=totals.device))[:, None] * size
+        for bit in range(constraints.shape[1]):
+            if not state >> bit & 1:
+                tokens = constraints[:, bit, None].expand(-1, beam, -1)  # (photos, beam, alternatives)
+                repeated = (tokens[..., None] == tokens[..., None, :]).tril(-1).any(-1)
+                moving = own.gather(2, tokens).masked_fill(repeated, -torch.inf)
+                candidates[state | 1 << bit].append((moving.flatten(1), (first + tokens).flatten(1)))
+                own.scatter_(2, tokens, -torch.inf)
+        staying, index = own.flatten(1).topk(beam)
+        candidates[state].append((staying, state * beam * size + index))
+    scores, indices = [], []
+    for group in candidates:
+        top, chosen = torch.cat([values for values, _ in group], 1).topk(beam)
+        scores.append(top)
+        indices.append(torch.cat([index for _, index in group], 1).gather(1, chosen))
+    flat = torch.cat(indices, 1)
+    return torch.stack(scores, 1), flat // size, flat % size

@@ -1,0 +1,60 @@
+"""The fixed words of a model, and captions as tokens.
+
+The output vocabulary is whole words, not word pieces: a word then has one spelling, so forbidding it is exact.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nocrek.words import Phrase, article_for, find_phrases
+
+END, UNKNOWN = 0, 1
+"""END also starts a caption."""
+SPECIAL_WORDS = ("<end>", "<unknown>")
+ARTICLES = ("a", "an")
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    words: tuple[str, ...]
+    familiar: tuple[str, ...]
+    """The words and short phrases that training captions used often enough for the model to know them."""
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {word: token for token, word in enumerate(self.words)}
+
+    @cached_property
+    def _familiar(self) -> frozenset[str]:
+        return frozenset(self.familiar)
+
+    def knows(self, phrase: Phrase) -> bool:
+        return " ".join(phrase) in self._familiar
+
+    def encode(self, words: Phrase, entry_forms: Sequence[Phrase]) -> list[int]:
+        """Tokens, with each mention of an entry as that entry's token. `entry_forms` is in token order."""
+        # Reversed, so that the singular wins where both forms are spelt alike.
+        entry_tokens = {
+            form: len(self.words) + n for n, form in reversed(list(enumerate(entry_forms))) if form
+        }
+        tokens = [self.ids.get(word, UNKNOWN) for word in words]
+        mentions = list(find_phrases(words, entry_tokens, max(map(len, entry_tokens), default=0)))
+        for start, phrase in reversed(mentions):
+            tokens[start : start + len(phrase)] = [entry_tokens[phrase]]
+        return tokens
+
+    def render(self, tokens: Sequence[int], entry_spellings: Sequence[str]) -> str:
+        """Text, with names as they were typed, after the right article."""
+        parts: list[str] = []
+        for index, token in enumerate(tokens):
+            if token >= len(self.words):
+                spelling = entry_spellings[token - len(self.words)]
+                if index and tokens[index - 1] < len(self.words) and parts[-1] in ARTICLES:
+                    parts[-1] = article_for(spelling)
+                parts.append(spelling)
+            elif self.words[token] == "'s" and parts:
+                parts[-1] += "'s"
+            else:
+                parts.append(self.words[token])
+        return " ".join(parts)

@@ -1,0 +1,25 @@
+"""Which device and precision to compute with."""
+
+import torch
+
+from nocrek.errors import NocrekError, reason
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, or a GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise NocrekError(f"device {name!r} can't be used: {reason(error)}") from error
+
+
+def trains_in_bf16(device: torch.device) -> bool:
+    """Only GPUs with native bf16 do: where it is emulated it can be 100 times slower than fp32."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def usable_cores() -> int:
+    """Torch's count: physical cores within this process's affinity, or OMP_NUM_THREADS."""
+    return torch.get_num_threads()

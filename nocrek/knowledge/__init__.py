@@ -1,0 +1,1 @@
+"""Entries, their keys and the versioned store."""

@@ -1,0 +1,1 @@
+"""NOC-REK and its files."""

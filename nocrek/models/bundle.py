@@ -1,0 +1,89 @@
+"""A trained model and its folder: model.json, lexicon.json and weights.safetensors."""
+
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError
+
+from nocrek.decoding.beam import DecodingConfig
+from nocrek.decoding.lexicon import Lexicon
+from nocrek.documents import read_document, write_document
+from nocrek.errors import NocrekError, reason
+from nocrek.models.nocrek import NetworkConfig, NocRek
+from nocrek.models.retrieval import Calibration, RetrievalConfig
+from nocrek.storage import Location
+from nocrek.vision.spec import ExtractorSpec
+
+FORMAT_VERSION = 1
+STARTER = Path(__file__).parents[1] / "starter"
+_CALIBRATION = "calibration."
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    extractor: ExtractorSpec
+    network: NetworkConfig
+    retrieval: RetrievalConfig
+    decoding: DecodingConfig
+    held_out: dict[str, list[str]] = field(default_factory=dict)
+    """The words that were kept out of training. Only a record: captioning never reads it."""
+
+
+def _folder(uri: str | os.PathLike[str] | None) -> Location:
+    folder = Location.parse(STARTER if uri is None else uri)
+    # A run's folder stands for the model that it exported.
+    for candidate in (folder, folder / "model"):
+        if folder.is_folder() and (candidate / "model.json").exists():
+            return candidate
+    raise NocrekError(f"{folder}: no model here (model.json is missing)")
+
+
+def read_settings(uri: str | os.PathLike[str] | None) -> ModelSettings:
+    return read_document(_folder(uri) / "model.json", ModelSettings, FORMAT_VERSION)
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: ModelSettings
+    lexicon: Lexicon
+    calibration: Calibration
+    network: NocRek
+
+    def save(self, folder: Location) -> None:
+        tensors = self.network.state_dict() | {
+            _CALIBRATION + k: v for k, v in self.calibration.tensors().items()
+        }
+        halved = {name: tensor.detach().half().cpu().contiguous().clone() for name, tensor in tensors.items()}
+        (folder / "weights.safetensors").write(safetensors.torch.save(halved))
+        write_document(folder / "lexicon.json", self.lexicon, FORMAT_VERSION)
+        write_document(
+            folder / "model.json", self.settings, FORMAT_VERSION
+        )  # Last: it marks the folder as whole.
+
+    @classmethod
+    def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
+        """The starter model by default."""
+        folder = _folder(uri)
+        settings = read_document(folder / "model.json", ModelSettings, FORMAT_VERSION)
+        lexicon = read_document(folder / "lexicon.json", Lexicon, FORMAT_VERSION)
+        if len(lexicon.words) != settings.network.words:
+            raise NocrekError(f"{folder}: lexicon.json and model.json belong to different models")
+        source = folder / "weights.safetensors"
+        try:
+            tensors = safetensors.torch.load(source.read())
+        except SafetensorError as error:
+            raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
+        network = NocRek(settings.network)
+        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        statistics = {_CALIBRATION + item.name: item.name for item in fields(Calibration)}
+        if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):
+            raise NocrekError(
+                f"{source}: the weight {odd[0]} is {'unknown' if odd[0] in tensors else 'missing'}"
+            )
+        if odd := [name for name, shape in shapes.items() if tensors[name].shape != shape]:
+            raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
+        network.load_state_dict({name: tensors[name] for name in shapes})
+        calibration = Calibration(**{name: tensors[key].float() for key, name in statistics.items()})
+        return cls(settings, lexicon, calibration, network.eval())

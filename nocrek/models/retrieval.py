@@ -1,0 +1,177 @@
+"""Scoring entries against photos, on one scale for names, definitions and example photos.
+
+A score is in points: 100 × a cosine, less what that photo scores with the training vocabulary anyway,
+plus an offset of the entry. It does not depend on which other entries there are.
+"""
+
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+POINTS = 100.0
+_LEVEL_ANCHORS = 20
+_CROWD_SHARE = 0.01
+_ZIPF_RANGE = (2.5, 4.5)
+_AGREEMENT_RANGE = (0.15, 0.25)
+_NEUTRAL_LOG_PROBABILITY = -3.0
+
+
+@dataclass(frozen=True)
+class RetrievalConfig:
+    top_k: int = 5
+    """Entries in the prefix."""
+    definition_share: float = 0.2
+    """The definition's part in the key of an entry whose name describes it."""
+    rarity_penalty: float = 2.0
+    """Points for each factor of ten by which a name is rarer in English: "couch" should beat "loveseat"."""
+    compound_penalty: float = 2.0
+    """Points for a name of several words."""
+    crowding_penalty: float = 0.5
+    """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
+    definition_offset: float = -1.0
+    """Added to an entry that is known by its definition alone."""
+    photo_scale: float = 30.0
+    """Points for each unit of cosine with a photo key."""
+    photo_offset: float = -10.0
+    learned_weight: float = 1.0
+    """The weight of step 1's log-probability, for words that training taught. 0 is frozen retrieval."""
+    learned_weight_new: float = 0.0
+    """The same for all other words."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.top_k <= 50:
+            raise ValueError("top_k must be between 1 and 50")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Statistics of the training photos and the training vocabulary."""
+
+    anchors: Tensor
+    """(n, width) name keys."""
+    definition_mean: Tensor
+    background: Tensor
+    """(n, width) centres of clusters of photos."""
+    photo_mean: Tensor
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to(self, device: torch.device) -> "Calibration":
+        return Calibration(
+            **{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()}
+        )
+
+    def text_points(self, regions: Tensor, keys: Tensor) -> Tensor:
+        """(photos, keys), above the photo's level: its mean with the anchors that suit it best."""
+
+        def cosines(vectors: Tensor) -> Tensor:
+            each = regions @ vectors.T  # (photos, regions, vectors)
+            return (each[:, 0] + each.amax(1)) / 2
+
+        level = (
+            cosines(self.anchors).topk(min(_LEVEL_ANCHORS, len(self.anchors))).values.mean(1, keepdim=True)
+        )
+        return POINTS * (cosines(keys) - level)
+
+    def centred_photos(self, photos: Tensor) -> Tensor:
+        return normalize(photos - self.photo_mean, dim=-1)
+
+    def centred(self, names: Tensor, definitions: Tensor, photos: Tensor) -> Tensor:
+        """(3, entries, width): each kind of vector without what all of its kind share. Zeros stay zeros."""
+        kinds = torch.stack([names, definitions, photos])
+        means = torch.stack([self.anchors.mean(0), self.definition_mean, self.photo_mean])
+        return normalize(kinds - means[:, None], dim=-1) * kinds.any(-1, keepdim=True)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Calibrated keys (entries, width), with offsets (entries,) that are -inf where there is no such key."""
+
+    text: Tensor
+    text_offset: Tensor
+    photo: Tensor
+    photo_offset: Tensor
+    token: Tensor
+    """What step 2 sees of the entry."""
+    new: Tensor
+    """Whether training did not teach this word in this sense."""
+
+
+def _crowding(points: Tensor) -> Tensor:
+    return points.topk(max(1, round(_CROWD_SHARE * len(points))), dim=0).values.mean(0)
+
+
+def calibrate(
+    vectors: tuple[Tensor, Tensor, Tensor],
+    name_facts: Tensor,
+    calibration: Calibration,
+    config: RetrievalConfig,
+) -> Keys:
+    """Keys from the vectors of names, definitions and photos.
+
+    `name_facts` is (3, entries): the name's Zipf frequency, whether it has several words, and whether
+    training captions hold it.
+    """
+    names, definitions, photos = vectors
+    zipf, compound, seen = name_facts
+    has_definition, has_photos = definitions.any(-1), photos.any(-1)
+    centred = calibration.centred(names, definitions, photos)
+
+    # To the encoder "ZX-104" is a motorcycle. A name counts only as far as it agrees with the rest of its entry.
+    low, high = _AGREEMENT_RANGE
+    trust = (((centred[0] * centred[1]).sum(-1) - low) / (high - low)).clamp(0, 1)
+    fits_photos = torch.ones_like(has_photos)
+    own_photos = normalize(photos[has_photos], dim=-1)[:, None]
+    fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > 0
+    trust = torch.where(has_definition, trust, fits_photos.float())
+
+    name_share = torch.where(has_definition, trust * (1 - config.definition_share), 1.0)[:, None]
+    text = normalize(name_share * names + (1 - name_share) * definitions, dim=-1)
+    by_name = (
+        config.rarity_penalty * (zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1])
+        - config.compound_penalty * compound
+    )
+    crowding = _crowding(calibration.text_points(calibration.background[:, None], text))
+    text_offset = torch.lerp(config.definition_offset - config.crowding_penalty * crowding, by_name, trust)
+    has_text = has_definition | fits_photos
+
+    crowding = _crowding(
+        config.photo_scale * calibration.centred_photos(calibration.background) @ centred[2].T
+    )
+    photo_offset = config.photo_offset - config.crowding_penalty * crowding
+    token = normalize(name_share * centred[0] + (1 - name_share) * centred[1], dim=-1)
+    return Keys(
+        text=text,
+        text_offset=text_offset.masked_fill(~has_text, -torch.inf),
+        photo=centred[2],
+        photo_offset=photo_offset.masked_fill(~has_photos, -torch.inf),
+        token=torch.where(has_text[:, None], token, centred[2]),
+        new=(seen == 0) | (trust < 0.5) | has_photos,
+    )
+
+
+def region_logits(features: Tensor, keys: Tensor, no_object: Tensor) -> Tensor:
+    """(photos, regions, keys + 1). The paper's "no object" is the zero vector, which has no cosine."""
+    return POINTS * features @ torch.cat([keys, normalize(no_object.float(), dim=0)[None]]).T
+
+
+def score_entries(
+    regions: Tensor,
+    features: Tensor,
+    no_object: Tensor,
+    keys: Keys,
+    calibration: Calibration,
+    config: RetrievalConfig,
+) -> Tensor:
+    """(photos, entries), from the frozen regions and step 1's features of them."""
+    total = region_logits(features, calibration.anchors, no_object).logsumexp(-1, keepdim=True)
+    learned = (POINTS * features @ keys.text.T - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY
+    weight = torch.where(keys.new, config.learned_weight_new, config.learned_weight)
+    by_text = calibration.text_points(regions, keys.text) + keys.text_offset + weight * learned
+    by_photo = (
+        config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo.T + keys.photo_offset
+    )
+    return torch.maximum(by_text, by_photo)

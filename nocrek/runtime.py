@@ -1,0 +1,97 @@
+"""Joining a Ray cluster, or starting a private one on loopback."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from nocrek.errors import NocrekError, reason
+
+SPARE_CPUS = 2
+"""Logical CPUs beyond the workers'. With none to spare, Ray Data waits for ever."""
+
+_LOCAL = {
+    # Read when ray is imported. Without it, Ray swaps 127.0.0.1 for the machine's network address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # One for the life of this process, since Ray caches it; it would otherwise go into the private home.
+    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    # Under `uv run`, Ray would copy the working folder and build an environment for each worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _private_home() -> Iterator[str]:
+    """The user's home folder plus ray_bootstrap_config.yaml, without which Ray probes cloud metadata addresses."""
+    with tempfile.TemporaryDirectory(prefix="nocrek-home-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        with suppress(OSError):
+            (Path.home() / ".cache").mkdir(exist_ok=True)
+        # Credentials, the model cache and user-installed packages stay where they are.
+        for name in (".aws", ".cache", ".config", ".local"):
+            if (Path.home() / name).exists():
+                Path(home, name).symlink_to(Path.home() / name)
+        yield home
+
+
+@contextmanager
+def ray_session(cpus: int) -> Iterator[dict[str, float]]:
+    """Use the cluster at RAY_ADDRESS, or start a local Ray for `cpus` cores of work. Yields its resources."""
+    address = os.environ.get("RAY_ADDRESS", "local")
+    with ExitStack() as stack:
+        if address == "local":
+            stack.enter_context(_environment(_LOCAL))
+        import ray
+
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            if address == "local":
+                with _environment({"HOME": stack.enter_context(_private_home())}):
+                    stack.callback(ray.shutdown)  # Before the private home goes.
+                    ray.init(
+                        "local",
+                        num_cpus=cpus + SPARE_CPUS,
+                        include_dashboard=False,
+                        _node_ip_address="127.0.0.1",
+                        logging_level=logging.ERROR,
+                        log_to_driver=False,
+                    )
+            else:
+                try:
+                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+                except (ConnectionError, ValueError) as error:
+                    raise NocrekError(
+                        f"RAY_ADDRESS={address}: no cluster answers: {reason(error)}"
+                    ) from error
+        yield ray.cluster_resources()
+
+
+def quiet_ray_data() -> None:
+    """nocrek reports progress itself."""
+    import ray.data
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)

@@ -1,0 +1,155 @@
+"""A file or folder on disk or in an S3 bucket."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from pyarrow import fs
+
+from nocrek.errors import NocrekError, reason
+
+_URI_OPTIONS = ("endpoint_override", "scheme", "region")
+
+
+@cache
+def _s3(endpoint: str | None, region: str) -> fs.FileSystem:
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+
+
+@dataclass(frozen=True)
+class Location:
+    """`path` is absolute on disk, and "bucket/key" on S3."""
+
+    path: str
+    on_s3: bool = False
+    endpoint: str | None = None
+    region: str = ""
+
+    @classmethod
+    def parse(cls, uri: "str | os.PathLike[str]") -> "Location":
+        """A path, or s3://bucket/key. For S3, this checks that the bucket answers."""
+        text = os.fspath(uri)
+        if not text:
+            raise NocrekError("an empty path was given")
+        if text.startswith("s3://"):
+            return _reach_bucket(text)
+        if "://" in text:
+            raise NocrekError(f"{text}: only paths on disk and s3:// are supported")
+        return cls(str(Path(text).expanduser().resolve()))
+
+    def __str__(self) -> str:
+        return f"s3://{self.path}" if self.on_s3 else self.path
+
+    def __truediv__(self, name: str) -> "Location":
+        return replace(
+            self, path=f"{self.path.rstrip('/')}/{name}" if self.on_s3 else str(Path(self.path, name))
+        )
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return replace(self, path=self.path.rpartition("/")[0] or "/")
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _s3(self.endpoint, self.region) if self.on_s3 else fs.LocalFileSystem()
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Turn I/O failures into messages that name this location."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise NocrekError(f"{self}: no such file") from error
+        except OSError as error:
+            raise NocrekError(f"{self}: {reason(error)}") from error
+
+    def _info(self) -> fs.FileInfo:
+        with self.naming_errors():
+            return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self._info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self._info().type == fs.FileType.Directory)
+
+    def children(self) -> list[str]:
+        with self.naming_errors():
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(info.base_name for info in found)
+
+    def read(self, limit: int | None = None) -> bytes:
+        """The file's bytes. A file of more than `limit` bytes is refused unread."""
+        if not self.on_s3 and self.is_folder():
+            raise NocrekError(f"{self}: is a folder, not a file")
+        with self.naming_errors(), self.filesystem.open_input_file(self.path) as file:
+            if limit is not None and file.size() > limit:
+                raise NocrekError(f"{self}: the file is larger than the limit of {limit >> 20} MB")
+            return bytes(file.read())
+
+    def write(self, data: bytes) -> None:
+        """Readers see the whole file or none of it."""
+        with self.naming_errors():
+            if self.on_s3:
+                with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                    stream.write(data)
+                return
+            target = Path(self.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+            try:
+                partial.write_bytes(data)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        with self.naming_errors():
+            self.filesystem.delete_file(self.path)
+
+    def check_writable(self) -> None:
+        probe = self / f".probe-{uuid.uuid4().hex}"
+        try:
+            probe.write(b"")
+            probe.delete()
+        except NocrekError as error:
+            raise NocrekError(f"{self}: can't write here: {reason(error.__cause__ or error)}") from error
+
+
+def _reach_bucket(uri: str) -> Location:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    path, _, query = uri.removeprefix("s3://").partition("?")
+    options = dict(parse_qsl(query))
+    if unknown := sorted(set(options) - set(_URI_OPTIONS)):
+        raise NocrekError(f"s3://{path}: unknown option {unknown[0]!r}; use {', '.join(_URI_OPTIONS)}")
+    endpoint = options.get("endpoint_override")
+    if endpoint and "://" not in endpoint:
+        endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
+    endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    bucket = path.partition("/")[0]
+    # pyarrow and Lance retry for minutes and bury the cause; boto3 can be told to answer at once.
+    config = Config(connect_timeout=4, read_timeout=8, retries={"total_max_attempts": 2})
+    try:
+        region = options.get("region") or os.environ.get("AWS_REGION")
+        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+        reply = client.head_bucket(Bucket=bucket)
+    except ClientError as error:
+        causes = {"404": "does not exist", "403": "refuses these credentials"}
+        cause = causes.get(error.response["Error"]["Code"], f"can't be used: {reason(error)}")
+        raise NocrekError(f"s3://{path}: bucket {bucket!r} {cause}") from error
+    except (BotoCoreError, ValueError) as error:
+        raise NocrekError(f"s3://{path}: bucket {bucket!r} can't be reached: {reason(error)}") from error
+    region = reply.get("BucketRegion") or client.meta.region_name or "us-east-1"
+    return Location(path.rstrip("/"), on_s3=True, endpoint=endpoint, region=region)
