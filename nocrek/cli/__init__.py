@@ -1,0 +1,1 @@
+"""The nocrek command. Heavy imports stay inside the functions, so that --help is quick."""

@@ -1,0 +1,54 @@
+"""nocrek caption"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from nocrek.cli.options import Commands, add_captioner_options, add_command
+from nocrek.errors import NocrekError
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "caption", "Caption photos.")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, or a folder of them")
+    add_captioner_options(parser)
+    parser.add_argument(
+        "--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)"
+    )
+    parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from nocrek.captioner import Captioner
+    from nocrek.vision.images import photos_in
+
+    captioner = Captioner(options.model, options.knowledge, device=options.device)
+    files, failed = [], False
+
+    def fail(image: str, error: str) -> None:
+        nonlocal failed
+        failed = True
+        if options.json:
+            print(json.dumps({"image": image, "error": error}), flush=True)
+        else:
+            print(f"nocrek: {error}", file=sys.stderr)
+
+    for path in options.paths:
+        found = [str(photo) for photo in photos_in(Path(path))] if path and Path(path).is_dir() else [path]
+        if not found:
+            fail(path, f"{path}: this folder holds no photos")
+        files += found
+    results = captioner._each(files, options.require, options.forbid, not options.no_force)
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, NocrekError):
+            fail(file, str(result))
+        else:
+            print(
+                json.dumps({"image": file, **asdict(result)}) if options.json else f"{file}\t{result}",
+                flush=True,
+            )
+    return int(failed)

@@ -1,0 +1,37 @@
+"""The entry point."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from nocrek.cli import caption, demo, evaluate, knowledge, prepare, train
+from nocrek.errors import NocrekError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "nocrek", description="An image captioner that learns new words while it runs."
+    )
+    parser.add_argument("--version", action="version", version=f"nocrek {version('nocrek')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (caption, knowledge, prepare, train, evaluate, demo):
+        module.register(commands)
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not valid text.
+    try:
+        return int(options.run(options) or 0)
+    except NocrekError as error:
+        if os.environ.get("NOCREK_DEBUG"):
+            raise
+        print(f"nocrek: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("nocrek: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,32 @@
+"""Options that several commands share."""
+
+import argparse
+from typing import TypeAlias
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
+    # No abbreviations: a later flag could make one ambiguous and break a script.
+    return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+
+def add_captioner_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
+    parser.add_argument(
+        "--knowledge", metavar="STORE", help="a knowledge store (default: the built-in vocabulary)"
+    )
+    parser.add_argument(
+        "--no-force", action="store_true", help="don't force a well-fitting new word into captions"
+    )
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: a GPU if there is one)")
+
+
+def add_held_out_option(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--held-out",
+        action="append",
+        default=[],
+        metavar="WORDS",
+        help=f'{purpose}: "zebra,dog|puppy", or "coco" for the official eight',
+    )

@@ -1,0 +1,22 @@
+"""nocrek train"""
+
+import argparse
+
+from nocrek.cli.options import Commands, add_command
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "train", "Train a model on prepared shards.")
+    parser.epilog = "Example: nocrek train open data=shards output=runs/first workers=2 optim.epochs=4"
+    parser.add_argument("recipe", metavar="RECIPE", help="open, tiny, or a YAML file")
+    parser.add_argument("changes", nargs="*", metavar="key=value", help="data= and output= are needed")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from nocrek.training.recipe import load_recipe
+
+    recipe = load_recipe(options.recipe, options.changes)
+    from nocrek.training.launch import train
+
+    print(f"Exported the model to {train(recipe)}")

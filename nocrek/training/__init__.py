@@ -1,0 +1,1 @@
+"""Recipes, the objective, and Ray Train with DeepSpeed."""

@@ -1,0 +1,70 @@
+"""A network that starts from a BERT checkpoint."""
+
+from typing import Any
+
+import torch
+
+from nocrek.decoding.lexicon import SPECIAL_WORDS
+from nocrek.errors import NocrekError
+from nocrek.models.nocrek import NetworkConfig, NocRek
+from nocrek.models.transformer import Layer
+from nocrek.training.recipe import Recipe
+from nocrek.training.survey import Survey
+from nocrek.vision.siglip import quiet_loading
+
+_POSITIONS = 40
+PRETRAINED = ("layers.", "input_norm.", "word_table.", "position_table.")
+"""Prefixes of the names of the weights that come from the checkpoint."""
+
+
+def load_bert(recipe: Recipe) -> tuple[Any, Any]:
+    from transformers import AutoModel, AutoTokenizer
+
+    name = recipe.model.checkpoint
+    with quiet_loading(name):
+        bert, tokenizer = (
+            AutoModel.from_pretrained(name, dtype=torch.float32),
+            AutoTokenizer.from_pretrained(name),
+        )
+    if bert.config.model_type != "bert" or bert.config.hidden_act != "gelu":
+        raise NocrekError(
+            f"model.checkpoint: {name} does not have BERT's architecture (it is {bert.config.model_type})"
+        )
+    if recipe.model.layers > bert.config.num_hidden_layers:
+        raise NocrekError(f"model.layers: {name} has only {bert.config.num_hidden_layers} layers")
+    return bert, tokenizer
+
+
+@torch.no_grad()
+def initial_network(recipe: Recipe, found: Survey, regions: int, bert: Any, tokenizer: Any) -> NocRek:
+    torch.manual_seed(recipe.seed)
+    config = NetworkConfig(
+        words=len(found.lexicon.words),
+        feature_width=len(found.calibration.photo_mean),
+        regions=regions,
+        caption_regions=recipe.model.caption_regions,
+        width=bert.config.hidden_size,
+        heads=bert.config.num_attention_heads,
+        inner=bert.config.intermediate_size,
+        layers=recipe.model.layers,
+        positions=max(_POSITIONS, recipe.decoding.max_words + 1),
+        dropout=recipe.model.dropout,
+        feature_dropout=recipe.model.feature_dropout,
+    )
+    network, weights, embeddings = NocRek(config), bert.state_dict(), bert.embeddings
+    for index, layer in enumerate(network.layers):
+        assert isinstance(layer, Layer)
+        layer.load_bert(weights, index)
+    network.input_norm.load_state_dict(embeddings.LayerNorm.state_dict())
+    positions = embeddings.position_embeddings.weight[: config.positions]
+    network.position_table.weight[: len(positions)] = positions + embeddings.token_type_embeddings.weight[0]
+    texts = [tokenizer.sep_token, tokenizer.unk_token, *found.lexicon.words[len(SPECIAL_WORDS) :]]
+    for token, pieces in enumerate(tokenizer(texts, add_special_tokens=False).input_ids):
+        network.word_table.weight[token] = embeddings.word_embeddings.weight[
+            pieces or [tokenizer.unk_token_id]
+        ].mean(0)
+    network.photo_mean.copy_(found.calibration.photo_mean)
+    # "No object" starts as the typical name, at the length at which Adam's steps turn it slowly.
+    typical = found.calibration.anchors.mean(0)
+    network.no_object.copy_(typical / typical.norm() * config.feature_width**0.5)
+    return network

@@ -1,0 +1,175 @@
+"""The settings of a training run: a YAML recipe, and key=value changes to it."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import Field
+
+from nocrek.decoding.beam import DecodingConfig
+from nocrek.documents import build
+from nocrek.errors import NocrekError
+from nocrek.models.retrieval import RetrievalConfig
+from nocrek.records import read_text
+from nocrek.storage import Location
+from nocrek.vision.spec import ExtractorSpec
+
+_BUILT_IN = Path(__file__).parents[1] / "recipes"
+_MAX_BASES = 8
+
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    checkpoint: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A BERT checkpoint: a Hugging Face name or a folder."""
+    layers: Count = 3
+    """How many of its layers are kept, from the bottom."""
+    caption_regions: Count = 5
+    """Step 2 reads the first regions only; step 1 reads all."""
+    min_word_count: Count = 2
+    """Rarer words are left out of the lexicon."""
+    dropout: Share = 0.1
+    feature_dropout: Share = 0.2
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    padding_ratio: Share = 0.15
+    """The share of "no object" targets that is replaced by random entries."""
+    no_object_weight: Amount = 0.1
+    retrieval_weight: Amount = 1.0
+    label_smoothing: Share = 0.1
+    knowledge_share: Share = 0.8
+    """Each example retrieves from a random part of the knowledge."""
+    disguise_share: Share = 0.3
+    """How often a taught word is shown as a new one, with a blurred key of any kind."""
+    captions_per_photo: Count = 5
+
+
+@dataclass(frozen=True)
+class OptimConfig:
+    epochs: Count = 7
+    batch_size: Count = 16
+    """Photos in one optimizer step, over all workers."""
+    accumulation: Count = 1
+    """Micro-batches in one step of one worker."""
+    lr: Amount = 4e-4
+    """For the weights that come from the checkpoint."""
+    new_lr: Amount = 1e-3
+    weight_decay: Amount = 0.05
+    warmup: Share = 0.05
+    """The share of steps over which the rates rise; then they fall linearly to zero."""
+    clip: Amount = 1.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    data: str = ""
+    """The output of `nocrek prepare`."""
+    output: str = ""
+    """A new folder for checkpoints, logs and the model."""
+    train_split: str = "train"
+    val_split: str | None = "val"
+    knowledge: str | None = None
+    """A store; by default the built-in vocabulary. Entries that hold a held-out word are used in validation only."""
+    extractor: str = ExtractorSpec.checkpoint
+    """The SigLIP checkpoint that the shards must come from."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    workers: Count = 1
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    zero: Annotated[int, Field(ge=0, le=2)] = 0
+    keep_checkpoints: Count = 2
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
+    decoding: DecodingConfig = field(default_factory=DecodingConfig)
+
+    def __post_init__(self) -> None:
+        if self.optim.batch_size % (self.workers * self.optim.accumulation):
+            raise ValueError("optim.batch_size must be a multiple of workers × optim.accumulation")
+
+    @property
+    def micro_batch(self) -> int:
+        return self.optim.batch_size // (self.workers * self.optim.accumulation)
+
+
+def known_keys(kind: Any = Recipe) -> Iterator[str]:
+    for item in fields(kind):
+        if is_dataclass(item.type):
+            yield from (f"{item.name}.{key}" for key in known_keys(item.type))
+        else:
+            yield item.name
+
+
+def _check_key(key: str, where: object) -> None:
+    known = list(known_keys())
+    if key not in known:
+        close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(
+            key, known, 1
+        )
+        hint = f"did you mean {close[0]!r}?" if close else "docs/training.md lists the keys"
+        raise NocrekError(f"{where}: unknown key {key!r}; {hint}")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str, Any]:
+    """A recipe's values by dotted key, over those of its base."""
+    built_in = sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
+    if name in built_in:
+        source = Location.parse(_BUILT_IN / f"{name}.yaml")
+    else:
+        source = beside / name if beside else Location.parse(name)
+    if not source.exists():
+        raise NocrekError(f"{name}: no such recipe; give a YAML file or one of {', '.join(built_in)}")
+    try:
+        document = yaml.load(read_text(source), _Loader)
+    except yaml.YAMLError as error:
+        raise NocrekError(f"{source}: not valid YAML: {' '.join(str(error).split())[:200]}") from error
+    if not isinstance(document, dict):
+        raise NocrekError(f"{source}: a recipe must be a mapping of keys to values")
+    if depth > _MAX_BASES:
+        raise NocrekError(f"{source}: its chain of bases runs in a circle")
+    base = document.pop("base", None)
+    values = _read(str(base), source.parent, depth + 1) if base else {}
+    for top, content in document.items():
+        own = (
+            {f"{top}.{key}": value for key, value in content.items()}
+            if isinstance(content, dict)
+            else {top: content}
+        )
+        for key in own:
+            _check_key(str(key), source)
+        values |= own
+    return values
+
+
+def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
+    values = _read(name)
+    for change in changes:
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise NocrekError(f"{change!r}: a change must be written as key=value")
+        _check_key(key, "command line")
+        # Left as text: the field's type decides what it means.
+        values[key] = None if value.lower() in ("null", "none") else value
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, leaf = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[leaf] = value
+    return build(Recipe, nested, f"recipe {name}")

@@ -1,0 +1,87 @@
+"""One pass over the training split, for all that must be known before the first step."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.cluster.vq import kmeans2
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nocrek.data.held_out import LeakFilter
+from nocrek.data.shards import Split
+from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.errors import NocrekError
+from nocrek.index import Names
+from nocrek.knowledge.keys import Snapshot
+from nocrek.models.retrieval import Calibration
+from nocrek.words import split_words
+
+_LONGEST_PHRASE = 3
+_FAMILIAR_PHOTOS, _FAMILIAR_SHARE = 3, 0.0005
+_MAX_SAMPLE = 8192
+_MAX_CLUSTERS = 512
+_MAX_ANCHORS = 1024
+_EXAMPLE_PHOTOS = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    lexicon: Lexicon
+    calibration: Calibration
+    example_photos: Tensor
+    """(entries, width): the mean of a few photos whose captions name the entry, or zeros."""
+
+
+def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) -> Survey:
+    leak_filter, names = LeakFilter(split.manifest.held_out), Names(knowledge.entries)
+    rng = np.random.default_rng(seed)
+    sampled = iter(rng.permutation(len(split)) < _MAX_SAMPLE)
+    words: Counter[str] = Counter()
+    phrases: Counter[str] = Counter()
+    sample = []
+    example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
+    for example in (example for shard in split.shards() for example in shard):
+        if leak_filter.leaks(*example.captions, *example.tags):
+            raise NocrekError(
+                f"{split.folder}: photo {example.id} has a held-out word in its captions or tags"
+            )
+        captions = [split_words(caption) for caption in example.captions]
+        words.update(word for caption in captions for word in caption)
+        spans = range(1, _LONGEST_PHRASE + 1)
+        phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
+        whole = example.regions[0].float()
+        if next(sampled):
+            sample.append(whole)
+        for row in names.mentioned(example.captions):
+            if example_counts[row] < _EXAMPLE_PHOTOS:
+                example_sums[row] += whole
+                example_counts[row] += 1
+
+    enough = max(_FAMILIAR_PHOTOS, _FAMILIAR_SHARE * len(split))
+    lexicon = Lexicon(
+        words=(*SPECIAL_WORDS, *sorted(word for word, count in words.items() if count >= min_word_count)),
+        familiar=tuple(sorted(phrase for phrase, count in phrases.items() if count >= enough)),
+    )
+    if lexicon.words == SPECIAL_WORDS:
+        raise NocrekError(
+            f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count"
+        )
+    example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
+    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos)
+
+
+def _calibration(photos: Tensor, knowledge: Snapshot, rng: np.random.Generator) -> Calibration:
+    clusters = max(1, min(_MAX_CLUSTERS, len(photos) // 4))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # An empty cluster keeps its last centre, which does no harm.
+        centres, _ = kmeans2(photos.numpy(), clusters, minit="points", seed=rng)
+    defined = knowledge.definitions[knowledge.definitions.any(-1)]
+    return Calibration(
+        anchors=knowledge.names[np.sort(rng.permutation(len(knowledge.names))[:_MAX_ANCHORS])],
+        definition_mean=(defined if len(defined) else knowledge.names).mean(0),
+        background=normalize(torch.from_numpy(centres), dim=-1),
+        photo_mean=photos.mean(0),
+    )
