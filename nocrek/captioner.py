@@ -16,7 +16,7 @@ from nocrek.knowledge.keys import Snapshot, loose_snapshot
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import Model
 from nocrek.request import Request, resolve
-from nocrek.vision.images import ImageSource, load_image
+from nocrek.vision.images import ImageSource, load_image, one_or_many
 from nocrek.vision.siglip import Siglip
 
 _PHOTO_BATCH = 16
@@ -60,12 +60,7 @@ class Captioner:
         model.network.to(device)
 
     def caption(
-        self,
-        image: ImageSource,
-        *,
-        require: Iterable[str] = (),
-        forbid: Iterable[str] = (),
-        force: bool = True,
+        self, image: ImageSource, *, require: Iterable[str] = (), forbid: Iterable[str] = (), force: bool = True
     ) -> Caption:
         """Caption a path, encoded bytes or a Pillow image. With `force=False`, only required words are forced."""
         return self.caption_many([image], require=require, forbid=forbid, force=force)[0]
@@ -80,9 +75,7 @@ class Captioner:
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
         captions = []
-        for result in self._each(
-            [images] if isinstance(images, ImageSource) else images, require, forbid, force
-        ):
+        for result in self._each(one_or_many(images), require, forbid, force):
             if isinstance(result, NocrekError):
                 raise result
             captions.append(result)
@@ -103,9 +96,7 @@ class Captioner:
                     errors[place] = error
                 else:
                     photos.append(self._encoder.reduce(image))
-            captions = iter(
-                self._generate(self._encoder.regions(photos), index, request, force) if photos else ()
-            )
+            captions = iter(self._generate(self._encoder.regions(photos), index, request, force) if photos else ())
             yield from (errors.get(place) or next(captions) for place in range(len(batch)))
 
     def _from_features(self, regions: Tensor, force: bool = True) -> list[Caption]:
@@ -124,6 +115,4 @@ class Captioner:
 
     def _generate(self, regions: Tensor, index: Index, request: Request, force: bool) -> list[Caption]:
         batches = (batch.to(self._device, torch.float32) for batch in regions.split(_SEARCH_BATCH))
-        return [
-            caption for batch in batches for caption in generate(self._model, index, batch, request, force)
-        ]
+        return [caption for batch in batches for caption in generate(self._model, index, batch, request, force)]

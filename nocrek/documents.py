@@ -32,9 +32,7 @@ def write_document(target: Location, document: Any, format_version: int) -> None
 
 def read_document(source: Location, kind: type[T], format_version: int) -> T:
     values = read_json(source)
-    check_version(
-        values.pop("format_version", None) if isinstance(values, dict) else None, format_version, source
-    )
+    check_version(values.pop("format_version", None) if isinstance(values, dict) else None, format_version, source)
     return build(kind, values, source)
 
 
@@ -42,6 +40,4 @@ def check_version(found: object, known: int, where: object) -> None:
     if found is None:
         raise NocrekError(f"{where}: not written by nocrek (it has no format version)")
     if str(found) != str(known):
-        raise NocrekError(
-            f"{where}: has format version {found}, and this release reads {known}; upgrade nocrek"
-        )
+        raise NocrekError(f"{where}: has format version {found}, and this release reads {known}; upgrade nocrek")

@@ -33,9 +33,7 @@ def read_results(references_file: Location, results_file: Location) -> Paired:
     return references, results
 
 
-def caption_split(
-    captioner: "Captioner", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1)
-) -> Paired:
+def caption_split(captioner: "Captioner", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1)) -> Paired:
     """`part` (i, n) takes every n-th photo of each shard, starting with the i-th."""
     import torch
 

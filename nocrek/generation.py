@@ -61,9 +61,7 @@ def generate(model: Model, index: Index, regions: Tensor, request: Request, forc
     # Each constraint doubles the search, so photos with equally many are searched together.
     for count in {len(plan.forced) for plan in plans}:
         group = [photo for photo, plan in enumerate(plans) if len(plan.forced) == count]
-        texts |= zip(
-            group, _search(model, regions[group], [plans[photo] for photo in group], request), strict=True
-        )
+        texts |= zip(group, _search(model, regions[group], [plans[photo] for photo in group], request), strict=True)
     captions = []
     for photo, plan in enumerate(plans):
         slots = sorted((slot for slot in plan.slots if slot.index is index), key=lambda slot: -slot.score)
@@ -127,9 +125,7 @@ def _search(model: Model, regions: Tensor, plans: list[_Plan], request: Request)
         runs.append(banned_runs(lexicon, forms, request.forbidden))
     step = with_rules(CachedDecoder(model.network, _prefix(regions, plans)), lexicon, runs, regions.device)
     wanted = torch.tensor(constraints, dtype=torch.long, device=regions.device)
-    found, scores = beam_search(
-        step, wanted.view(len(plans), len(plans[0].forced), 2), model.settings.decoding
-    )
+    found, scores = beam_search(step, wanted.view(len(plans), len(plans[0].forced), 2), model.settings.decoding)
     if not scores.isfinite().all():
         raise NocrekError("no caption can hold the required words and avoid the forbidden ones")
     return [

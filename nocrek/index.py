@@ -33,9 +33,7 @@ class Names:
 
     def mentioned(self, texts: Iterable[str]) -> list[int]:
         """The distinct entries that the texts name, in order of appearance."""
-        found = (
-            match for text in texts for match in find_phrases(split_words(text), self._rows, self._longest)
-        )
+        found = (match for text in texts for match in find_phrases(split_words(text), self._rows, self._longest))
         return list(dict.fromkeys(self._rows[phrase][0] for _, phrase in found))
 
 

@@ -115,9 +115,7 @@ def _collect(cells: Iterator[tuple[str, Any]], headings: Mapping[str, str]) -> d
     return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
-def _json_rows(
-    text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]
-) -> Iterator[Row]:
+def _json_rows(text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
         items = [(f"{source}, item {n}", item) for n, item in enumerate(_parse_json(text, source), 1)]
     else:
@@ -141,9 +139,7 @@ def _find_header(text: str, headings: Mapping[str, str], required: Sequence[str]
     return best
 
 
-def _csv_rows(
-    text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]
-) -> Iterator[Row]:
+def _csv_rows(text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
     found = _find_header(text, headings, required)
     if found is None:
         raise NocrekError(f"{source}: no header row with the column(s) {', '.join(required)}")

@@ -50,11 +50,7 @@ def _forbidden_phrases(words: list[str], index: Index) -> set[Phrase]:
 
 
 def resolve(
-    require: Iterable[str],
-    forbid: Iterable[str],
-    index: Index,
-    lexicon: Lexicon,
-    temporary: Callable[[Entry], Index],
+    require: Iterable[str], forbid: Iterable[str], index: Index, lexicon: Lexicon, temporary: Callable[[Entry], Index]
 ) -> Request:
     required = _distinct(require, "required", MAX_CONSTRAINTS)
     forbidden = _forbidden_phrases(_distinct(forbid, "forbidden", MAX_FORBIDDEN), index)
@@ -62,9 +58,7 @@ def resolve(
     for word in required:
         words, row = split_words(word), index.find(word)
         if holds(words, forbidden):
-            raise NocrekError(
-                f"{word!r} is required, but it is also forbidden or is a synonym of a forbidden word"
-            )
+            raise NocrekError(f"{word!r} is required, but it is also forbidden or is a synonym of a forbidden word")
         if row is not None:
             entry, (singular, plural) = index.entries[row], index.forms[row]
             if words == plural != singular:

@@ -81,9 +81,7 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
                 try:
                     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
                 except (ConnectionError, ValueError) as error:
-                    raise NocrekError(
-                        f"RAY_ADDRESS={address}: no cluster answers: {reason(error)}"
-                    ) from error
+                    raise NocrekError(f"RAY_ADDRESS={address}: no cluster answers: {reason(error)}") from error
         yield ray.cluster_resources()
 
 

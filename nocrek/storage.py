@@ -46,9 +46,7 @@ class Location:
         return f"s3://{self.path}" if self.on_s3 else self.path
 
     def __truediv__(self, name: str) -> "Location":
-        return replace(
-            self, path=f"{self.path.rstrip('/')}/{name}" if self.on_s3 else str(Path(self.path, name))
-        )
+        return replace(self, path=f"{self.path.rstrip('/')}/{name}" if self.on_s3 else str(Path(self.path, name)))
 
     @property
     def name(self) -> str:

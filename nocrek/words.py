@@ -21,9 +21,7 @@ def split_words(text: str) -> Phrase:
     return tuple(_WORD.findall(tidy(text).replace("’", "'").lower()))
 
 
-def find_phrases(
-    words: Sequence[str], phrases: Collection[Phrase], longest: int
-) -> Iterator[tuple[int, Phrase]]:
+def find_phrases(words: Sequence[str], phrases: Collection[Phrase], longest: int) -> Iterator[tuple[int, Phrase]]:
     """(start, phrase) from left to right, the longest match first, without overlaps."""
     start = 0
     while start < len(words):

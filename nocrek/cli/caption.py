@@ -14,9 +14,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "caption", "Caption photos.")
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, or a folder of them")
     add_captioner_options(parser)
-    parser.add_argument(
-        "--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)"
-    )
+    parser.add_argument("--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)")
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.set_defaults(run=run)
@@ -47,8 +45,5 @@ def run(options: argparse.Namespace) -> int:
         if isinstance(result, NocrekError):
             fail(file, str(result))
         else:
-            print(
-                json.dumps({"image": file, **asdict(result)}) if options.json else f"{file}\t{result}",
-                flush=True,
-            )
+            print(json.dumps({"image": file, **asdict(result)}) if options.json else f"{file}\t{result}", flush=True)
     return int(failed)

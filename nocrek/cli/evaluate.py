@@ -31,9 +31,7 @@ def run(options: argparse.Namespace) -> None:
     held_out = parse_held_out(options.held_out)
     for_model = any((options.data, options.model, options.knowledge, options.save_results, options.no_force))
     if options.references and options.results and not for_model:
-        references, results = read_results(
-            Location.parse(options.references), Location.parse(options.results)
-        )
+        references, results = read_results(Location.parse(options.references), Location.parse(options.results))
     elif options.data and not (options.references or options.results):
         from nocrek.captioner import Captioner
         from nocrek.data.shards import Split
@@ -49,9 +47,7 @@ def run(options: argparse.Namespace) -> None:
             rows = [{"image_id": _as_in_coco(key), "caption": text} for key, text in results.items()]
             target.write(json.dumps(rows).encode())
     else:
-        raise NocrekError(
-            "give either --references and --results, or --data (with --model, --split, --knowledge)"
-        )
+        raise NocrekError("give either --references and --results, or --data (with --model, --split, --knowledge)")
     scores = score_captions(references, results, held_out or COCO_WORDS)
     print(json.dumps(scores) if options.json else _report(scores))
 
@@ -62,9 +58,7 @@ def _as_in_coco(key: str) -> int | str:
 
 def _report(scores: dict[str, Any]) -> str:
     lines = [f"{name:<12}{value:7.2f}" for name, value in scores.items() if isinstance(value, float)]
-    lines.append(
-        "F1 by word: " + ", ".join(f"{word} {value:.1f}" for word, value in scores["F1_by_word"].items())
-    )
+    lines.append("F1 by word: " + ", ".join(f"{word} {value:.1f}" for word, value in scores["F1_by_word"].items()))
     lines.append(
         f"Covered {scores['photos']} of {scores['reference_photos']} photos; "
         f"{scores['novel_photos']} have a held-out word in a reference."

@@ -19,13 +19,9 @@ def register(commands: Commands) -> None:
 
     def action(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         parser = add_command(actions, name, summary)
-        parser.add_argument(
-            "--knowledge", required=run is not _list, metavar="STORE", help="a folder or s3:// address"
-        )
+        parser.add_argument("--knowledge", required=run is not _list, metavar="STORE", help="a folder or s3:// address")
         if run in (_add, _import):
-            parser.add_argument(
-                "--model", help="compute keys for this model's encoder (default: the starter's)"
-            )
+            parser.add_argument("--model", help="compute keys for this model's encoder (default: the starter's)")
         parser.set_defaults(run=run)
         return parser
 
@@ -34,9 +30,7 @@ def register(commands: Commands) -> None:
     parser = action("add", "Add a word, or update one.", _add)
     parser.add_argument("name", metavar="NAME", help="spelt as captions should spell it")
     parser.add_argument("--definition", default="", metavar="TEXT", help="what it looks like")
-    parser.add_argument(
-        "--photo", action="append", default=[], metavar="PATH", help="an example, or a folder of them"
-    )
+    parser.add_argument("--photo", action="append", default=[], metavar="PATH", help="an example, or a folder of them")
     parser.add_argument("--plural", default="", metavar="P", help="default: by the rules of English")
     parser.add_argument("--synonym", action="append", default=[], metavar="S", help="another word for it")
     action("remove", "Remove words.", _remove).add_argument("names", nargs="+", metavar="NAME")
@@ -104,7 +98,4 @@ def _list(options: argparse.Namespace) -> None:
             fields = {key: getattr(entry, key) for key in ("name", "definition", "plural", "synonyms")}
             print(json.dumps({**fields, "photo_count": len(entry.photos)}))
         else:
-            print(
-                f"{entry.name}\t{entry.definition}"
-                + (f" [photos: {len(entry.photos)}]" if entry.photos else "")
-            )
+            print(f"{entry.name}\t{entry.definition}" + (f" [photos: {len(entry.photos)}]" if entry.photos else ""))

@@ -12,9 +12,7 @@ from nocrek.errors import NocrekError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        "nocrek", description="An image captioner that learns new words while it runs."
-    )
+    parser = argparse.ArgumentParser("nocrek", description="An image captioner that learns new words while it runs.")
     parser.add_argument("--version", action="version", version=f"nocrek {version('nocrek')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (caption, knowledge, prepare, train, evaluate, demo):

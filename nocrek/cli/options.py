@@ -13,12 +13,8 @@ def add_command(commands: Commands, name: str, summary: str) -> argparse.Argumen
 
 def add_captioner_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
-    parser.add_argument(
-        "--knowledge", metavar="STORE", help="a knowledge store (default: the built-in vocabulary)"
-    )
-    parser.add_argument(
-        "--no-force", action="store_true", help="don't force a well-fitting new word into captions"
-    )
+    parser.add_argument("--knowledge", metavar="STORE", help="a knowledge store (default: the built-in vocabulary)")
+    parser.add_argument("--no-force", action="store_true", help="don't force a well-fitting new word into captions")
     parser.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: a GPU if there is one)")
 
 

@@ -21,27 +21,17 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "captions", metavar="CAPTIONS", help="COCO JSON, Karpathy JSON, CSV, JSONL, or a folder with one"
     )
-    parser.add_argument(
-        "--output", required=True, help="a folder or s3:// address; each split gets a folder in it"
-    )
+    parser.add_argument("--output", required=True, help="a folder or s3:// address; each split gets a folder in it")
     parser.add_argument("--images", help="the folder of the photos (default: the captions' folder)")
-    parser.add_argument(
-        "--boxes", metavar="COCO_JSON", help="COCO instances, whose classes become retrieval targets"
-    )
-    parser.add_argument(
-        "--split", help="the split to write (default: the file's own, or from its name, or train)"
-    )
+    parser.add_argument("--boxes", metavar="COCO_JSON", help="COCO instances, whose classes become retrieval targets")
+    parser.add_argument("--split", help="the split to write (default: the file's own, or from its name, or train)")
     parser.add_argument("--val-share", type=float, default=0.0, help="move this share of train to val")
     add_held_out_option(parser, "words to keep out of train")
-    parser.add_argument(
-        "--knowledge", metavar="STORE", help="the store to audit (default: the built-in vocabulary)"
-    )
+    parser.add_argument("--knowledge", metavar="STORE", help="the store to audit (default: the built-in vocabulary)")
     parser.add_argument("--extractor", default=ExtractorSpec.checkpoint, help="a SigLIP checkpoint")
     parser.add_argument("--shard-size", type=int, default=128, help="photos in a shard (default: 128)")
     parser.add_argument("--skip-bad", action="store_true", help="leave out missing and corrupt photos")
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace a split that was prepared differently"
-    )
+    parser.add_argument("--overwrite", action="store_true", help="replace a split that was prepared differently")
     parser.set_defaults(run=run)
 
 

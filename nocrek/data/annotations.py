@@ -48,10 +48,10 @@ def photo_id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def split_name(text: str) -> str:
+def split_name(text: str, where: object) -> str:
     name = text.strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,40}", name):
-        raise NocrekError(f"{text!r} can't name a split; use letters, digits, - and _")
+        raise NocrekError(f"{where}: {text!r} can't name a split; use letters, digits, - and _")
     return _SPLIT_NAMES.get(name, name)
 
 
@@ -59,9 +59,7 @@ def find_captions(source: Location) -> Location:
     """The file itself, or a folder's only file of captions."""
     if not source.is_folder():
         return source
-    names = [
-        name for name in source.children() if re.fullmatch(r"[^.~].*\.(csv|tsv|jsonl|json)", name.lower())
-    ]
+    names = [name for name in source.children() if re.fullmatch(r"[^.~].*\.(csv|tsv|jsonl|json)", name.lower())]
     if len(names) != 1:
         raise NocrekError(f"{source}: holds {len(names)} CSV or JSON files; name the one with the captions")
     return source / names[0]
@@ -88,9 +86,7 @@ def read_photos(source: Location) -> list[Photo]:
 
 
 def _from_coco(document: dict[str, Any]) -> list[Photo]:
-    photos = [
-        Photo(photo_id(image["id"]), str(image.get("file_name", ""))) for image in document.get("images", [])
-    ]
+    photos = [Photo(photo_id(image["id"]), str(image.get("file_name", ""))) for image in document.get("images", [])]
     by_id = {photo.id: photo for photo in photos}
     for note in document["annotations"]:
         key = photo_id(note["image_id"])
@@ -98,6 +94,8 @@ def _from_coco(document: dict[str, Any]) -> list[Photo]:
             if "images" in document:
                 raise ValueError(f"a caption belongs to image {key}, which is not under 'images'")
             photos.append(by_id.setdefault(key, Photo(key, "")))
+        if not isinstance(note["caption"], str):
+            raise ValueError(f"a caption of image {key} is not text")
         by_id[key].captions.append(tidy(note["caption"]))
     return photos
 
@@ -106,10 +104,8 @@ def _from_karpathy(image: dict[str, Any]) -> Photo:
     return Photo(
         id=photo_id(image.get("cocoid", image.get("imgid", image["filename"]))),
         file="/".join(part for part in (image.get("filepath"), image["filename"]) if part),
-        captions=[
-            tidy(sentence.get("raw") or " ".join(sentence["tokens"])) for sentence in image["sentences"]
-        ],
-        split=split_name(image["split"]),
+        captions=[tidy(sentence.get("raw") or " ".join(sentence["tokens"])) for sentence in image["sentences"]],
+        split=split_name(image["split"], image["filename"]),
     )
 
 
@@ -119,7 +115,7 @@ def _from_rows(rows: list[Row]) -> list[Photo]:
         file = row.text("image").replace("\\", "/")
         if not file:
             raise NocrekError(f"{row.where}: the image is missing")
-        split = split_name(row.text("split")) if row.text("split") else None
+        split = split_name(row.text("split"), row.where) if row.text("split") else None
         photo = photos.setdefault(file, Photo(file, file, split=split))
         if split and photo.split not in (None, split):
             raise NocrekError(f"{row.where}: {file} is in both {photo.split} and {split}")

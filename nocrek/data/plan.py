@@ -32,9 +32,9 @@ def assign_splits(
     """The file's own splits; else `split`; else the one in the file's name; else train."""
     if not 0 <= val_share < 1:
         raise NocrekError(f"--val-share must be at least 0 and below 1, not {val_share}")
-    wanted = split_name(split) if split else None
+    wanted = split_name(split, "--split") if split else None
     in_name = re.search(r"(?<![a-z])(train|val|validation|test)(?![a-z])", source.name.lower())
-    default = wanted or (split_name(in_name.group(1)) if in_name else "train")
+    default = wanted or (split_name(in_name.group(1), source) if in_name else "train")
     splits: dict[str, list[Photo]] = {}
     for photo in photos:
         if wanted in (None, name := photo.split or default):
@@ -89,11 +89,7 @@ def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
     if (folder / MANIFEST).exists():
         old = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
         if (old.shards, old.held_out) != (manifest.shards, manifest.held_out):
-            what = (
-                "other photos or settings"
-                if old.extractor == manifest.extractor
-                else f"features of {old.extractor}"
-            )
+            what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
             raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
 
 

@@ -91,15 +91,11 @@ class Split:
         folder = root / name
         present = set(folder.children())
         if MANIFEST not in present:
-            state = (
-                "is unfinished; run the same `nocrek prepare` again" if present else "has not been prepared"
-            )
+            state = "is unfinished; run the same `nocrek prepare` again" if present else "has not been prepared"
             raise NocrekError(f"{folder}: the split {name!r} {state}")
         manifest = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
         if missing := sorted(manifest.shards.keys() - present):
-            raise NocrekError(
-                f"{folder / missing[0]}: this shard is missing; run the same `nocrek prepare` again"
-            )
+            raise NocrekError(f"{folder / missing[0]}: this shard is missing; run the same `nocrek prepare` again")
         return cls(folder, manifest)
 
     def __len__(self) -> int:
@@ -116,7 +112,5 @@ def read_shard(source: Location, rows: int) -> list[Example]:
         if len(examples) != rows:
             raise ValueError(f"it has {len(examples)} rows, not {rows}")
     except (pa.ArrowException, OSError, KeyError, ValueError, RuntimeError) as error:
-        raise NocrekError(
-            f"{source}: damaged shard ({reason(error)}); delete it and prepare again"
-        ) from error
+        raise NocrekError(f"{source}: damaged shard ({reason(error)}); delete it and prepare again") from error
     return examples

@@ -35,9 +35,7 @@ class Lexicon:
     def encode(self, words: Phrase, entry_forms: Sequence[Phrase]) -> list[int]:
         """Tokens, with each mention of an entry as that entry's token. `entry_forms` is in token order."""
         # Reversed, so that the singular wins where both forms are spelt alike.
-        entry_tokens = {
-            form: len(self.words) + n for n, form in reversed(list(enumerate(entry_forms))) if form
-        }
+        entry_tokens = {form: len(self.words) + n for n, form in reversed(list(enumerate(entry_forms))) if form}
         tokens = [self.ids.get(word, UNKNOWN) for word in words]
         mentions = list(find_phrases(words, entry_tokens, max(map(len, entry_tokens), default=0)))
         for start, phrase in reversed(mentions):

@@ -9,23 +9,7 @@ from nocrek.decoding.beam import Step
 from nocrek.decoding.lexicon import ARTICLES, END, UNKNOWN, Lexicon
 from nocrek.words import Phrase
 
-_NEVER_LAST = (
-    *ARTICLES,
-    "the",
-    "and",
-    "or",
-    "of",
-    "with",
-    "in",
-    "on",
-    "at",
-    "to",
-    "for",
-    "is",
-    "are",
-    "its",
-    "his",
-)
+_NEVER_LAST = (*ARTICLES, "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "is", "are", "its", "his")
 _ANY = -1
 
 Tokens = tuple[int, ...]
@@ -43,31 +27,23 @@ def spellings(phrase: Phrase, lexicon: Lexicon, entry_forms: Sequence[Phrase]) -
         starts = [(lexicon.ids[word], 1) for word in same if word in lexicon.ids]
         for offset, form in enumerate(entry_forms):
             tails = [form[skip:] for skip in range(len(form) if first else min(1, len(form)))]
-            starts += [
-                (len(lexicon.words) + offset, len(t)) for t in tails if t[: len(words)] == words[: len(t)]
-            ]
+            starts += [(len(lexicon.words) + offset, len(t)) for t in tails if t[: len(words)] == words[: len(t)]]
         for token, used in starts:
             yield from ((token, *others) for others in rest(words[used:], False))
 
     return rest(phrase, True)
 
 
-def banned_runs(
-    lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Collection[Phrase]
-) -> set[Tokens]:
+def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Collection[Phrase]) -> set[Tokens]:
     """The runs of tokens that one photo's caption may not hold."""
     runs = {run for phrase in forbidden for run in spellings(phrase, lexicon, entry_forms)}
     # An entry in the prefix is said by its token; else forcing it gives "a dog and a dog".
     runs |= {run for form in entry_forms if form for run in spellings(form, lexicon, ())}
     articles = [lexicon.ids[word] for word in ARTICLES if word in lexicon.ids]
-    return runs | {
-        (article, len(lexicon.words) + n) for article in articles for n in range(1, len(entry_forms), 2)
-    }
+    return runs | {(article, len(lexicon.words) + n) for article in articles for n in range(1, len(entry_forms), 2)}
 
 
-def with_rules(
-    step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device
-) -> Step:
+def with_rules(step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device) -> Step:
     """The same step, with -inf for each token that would break a rule. `runs` has an item for each photo."""
     never_last = [END, *(lexicon.ids[word] for word in _NEVER_LAST if word in lexicon.ids)]
     common = [(UNKNOWN,), *((token, END) for token in never_last)]
@@ -84,17 +60,12 @@ def with_rules(
         bans = [torch.where(completes, table[..., -1], UNKNOWN)]
         # Each entry is said once, in one of its forms.
         said = history >= words
-        bans += [
-            torch.where(said, history, UNKNOWN),
-            torch.where(said, words + ((history - words) ^ 1), UNKNOWN),
-        ]
+        bans += [torch.where(said, history, UNKNOWN), torch.where(said, words + ((history - words) ^ 1), UNKNOWN)]
         # No word twice in a row, and no three words twice.
         bans.append(history[..., -1:])
         if history.shape[-1] >= 3:
             triples = history.unfold(-1, 3, 1)
-            bans.append(
-                torch.where((triples[..., :2] == history[..., None, -2:]).all(-1), triples[..., 2], UNKNOWN)
-            )
+            bans.append(torch.where((triples[..., :2] == history[..., None, -2:]).all(-1), triples[..., 2], UNKNOWN))
         return step(history, parents).scatter_(-1, torch.cat(bans, -1), -torch.inf)
 
     return ruled

@@ -57,12 +57,8 @@ class Entry:
     """The digests of the example photos."""
 
     @classmethod
-    def checked(
-        cls, name: str, definition: str = "", plural: str = "", synonyms: Iterable[str] = ()
-    ) -> "Entry":
-        others = [
-            checked_name(text, "synonym") for text in ([synonyms] if isinstance(synonyms, str) else synonyms)
-        ]
+    def checked(cls, name: str, definition: str = "", plural: str = "", synonyms: Iterable[str] = ()) -> "Entry":
+        others = [checked_name(text, "synonym") for text in ([synonyms] if isinstance(synonyms, str) else synonyms)]
         if len(others) > MAX_SYNONYMS:
             raise NocrekError(f"{name!r} has more than {MAX_SYNONYMS} synonyms")
         return cls(

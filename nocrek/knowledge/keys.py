@@ -56,17 +56,11 @@ def shipped_vectors(spec: ExtractorSpec) -> Vectors:
     if encoder_id(spec) != encoder_id(ExtractorSpec()):
         return {}
     tensors = load_file(_SHIPPED)
-    return {
-        bytes(key).hex(): row
-        for key, row in zip(tensors["digests"].tolist(), tensors["vectors"], strict=True)
-    }
+    return {bytes(key).hex(): row for key, row in zip(tensors["digests"].tolist(), tensors["vectors"], strict=True)}
 
 
 def missing_vectors(
-    entries: Sequence[Entry],
-    known: Vectors,
-    encoder: Siglip,
-    read_photos: Callable[[Entry], Mapping[str, bytes]],
+    entries: Sequence[Entry], known: Vectors, encoder: Siglip, read_photos: Callable[[Entry], Mapping[str, bytes]]
 ) -> Vectors:
     """Compute the vectors that the entries need and `known` lacks."""
     texts = {digest(text): text for entry in entries for text in (_prompt(entry), entry.definition) if text}

@@ -15,7 +15,7 @@ from nocrek.errors import NocrekError
 from nocrek.knowledge import keys, tables
 from nocrek.knowledge.entry import MAX_PHOTOS, Entry, default_entries, identity, read_entries
 from nocrek.storage import Location
-from nocrek.vision.images import ImageSource, load_image
+from nocrek.vision.images import ImageSource, load_image, one_or_many
 from nocrek.vision.siglip import Siglip
 
 FORMAT_VERSION = 1
@@ -42,9 +42,7 @@ class KnowledgeStore:
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         self._location = Location.parse(uri)
         if not tables.has_table(self._location):
-            raise NocrekError(
-                f"{self._location}: no knowledge store here; make one with `nocrek knowledge init`"
-            )
+            raise NocrekError(f"{self._location}: no knowledge store here; make one with `nocrek knowledge init`")
         metadata = self._open().schema.metadata or {}
         check_version(metadata.get(_VERSION_KEY, b"").decode() or None, FORMAT_VERSION, self._location)
 
@@ -77,7 +75,7 @@ class KnowledgeStore:
     ) -> int:
         """Add a word. For a name that is there, given fields replace the old ones and photos are added."""
         entry = Entry.checked(name, definition, plural, synonyms)
-        sources = [photos] if isinstance(photos, ImageSource) else list(photos)
+        sources = list(one_or_many(photos))
         if len(sources) > MAX_PHOTOS:
             raise NocrekError(f"{entry.name!r} would have more than {MAX_PHOTOS} photos")
         stored = {keys.digest(data): data for data in map(_for_keeping, sources)}
@@ -105,13 +103,7 @@ class KnowledgeStore:
         with tables.lance_errors(self._location):
             rows = table.to_table(columns=_SCHEMA.names[:-1]).sort_by("id").to_pylist()
         return [
-            Entry(
-                row["name"],
-                row["definition"],
-                row["plural"],
-                tuple(row["synonyms"]),
-                tuple(row["photo_digests"]),
-            )
+            Entry(row["name"], row["definition"], row["plural"], tuple(row["synonyms"]), tuple(row["photo_digests"]))
             for row in rows
         ]
 

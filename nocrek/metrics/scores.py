@@ -15,10 +15,7 @@ from nocrek.metrics.tokenizer import java_works, tokenize
 
 
 def score_captions(
-    references: Mapping[str, Sequence[str]],
-    results: Mapping[str, str],
-    held_out: HeldOutWords,
-    use_java: bool = True,
+    references: Mapping[str, Sequence[str]], results: Mapping[str, str], held_out: HeldOutWords, use_java: bool = True
 ) -> dict[str, Any]:
     """Scores ×100 over the photos in `results`, with the protocol. Both mappings are by photo id."""
     truths = [references[photo] for photo in results]
@@ -46,9 +43,7 @@ def score_captions(
     scores["F1_by_word"] = by_word
     novel = [any(flags[index] for flags in positive.values()) for index in range(len(truths))]
     for key, is_novel in (("CIDEr_novel", True), ("CIDEr_known", False)):
-        if chosen := [
-            float(value) for value, flag in zip(each_cider, novel, strict=True) if flag == is_novel
-        ]:
+        if chosen := [float(value) for value, flag in zip(each_cider, novel, strict=True) if flag == is_novel]:
             scores[key] = 100 * fmean(chosen)
 
     scores |= {"photos": len(results), "novel_photos": sum(novel), "reference_photos": len(references)}
@@ -68,6 +63,4 @@ def _meteor(wanted: dict[str, list[str]], said: dict[str, list[str]]) -> float:
         return float(scorer.compute_score(clean, said)[0])
     except (OSError, ValueError) as error:
         scorer.lock.release()  # Its destructor would wait for this lock for ever.
-        raise NocrekError(
-            f"METEOR's Java process failed (it needs 2 GB of memory): {reason(error)}"
-        ) from error
+        raise NocrekError(f"METEOR's Java process failed (it needs 2 GB of memory): {reason(error)}") from error

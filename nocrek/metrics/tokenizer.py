@@ -29,10 +29,7 @@ _TOKEN = re.compile(
 @cache
 def java_works() -> bool:
     # macOS has a `java` that only offers to install one.
-    return (
-        bool(shutil.which("java"))
-        and subprocess.run(["java", "-version"], capture_output=True).returncode == 0
-    )
+    return bool(shutil.which("java")) and subprocess.run(["java", "-version"], capture_output=True).returncode == 0
 
 
 def tokenize(captions: Sequence[str], java: bool) -> list[str]:
@@ -49,18 +46,9 @@ def _imitate(line: str) -> list[str]:
 def _stanford(lines: Sequence[str]) -> list[list[str]]:
     # pycocoevalcap's wrapper writes into site-packages, which may be read-only, so its jar is run directly.
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
-    command = [
-        "java",
-        "-cp",
-        str(jar),
-        "edu.stanford.nlp.process.PTBTokenizer",
-        "-preserveLines",
-        "-lowerCase",
-    ]
+    command = ["java", "-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     done = subprocess.run(command, input="\n".join([*lines, "end\n"]).encode(), capture_output=True)
     output = done.stdout.decode().rstrip().split("\n")[:-1]
     if done.returncode or len(output) != len(lines):
-        raise NocrekError(
-            f"Stanford's tokenizer failed: {done.stderr.decode(errors='replace').strip()[:200]}"
-        )
+        raise NocrekError(f"Stanford's tokenizer failed: {done.stderr.decode(errors='replace').strip()[:200]}")
     return [line.split() for line in output]

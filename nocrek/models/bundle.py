@@ -52,15 +52,11 @@ class Model:
     network: NocRek
 
     def save(self, folder: Location) -> None:
-        tensors = self.network.state_dict() | {
-            _CALIBRATION + k: v for k, v in self.calibration.tensors().items()
-        }
+        tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}
         halved = {name: tensor.detach().half().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (folder / "weights.safetensors").write(safetensors.torch.save(halved))
         write_document(folder / "lexicon.json", self.lexicon, FORMAT_VERSION)
-        write_document(
-            folder / "model.json", self.settings, FORMAT_VERSION
-        )  # Last: it marks the folder as whole.
+        write_document(folder / "model.json", self.settings, FORMAT_VERSION)  # Last: it marks the folder as whole.
 
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
@@ -79,9 +75,7 @@ class Model:
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
         statistics = {_CALIBRATION + item.name: item.name for item in fields(Calibration)}
         if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):
-            raise NocrekError(
-                f"{source}: the weight {odd[0]} is {'unknown' if odd[0] in tensors else 'missing'}"
-            )
+            raise NocrekError(f"{source}: the weight {odd[0]} is {'unknown' if odd[0] in tensors else 'missing'}")
         if odd := [name for name, shape in shapes.items() if tensors[name].shape != shape]:
             raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
         network.load_state_dict({name: tensors[name] for name in shapes})

@@ -72,20 +72,9 @@ class NocRek(nn.Module):
         self.head_norm = nn.LayerNorm(width)
         self.word_bias = nn.Parameter(torch.zeros(config.words))
         self.entry_output = nn.Linear(width, 2 * (width + 1))
-        for layer in (
-            self.word_table,
-            self.position_table,
-            self.region_input,
-            self.key_input,
-            self.score_input,
-        ):
+        for layer in (self.word_table, self.position_table, self.region_input, self.key_input, self.score_input):
             nn.init.normal_(layer.weight, std=0.02)
-        for weights in (
-            self.residual.weight,
-            self.residual.bias,
-            self.region_input.bias,
-            self.key_input.bias,
-        ):
+        for weights in (self.residual.weight, self.residual.bias, self.region_input.bias, self.key_input.bias):
             nn.init.zeros_(weights)
         nn.init.zeros_(self.score_input.bias)
 
@@ -95,10 +84,7 @@ class NocRek(nn.Module):
         return layer(dropout(scaled, self.config.feature_dropout, self.training))
 
     def _embed_regions(self, regions: Tensor) -> Tensor:
-        return (
-            self._vector_input(self.region_input, regions - self.photo_mean)
-            + self.region_places[: regions.shape[1]]
-        )
+        return self._vector_input(self.region_input, regions - self.photo_mean) + self.region_places[: regions.shape[1]]
 
     def _encode(self, x: Tensor, visible: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
@@ -127,15 +113,11 @@ class NocRek(nn.Module):
         words = self.word_table(tokens.clamp(max=self.config.words - 1))
         slots = (tokens - self.config.words).clamp(min=0)
         entries = entry_tokens.gather(1, slots[..., None].expand_as(words))
-        return torch.where((tokens < self.config.words)[..., None], words, entries) + self.position_table(
-            positions
-        )
+        return torch.where((tokens < self.config.words)[..., None], words, entries) + self.position_table(positions)
 
     def _entry_outputs(self, prefix_states: Tensor, prefix: Prefix) -> tuple[Tensor, Tensor]:
         """Output vectors (photos, 2 * slots, width) and biases (photos, 2 * slots) of the entry tokens."""
-        outputs = (
-            self.entry_output(prefix_states[:, -prefix.keys.shape[1] :]).unflatten(-1, (2, -1)).flatten(1, 2)
-        )
+        outputs = self.entry_output(prefix_states[:, -prefix.keys.shape[1] :]).unflatten(-1, (2, -1)).flatten(1, 2)
         empty = ~prefix.scores.isfinite().repeat_interleave(2, 1)
         return outputs[..., :-1] * self.config.width**-0.5, outputs[..., -1].masked_fill(empty, -torch.inf)
 
@@ -156,9 +138,7 @@ class NocRek(nn.Module):
         visible[:, :, :length] = present[:, None]
         caption = (positions == 0).cumsum(1)
         visible[:, length:, length:] = (caption[:, :, None] == caption[:, None]).tril()
-        states, _ = self._encode(
-            torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1), visible
-        )
+        states, _ = self._encode(torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1), visible)
         return self._logits(states[:, length:], self._entry_outputs(states[:, :length], prefix))
 
 

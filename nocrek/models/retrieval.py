@@ -15,6 +15,7 @@ _LEVEL_ANCHORS = 20
 _CROWD_SHARE = 0.01
 _ZIPF_RANGE = (2.5, 4.5)
 _AGREEMENT_RANGE = (0.15, 0.25)
+_FITTING_POINTS = 2.0
 _NEUTRAL_LOG_PROBABILITY = -3.0
 
 
@@ -30,11 +31,11 @@ class RetrievalConfig:
     """Points for a name of several words."""
     crowding_penalty: float = 0.5
     """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
-    definition_offset: float = -1.0
+    definition_offset: float = -2.3
     """Added to an entry that is known by its definition alone."""
     photo_scale: float = 30.0
     """Points for each unit of cosine with a photo key."""
-    photo_offset: float = -10.0
+    photo_offset: float = -9.5
     learned_weight: float = 1.0
     """The weight of step 1's log-probability, for words that training taught. 0 is frozen retrieval."""
     learned_weight_new: float = 0.0
@@ -60,9 +61,7 @@ class Calibration:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device) -> "Calibration":
-        return Calibration(
-            **{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()}
-        )
+        return Calibration(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
     def text_points(self, regions: Tensor, keys: Tensor) -> Tensor:
         """(photos, keys), above the photo's level: its mean with the anchors that suit it best."""
@@ -71,9 +70,7 @@ class Calibration:
             each = regions @ vectors.T  # (photos, regions, vectors)
             return (each[:, 0] + each.amax(1)) / 2
 
-        level = (
-            cosines(self.anchors).topk(min(_LEVEL_ANCHORS, len(self.anchors))).values.mean(1, keepdim=True)
-        )
+        level = cosines(self.anchors).topk(min(_LEVEL_ANCHORS, len(self.anchors))).values.mean(1, keepdim=True)
         return POINTS * (cosines(keys) - level)
 
     def centred_photos(self, photos: Tensor) -> Tensor:
@@ -105,10 +102,7 @@ def _crowding(points: Tensor) -> Tensor:
 
 
 def calibrate(
-    vectors: tuple[Tensor, Tensor, Tensor],
-    name_facts: Tensor,
-    calibration: Calibration,
-    config: RetrievalConfig,
+    vectors: tuple[Tensor, Tensor, Tensor], name_facts: Tensor, calibration: Calibration, config: RetrievalConfig
 ) -> Keys:
     """Keys from the vectors of names, definitions and photos.
 
@@ -125,22 +119,17 @@ def calibrate(
     trust = (((centred[0] * centred[1]).sum(-1) - low) / (high - low)).clamp(0, 1)
     fits_photos = torch.ones_like(has_photos)
     own_photos = normalize(photos[has_photos], dim=-1)[:, None]
-    fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > 0
+    fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > _FITTING_POINTS
     trust = torch.where(has_definition, trust, fits_photos.float())
 
     name_share = torch.where(has_definition, trust * (1 - config.definition_share), 1.0)[:, None]
     text = normalize(name_share * names + (1 - name_share) * definitions, dim=-1)
-    by_name = (
-        config.rarity_penalty * (zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1])
-        - config.compound_penalty * compound
-    )
+    by_name = config.rarity_penalty * (zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1]) - config.compound_penalty * compound
     crowding = _crowding(calibration.text_points(calibration.background[:, None], text))
     text_offset = torch.lerp(config.definition_offset - config.crowding_penalty * crowding, by_name, trust)
     has_text = has_definition | fits_photos
 
-    crowding = _crowding(
-        config.photo_scale * calibration.centred_photos(calibration.background) @ centred[2].T
-    )
+    crowding = _crowding(config.photo_scale * calibration.centred_photos(calibration.background) @ centred[2].T)
     photo_offset = config.photo_offset - config.crowding_penalty * crowding
     token = normalize(name_share * centred[0] + (1 - name_share) * centred[1], dim=-1)
     return Keys(
@@ -159,19 +148,12 @@ def region_logits(features: Tensor, keys: Tensor, no_object: Tensor) -> Tensor:
 
 
 def score_entries(
-    regions: Tensor,
-    features: Tensor,
-    no_object: Tensor,
-    keys: Keys,
-    calibration: Calibration,
-    config: RetrievalConfig,
+    regions: Tensor, features: Tensor, no_object: Tensor, keys: Keys, calibration: Calibration, config: RetrievalConfig
 ) -> Tensor:
     """(photos, entries), from the frozen regions and step 1's features of them."""
     total = region_logits(features, calibration.anchors, no_object).logsumexp(-1, keepdim=True)
     learned = (POINTS * features @ keys.text.T - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY
     weight = torch.where(keys.new, config.learned_weight_new, config.learned_weight)
     by_text = calibration.text_points(regions, keys.text) + keys.text_offset + weight * learned
-    by_photo = (
-        config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo.T + keys.photo_offset
-    )
+    by_photo = config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo.T + keys.photo_offset
     return torch.maximum(by_text, by_photo)

@@ -18,11 +18,7 @@ def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
         "gradient_clipping": recipe.optim.clip,
         "bf16": {"enabled": bf16},
         # The default buckets are 2 GB each, far more than these models' gradients.
-        "zero_optimization": {
-            "stage": recipe.zero,
-            "reduce_bucket_size": 2**25,
-            "allgather_bucket_size": 2**25,
-        },
+        "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": 2**25, "allgather_bucket_size": 2**25},
         "zero_allow_untested_optimizer": True,
         "steps_per_print": 2**31,
         # Workers share no disk: each must write all that it needs into its own checkpoint folder.

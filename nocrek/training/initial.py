@@ -22,10 +22,7 @@ def load_bert(recipe: Recipe) -> tuple[Any, Any]:
 
     name = recipe.model.checkpoint
     with quiet_loading(name):
-        bert, tokenizer = (
-            AutoModel.from_pretrained(name, dtype=torch.float32),
-            AutoTokenizer.from_pretrained(name),
-        )
+        bert, tokenizer = (AutoModel.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name))
     if bert.config.model_type != "bert" or bert.config.hidden_act != "gelu":
         raise NocrekError(
             f"model.checkpoint: {name} does not have BERT's architecture (it is {bert.config.model_type})"
@@ -60,9 +57,7 @@ def initial_network(recipe: Recipe, found: Survey, regions: int, bert: Any, toke
     network.position_table.weight[: len(positions)] = positions + embeddings.token_type_embeddings.weight[0]
     texts = [tokenizer.sep_token, tokenizer.unk_token, *found.lexicon.words[len(SPECIAL_WORDS) :]]
     for token, pieces in enumerate(tokenizer(texts, add_special_tokens=False).input_ids):
-        network.word_table.weight[token] = embeddings.word_embeddings.weight[
-            pieces or [tokenizer.unk_token_id]
-        ].mean(0)
+        network.word_table.weight[token] = embeddings.word_embeddings.weight[pieces or [tokenizer.unk_token_id]].mean(0)
     network.photo_mean.copy_(found.calibration.photo_mean)
     # "No object" starts as the typical name, at the length at which Adam's steps turn it slowly.
     typical = found.calibration.anchors.mean(0)

@@ -30,17 +30,13 @@ def train(recipe: Recipe) -> Location:
         gpus, cpus = int(resources.get("GPU", 0)), int(resources["CPU"])
         use_gpu = recipe.device == "gpu" or (recipe.device == "auto" and gpus > 0)
         if use_gpu and gpus < recipe.workers:
-            raise NocrekError(
-                f"workers={recipe.workers} needs as many GPUs, and Ray has {gpus}; or set device=cpu"
-            )
+            raise NocrekError(f"workers={recipe.workers} needs as many GPUs, and Ray has {gpus}; or set device=cpu")
         # One CPU stays free, or Ray Data would starve.
         threads = min(threads, (cpus - 1) // recipe.workers)
         if threads < 1:
             raise NocrekError(f"workers={recipe.workers} needs {recipe.workers + 1} CPUs, and Ray has {cpus}")
         (job.output / "recipe.yaml").write(yaml.safe_dump(asdict(recipe), sort_keys=False).encode())
-        _say(
-            f"Training on {recipe.workers} {'GPU' if use_gpu else 'CPU'} worker(s), ZeRO stage {recipe.zero}"
-        )
+        _say(f"Training on {recipe.workers} {'GPU' if use_gpu else 'CPU'} worker(s), ZeRO stage {recipe.zero}")
         _fit(job, use_gpu, threads)
     return job.output / "model"
 

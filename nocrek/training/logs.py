@@ -21,9 +21,7 @@ class RunLog:
 
     def epoch(self, step: int, values: Mapping[str, float]) -> None:
         self._epochs.append(values)
-        (self._output / "metrics.jsonl").write(
-            "".join(json.dumps(line) + "\n" for line in self._epochs).encode()
-        )
+        (self._output / "metrics.jsonl").write("".join(json.dumps(line) + "\n" for line in self._epochs).encode())
         self.step(step, {f"epoch/{name}": value for name, value in values.items()})
         # S3 objects can't be appended to, so each epoch gets an event file of its own.
         with tempfile.TemporaryDirectory() as folder:

@@ -33,12 +33,7 @@ class Objective(nn.Module):
     """
 
     def __init__(
-        self,
-        model: Model,
-        knowledge: Snapshot,
-        example_photos: Tensor,
-        config: LossConfig,
-        device: torch.device,
+        self, model: Model, knowledge: Snapshot, example_photos: Tensor, config: LossConfig, device: torch.device
     ) -> None:
         super().__init__()
         self.network = model.network
@@ -55,20 +50,14 @@ class Objective(nn.Module):
         retrieval = self._retrieval_loss(features, examples, rngs)
         prefix, rows = self._retrieve(regions, features.detach(), rngs)
         caption = self._caption_loss(prefix, rows, examples, rngs)
-        return {
-            "loss": caption + self._config.retrieval_weight * retrieval,
-            "caption": caption,
-            "retrieval": retrieval,
-        }
+        return {"loss": caption + self._config.retrieval_weight * retrieval, "caption": caption, "retrieval": retrieval}
 
     def _retrieval_loss(self, features: Tensor, examples: Sequence[Example], rngs: Generators) -> Tensor:
         index, config = self._index, self._config
         targets = []
         for example, rng in zip(examples, rngs, strict=True):
             named = index.names.mentioned([*example.captions, *example.tags])
-            targets.append(
-                pad_targets(named, features.shape[1], len(index.entries), config.padding_ratio, rng)
-            )
+            targets.append(pad_targets(named, features.shape[1], len(index.entries), config.padding_ratio, rng))
         logits = region_logits(features, index.keys.text, self.network.no_object)
         return hungarian_loss(logits, targets, config.no_object_weight).mean()
 
@@ -76,25 +65,18 @@ class Objective(nn.Module):
         return torch.from_numpy(np.stack([rng.random(shape, np.float32) for rng in rngs], 1)).to(self._device)
 
     @torch.no_grad()
-    def _retrieve(
-        self, regions: Tensor, features: Tensor, rngs: Generators
-    ) -> tuple[Prefix, list[list[int]]]:
+    def _retrieve(self, regions: Tensor, features: Tensor, rngs: Generators) -> tuple[Prefix, list[list[int]]]:
         """The prefix, and the rows of its entries."""
         index, config, retrieval = self._index, self._config, self._model.settings.retrieval
         count = len(index.entries)
         kept, disguised = self._uniform(rngs, 2, count)
         keys = replace(index.keys, new=index.keys.new | (disguised < config.disguise_share))
         scores = score_entries(regions, features, self.network.no_object, keys, index.calibration, retrieval)
-        top, rows = scores.masked_fill(kept >= config.knowledge_share, -torch.inf).topk(
-            min(retrieval.top_k, count)
-        )
+        top, rows = scores.masked_fill(kept >= config.knowledge_share, -torch.inf).topk(min(retrieval.top_k, count))
 
         # A new word's key may be of any kind and like no key seen here, so new entries get blurred keys.
         kind, other, blur = self._uniform(rngs, 3, rows.shape[1])
-        blurred = (
-            self._kinds[(3 * kind).long(), rows]
-            + blur[..., None] * keys.token[(count * other).long() % count]
-        )
+        blurred = self._kinds[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]

@@ -113,9 +113,7 @@ def known_keys(kind: Any = Recipe) -> Iterator[str]:
 def _check_key(key: str, where: object) -> None:
     known = list(known_keys())
     if key not in known:
-        close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(
-            key, known, 1
-        )
+        close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "docs/training.md lists the keys"
         raise NocrekError(f"{where}: unknown key {key!r}; {hint}")
 
@@ -148,11 +146,7 @@ def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str
     base = document.pop("base", None)
     values = _read(str(base), source.parent, depth + 1) if base else {}
     for top, content in document.items():
-        own = (
-            {f"{top}.{key}": value for key, value in content.items()}
-            if isinstance(content, dict)
-            else {top: content}
-        )
+        own = {f"{top}.{key}": value for key, value in content.items()} if isinstance(content, dict) else {top: content}
         for key in own:
             _check_key(str(key), source)
         values |= own

@@ -45,9 +45,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
     for example in (example for shard in split.shards() for example in shard):
         if leak_filter.leaks(*example.captions, *example.tags):
-            raise NocrekError(
-                f"{split.folder}: photo {example.id} has a held-out word in its captions or tags"
-            )
+            raise NocrekError(f"{split.folder}: photo {example.id} has a held-out word in its captions or tags")
         captions = [split_words(caption) for caption in example.captions]
         words.update(word for caption in captions for word in caption)
         spans = range(1, _LONGEST_PHRASE + 1)
@@ -66,9 +64,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
         familiar=tuple(sorted(phrase for phrase, count in phrases.items() if count >= enough)),
     )
     if lexicon.words == SPECIAL_WORDS:
-        raise NocrekError(
-            f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count"
-        )
+        raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
     return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos)
 

@@ -61,10 +61,9 @@ def _gathered(value: Any) -> list[Any]:
 def _validate(job: Job, val: Split, device: torch.device) -> dict[str, float]:
     # Read directly: Ray Train's equal shards would drop the remainder.
     captioner = Captioner._of(job.model, job.knowledge, device)
-    references, results = {}, {}
-    for wanted, said in _gathered(
-        caption_split(captioner, val, part=(dist.get_rank(), dist.get_world_size()))
-    ):
+    references: dict[str, list[str]] = {}
+    results: dict[str, str] = {}
+    for wanted, said in _gathered(caption_split(captioner, val, part=(dist.get_rank(), dist.get_world_size()))):
         references |= wanted
         results |= said
     scores = score_captions(references, results, job.train.manifest.held_out, use_java=False)
@@ -92,9 +91,7 @@ def train_worker(config: dict[str, Any]) -> None:
             engine.step()
             values = {name: loss.item() for name, loss in losses.items()}
             if not math.isfinite(values["loss"]):
-                raise NocrekError(
-                    f"the loss is {values['loss']} at step {engine.global_steps}; lower optim.lr"
-                )
+                raise NocrekError(f"the loss is {values['loss']} at step {engine.global_steps}; lower optim.lr")
             sums.update(values)
             if rank == 0:
                 log.step(engine.global_steps, {f"train/{name}": value for name, value in values.items()})

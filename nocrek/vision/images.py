@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,11 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 pillow_heif.register_heif_opener()
+
+
+def one_or_many(sources: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """A lone path is one image, not a sequence of letters."""
+    return [sources] if isinstance(sources, str | os.PathLike | bytes | Image.Image) else sources
 
 
 def load_image(source: ImageSource | Location) -> Image.Image:

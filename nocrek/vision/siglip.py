@@ -63,13 +63,9 @@ class Siglip:
         import transformers
 
         with quiet_loading(self.spec.checkpoint):
-            if (
-                found := transformers.AutoConfig.from_pretrained(self.spec.checkpoint).model_type
-            ) != "siglip":
+            if (found := transformers.AutoConfig.from_pretrained(self.spec.checkpoint).model_type) != "siglip":
                 raise ValueError(f"it is a {found} model, not SigLIP")
-            tower = getattr(transformers, class_name).from_pretrained(
-                self.spec.checkpoint, dtype=torch.float32
-            )
+            tower = getattr(transformers, class_name).from_pretrained(self.spec.checkpoint, dtype=torch.float32)
         return tower.to(self.device).eval()
 
     @cached_property
@@ -113,10 +109,6 @@ class Siglip:
         tokenizer, tower = self._text
         # SigLIP pools the last position, so it needs the padding that it was trained with.
         length = tower.config.max_position_embeddings
-        ids = tokenizer(
-            list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-        )
+        ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
         batches = tqdm(ids.input_ids.split(_TEXT_BATCH), "Computing keys", delay=5, leave=False, disable=None)
-        return torch.cat(
-            [normalize(tower(b.to(self.device)).pooler_output, dim=-1).half().cpu() for b in batches]
-        )
+        return torch.cat([normalize(tower(b.to(self.device)).pooler_output, dim=-1).half().cpu() for b in batches])

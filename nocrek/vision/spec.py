@@ -29,6 +29,4 @@ class ExtractorSpec:
 
     def require(self, found: "ExtractorSpec", where: object) -> None:
         if found != self:
-            raise NocrekError(
-                f"{where}: these features come from {found}, but {self} is needed; prepare them again"
-            )
+            raise NocrekError(f"{where}: these features come from {found}, but {self} is needed; prepare them again")

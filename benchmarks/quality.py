@@ -1,0 +1,148 @@
+"""Measures every figure in docs/results.md, and prints them as Markdown tables."""
+
+import argparse
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from caltech import EXAMPLES, Caltech
+from torch import Tensor
+
+from nocrek import Captioner, KnowledgeStore
+from nocrek.data.held_out import LeakFilter
+from nocrek.data.shards import Example, Split
+from nocrek.evaluation import caption_split
+from nocrek.index import Index
+from nocrek.knowledge import entry
+from nocrek.metrics.f1 import mentions
+from nocrek.metrics.scores import score_captions
+from nocrek.storage import Location
+from nocrek.words import holds, split_words
+
+_MIN_POSITIVES = 5
+_SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
+    print(flush=True)
+
+
+def average_precision(scores: Tensor, positive: Sequence[bool]) -> float:
+    hits = torch.tensor(positive)[scores.argsort(descending=True)].float()
+    return 100 * float((hits.cumsum(0) / torch.arange(1, len(hits) + 1) * hits).sum() / hits.sum())
+
+
+class Benchmark:
+    """All experiments edit one real store, under one running captioner."""
+
+    def __init__(self, model: str | None, split: Split, store: KnowledgeStore, vocabulary: Path) -> None:
+        self.split, self.store, self.vocabulary = split, store, vocabulary
+        self.captioner = Captioner(model, store, device="cpu")
+        self.examples: list[Example] = [example for shard in split.shards() for example in shard]
+        self.regions = torch.stack([example.regions for example in self.examples])
+
+    def reset(self) -> None:
+        self.store.remove(*(item.name for item in self.store.entries()))
+        self.store.import_file(self.vocabulary)
+
+    def captions(self) -> None:
+        rows = []
+
+        def measure(label: str, force: bool = True) -> dict[str, float]:
+            scores = score_captions(*caption_split(self.captioner, self.split, force), self.split.manifest.held_out)
+            rows.append([label, len(self.store.entries()), *(scores.get(name, "") for name in _SCORES)])
+            return dict(scores["F1_by_word"])
+
+        self.reset()
+        leak_filter, lexicon = LeakFilter(self.split.manifest.held_out), self.captioner._model.lexicon
+        self.store.remove(*(item.name for item in self.store.entries() if leak_filter.leaks(item.name)))
+        measure("without the entries that hold a held-out word")
+        self.store.import_file(self.vocabulary)
+        by_word = measure("all entries (default)")
+        measure("all entries, `--no-force`", force=False)
+        self.store.remove(*(item.name for item in self.store.entries() if not any(map(lexicon.knows, item.forms))))
+        measure("only entries seen in training, `--no-force`", force=False)
+        table(["Knowledge", "Entries", *_SCORES], rows)
+        table(["F1", *by_word], [["all entries", *by_word.values()]])
+
+    @torch.no_grad()
+    def retrieval(self) -> None:
+        """Mean average precision of an entry's score for its being named in a photo's references."""
+        self.reset()
+        model, regions = self.captioner._model, self.regions.float()
+        snapshot = self.store._snapshot(self.captioner._encoder, regions.shape[-1])
+        words = [[split_words(caption) for caption in example.captions] for example in self.examples]
+        seen = {}
+        for row, item in enumerate(snapshot.entries):
+            forms = set(item.forms)
+            if any(map(model.lexicon.knows, forms)):
+                positive = [any(holds(caption, forms) for caption in captions) for captions in words]
+                if sum(positive) >= _MIN_POSITIVES:
+                    seen[row] = positive
+        # Each held-out class is represented by the shortest name that ends in it.
+        held_out = {}
+        for word, spellings in self.split.manifest.held_out.items():
+            named = [(len(e.name), row) for row, e in enumerate(snapshot.entries) if e.forms[0][-1] == word]
+            held_out[min(named)[1]] = [mentions(example.captions, spellings) for example in self.examples]
+
+        features, shipped, rows = model.network.region_features(regions), model.settings.retrieval, []
+        for label, config in {
+            "frozen": replace(shipped, learned_weight=0, learned_weight_new=0),
+            "learned (default)": shipped,
+            "learned, at full weight for new words too": replace(shipped, learned_weight_new=shipped.learned_weight),
+        }.items():
+            variant = replace(model, settings=replace(model.settings, retrieval=config))
+            scores = Index(snapshot, variant, torch.device("cpu")).scores(regions, features)
+            means = [fmean(average_precision(scores[:, r], y) for r, y in own.items()) for own in (seen, held_out)]
+            rows.append([label, *means])
+        table(["Retrieval", f"{len(seen)} seen words", f"{len(held_out)} held-out words"], rows)
+
+    def new_names(self, caltech: Caltech) -> None:
+        regions, rows = caltech.regions(self.captioner._encoder), []
+        for label, by_photos in ((f"{EXAMPLES} photos", True), ("definition alone", False)):
+            self.reset()
+            self.store.remove(*(item.name for item in self.store.entries() if caltech.is_real_name(item)))
+            for kind in caltech.classes:
+                if by_photos:
+                    self.store.add(kind.alias, photos=kind.pictures[:EXAMPLES])
+                else:
+                    self.store.add(kind.alias, definition=kind.definition)
+            rates = []
+            for kind, own in zip(caltech.classes, regions, strict=True):
+                captions = self.captioner._from_features(own[EXAMPLES if by_photos else 0 :])
+                rates.append(100 * fmean(kind.alias in caption.caption.split() for caption in captions))
+            others = [caption.caption for caption in self.captioner._from_features(self.regions)]
+            false = 100 * fmean(any(kind.alias in text for kind in caltech.classes) for text in others)
+            rows.append([label, fmean(rates), fmean(rates[::2]), fmean(rates[1::2]), false])
+        table(["Added by", "Named, %", "tuning classes", "other classes", "COCO captions with such a name, %"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True, help="coco-mini, prepared with --held-out coco")
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--model")
+    parser.add_argument("--vocabulary", type=Path, default=Path(entry.__file__).with_name("default_vocabulary.csv"))
+    parser.add_argument("--caltech", type=Path, help="a folder with a folder of pictures for each class")
+    parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet/data.noun"), help="of WordNet 3.0")
+    parser.add_argument("--cache", type=Path, help="keeps keys and Caltech's features between runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = options.cache or Path(scratch)
+        folder = cache / "store"
+        store = KnowledgeStore(folder) if folder.exists() else KnowledgeStore.create(folder, empty=True)
+        split = Split.open(Location.parse(options.data), options.split)
+        benchmark = Benchmark(options.model, split, store, options.vocabulary)
+        benchmark.captions()
+        benchmark.retrieval()
+        if options.caltech:
+            benchmark.new_names(Caltech(options.caltech, options.wordnet, cache))
+
+
+if __name__ == "__main__":
+    main()

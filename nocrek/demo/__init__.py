@@ -1,0 +1,1 @@
+"""The tour that `nocrek demo` gives."""

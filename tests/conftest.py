@@ -1,0 +1,171 @@
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+# No test may reach a real account, a cloud's metadata address or someone's cluster.
+for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="nocrek-test",
+    AWS_SECRET_ACCESS_KEY="nocrek-test-secret",
+    AWS_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+)
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    return folder if folder.is_dir() else missing("the data in ../shared/data")
+
+
+@pytest.fixture(scope="session")
+def java():
+    from nocrek.metrics.tokenizer import java_works
+
+    return java_works() or missing("Java")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    program = shutil.which("minio") or missing("MinIO (minio-server from conda-forge)")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    folder = tmp_path_factory.mktemp("minio")
+    environment = os.environ | {
+        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "HOME": str(folder),
+    }
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(300):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The address of a new bucket on a real S3 server."""
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    boto3.client("s3", endpoint_url=minio).create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and returns its status, output and messages."""
+    from nocrek.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoints(tmp_path_factory):
+    """Folders of a random SigLIP and a random BERT, in the real formats."""
+    from transformers import BertConfig, BertModel, BertTokenizer, SiglipConfig, SiglipModel
+
+    torch.manual_seed(0)
+    letters = "abcdefghijklmnopqrstuvwxyz0123456789"
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    tokenizer = BertTokenizer(vocab={piece: number for number, piece in enumerate(pieces)})
+    size = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    siglip = SiglipConfig(
+        text_config={**size, "vocab_size": len(pieces), "bos_token_id": 2, "eos_token_id": 3},
+        vision_config={**size, "image_size": 48, "patch_size": 8},
+    )
+    folders = tmp_path_factory.mktemp("siglip"), tmp_path_factory.mktemp("bert")
+    models = SiglipModel(siglip), BertModel(BertConfig(**size, vocab_size=len(pieces)))
+    for folder, model in zip(folders, models, strict=True):
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return folders
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from nocrek.demo.shapes import draw_shapes, write_vocabulary
+
+    folder = tmp_path_factory.mktemp("drawn") / "shapes"
+    draw_shapes(folder, ("train", "val"))
+    write_vocabulary(folder.with_name("words.csv"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shards(shapes, tiny_checkpoints, tmp_path_factory):
+    """The shapes, prepared by the real command: 32 train photos without a star, and 40 val photos."""
+    from nocrek.cli.main import main
+
+    output = tmp_path_factory.mktemp("shards")
+    arguments = [
+        shapes,
+        "--output",
+        output,
+        "--held-out",
+        "star",
+        "--shard-size",
+        7,
+        "--extractor",
+        tiny_checkpoints[0],
+    ]
+    assert main(["prepare", *map(str, arguments)]) == 0
+    return output
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(shapes, shards, tiny_checkpoints, tmp_path_factory):
+    """key=value arguments for a run that takes seconds and has no dropout."""
+    from nocrek import KnowledgeStore
+
+    store = tmp_path_factory.mktemp("words")
+    KnowledgeStore.create(store, empty=True).import_file(shapes.with_name("words.csv"))
+    return [
+        f"data={shards}",
+        f"knowledge={store}",
+        f"extractor={tiny_checkpoints[0]}",
+        f"model.checkpoint={tiny_checkpoints[1]}",
+        "model.dropout=0",
+        "model.feature_dropout=0",
+        "device=cpu",
+    ]
+
+
+@pytest.fixture
+def job(tiny_settings, tmp_path):
+    from nocrek.training.job import make_job
+    from nocrek.training.recipe import load_recipe
+
+    return make_job(load_recipe("tiny", [*tiny_settings, f"output={tmp_path / 'run'}"]), print)
