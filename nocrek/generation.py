@@ -105,12 +105,15 @@ def _prefix(regions: Tensor, plans: list[_Plan]) -> Prefix:
     shape = len(plans), max(1, *(len(plan.slots) for plan in plans))
     keys = regions.new_zeros(*shape, regions.shape[-1])
     scores, new = regions.new_full(shape, -torch.inf), regions.new_zeros(shape, dtype=torch.bool)
+    root_words, root_priors = regions.new_zeros(*shape, 2, 2, dtype=torch.long), regions.new_zeros(*shape, 2)
     for photo, plan in enumerate(plans):
         for place, slot in enumerate(plan.slots):
+            root_words[photo, place] = slot.index.root_words[slot.row]
+            root_priors[photo, place] = slot.index.root_priors[slot.row]
             keys[photo, place] = slot.index.keys.token[slot.row]
             new[photo, place] = slot.index.keys.new[slot.row]
             scores[photo, place] = max(slot.score, _CONSTRAINT_SCORE) if slot.must_say else slot.score
-    return Prefix(regions, keys, scores, new)
+    return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
 def _search(model: Model, regions: Tensor, plans: list[_Plan], request: Request) -> list[str]:

@@ -44,7 +44,7 @@ class Index:
         self.calibration = model.calibration.to(device)
         self._model = model
         facts = [
-            (zipf_frequency(entry.name, "en"), len(forms[0]) > 1, any(map(model.lexicon.knows, forms)))
+            (zipf_frequency(entry.name, "en"), model.lexicon.knows(forms[0][-1:]), any(map(model.lexicon.knows, forms)))
             for entry, forms in zip(self.entries, self.forms, strict=True)
         ]
         self.keys = calibrate(
@@ -53,6 +53,8 @@ class Index:
             self.calibration,
             model.settings.retrieval,
         )
+        roots = torch.tensor([model.lexicon.roots(forms) for forms in self.forms], device=device).view(-1, 2, 3)
+        self.root_words, self.root_priors = roots[..., :2].long(), roots[..., 2]
 
     @cached_property
     def names(self) -> Names:

@@ -11,7 +11,7 @@ from nocrek.decoding.lexicon import END, SPECIAL_WORDS, UNKNOWN, Lexicon
 from nocrek.decoding.rules import banned_runs, with_rules
 from nocrek.words import holds, split_words
 
-LEXICON = Lexicon((*SPECIAL_WORDS, "a", "an", "hot", "dog", "red", "with", "'s"), ())
+LEXICON = Lexicon((*SPECIAL_WORDS, "a", "an", "hot", "dog", "red", "with", "'s"), {})
 SPELLINGS = ["hot dog", "hot dogs", "Éclair Red", "Éclairs Red"]
 FORMS = [split_words(text) for text in SPELLINGS]
 HOT_DOG, HOT_DOGS, ECLAIR, ECLAIRS = range(len(LEXICON.words), len(LEXICON.words) + 4)

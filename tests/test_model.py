@@ -28,7 +28,8 @@ def network():
 @pytest.fixture
 def prefix():
     scores = torch.tensor([[3.0, 1.0, -2.0], [5.0, -math.inf, -math.inf]])
-    return Prefix(torch.randn(2, 5, 12), torch.randn(2, 3, 12), scores, torch.rand(2, 3) < 0.5)
+    new, roots = torch.tensor([[False, True, False], [True, False, False]]), torch.randint(6, 9, (2, 3, 2, 2))
+    return Prefix(torch.randn(2, 5, 12), torch.randn(2, 3, 12), scores, new, roots, -torch.rand(2, 3, 2))
 
 
 def test_cached_decoding_equals_uncached(network, prefix):

@@ -19,7 +19,7 @@ class DecodingConfig:
     """An entry counts as one word."""
     length_penalty: float = 0.5
     """Finished captions compare by log-probability / length to this power."""
-    force_threshold: float = 0.5
+    force_threshold: float = 2.0
     """The best new word is forced into the caption if it scores above this."""
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 The output vocabulary is whole words, not word pieces: a word then has one spelling, so forbidding it is exact.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,24 +14,34 @@ END, UNKNOWN = 0, 1
 """END also starts a caption."""
 SPECIAL_WORDS = ("<end>", "<unknown>")
 ARTICLES = ("a", "an")
+_UNSEEN_SHARE = 0.001
 
 
 @dataclass(frozen=True)
 class Lexicon:
     words: tuple[str, ...]
-    familiar: tuple[str, ...]
-    """The words and short phrases that training captions used often enough for the model to know them."""
+    familiar: dict[str, int]
+    """The words and short phrases that the model knows, with the number of training photos that they describe."""
 
     @cached_property
     def ids(self) -> dict[str, int]:
         return {word: token for token, word in enumerate(self.words)}
 
-    @cached_property
-    def _familiar(self) -> frozenset[str]:
-        return frozenset(self.familiar)
-
     def knows(self, phrase: Phrase) -> bool:
-        return " ".join(phrase) in self._familiar
+        return " ".join(phrase) in self.familiar
+
+    def roots(self, forms: tuple[Phrase, Phrase]) -> list[tuple[int, int, float]]:
+        """For an entry's singular and plural: the first and last word, and log P(the rest | the first word)."""
+        roots = []
+        for form in forms:
+            first, last = (self.ids.get(word, UNKNOWN) for word in (form[0], form[-1]))
+            if len(form) > 1 and first == last:  # Equal ends mark a name of one word, which "yo-yo" is not.
+                last = UNKNOWN
+            share = self.familiar.get(" ".join(form), 1) / self.familiar.get(form[0], 1)
+            roots.append((first, last, math.log(share if first != UNKNOWN else _UNSEEN_SHARE)))
+        if forms[0] == forms[1]:  # As in `encode`, the singular stands for both.
+            roots[1] = (*roots[1][:2], math.log(_UNSEEN_SHARE))
+        return roots
 
     def encode(self, words: Phrase, entry_forms: Sequence[Phrase]) -> list[int]:
         """Tokens, with each mention of an entry as that entry's token. `entry_forms` is in token order."""

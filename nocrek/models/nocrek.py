@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, linear, normalize
 
+from nocrek.decoding.lexicon import UNKNOWN
 from nocrek.models.transformer import Layer, LayerCache
 
 # Cosines are multiplied by 100, so at an ordinary learning rate an unscaled residual would swamp SigLIP.
@@ -35,7 +36,11 @@ class NetworkConfig:
 
 @dataclass(frozen=True)
 class Prefix:
-    """What step 2 knows of each photo. An entry is seen only through its key, never through its name."""
+    """What step 2 knows of each photo.
+
+    A new entry is seen only through its key, so any name will do. A taught one also builds on its words:
+    it is about as likely as its first word would be, and reads on like its last.
+    """
 
     regions: Tensor
     """(photos, regions, feature width)"""
@@ -45,6 +50,15 @@ class Prefix:
     """(photos, slots); -inf marks an empty slot."""
     new: Tensor
     """(photos, slots): whether the entry is one that training did not teach."""
+    root_words: Tensor
+    """(photos, slots, 2, 2): the first and last word of the singular and of the plural."""
+    root_priors: Tensor
+    """(photos, slots, 2): the log-probability of the rest of the name after its first word."""
+
+    def words(self, end: int) -> Tensor:
+        """(photos, 2 * slots): each entry token's first (0) or last (-1) word."""
+        taught = ~self.new & self.scores.isfinite()
+        return torch.where(taught[..., None], self.root_words[..., end], UNKNOWN).flatten(1)
 
 
 class NocRek(nn.Module):
@@ -104,9 +118,12 @@ class NocRek(nn.Module):
         regions = self._embed_regions(prefix.regions[:, : self.config.caption_regions])
         keys = self._vector_input(self.key_input, prefix.keys)
         score, new = (prefix.scores / _SCORE_RANGE).clamp(-1, 1.5), prefix.new.float()
-        entries = keys + self.score_input(3 * torch.stack([score, new, score * new], -1).to(keys.dtype))
+        last_words = self.word_table(prefix.words(-1))
+        entries = (
+            keys + last_words[:, ::2] + self.score_input(3 * torch.stack([score, new, score * new], -1).to(keys.dtype))
+        )
         present = torch.cat([prefix.new.new_ones(regions.shape[:2]), prefix.scores.isfinite()], 1)
-        entry_tokens = (keys[:, :, None] + self.forms).flatten(1, 2)  # (photos, 2 * slots, width)
+        entry_tokens = (keys[:, :, None] + self.forms).flatten(1, 2) + last_words  # (photos, 2 * slots, width)
         return torch.cat([regions, entries], 1), present, entry_tokens
 
     def _embed_tokens(self, tokens: Tensor, positions: Tensor, entry_tokens: Tensor) -> Tensor:
@@ -119,13 +136,21 @@ class NocRek(nn.Module):
         """Output vectors (photos, 2 * slots, width) and biases (photos, 2 * slots) of the entry tokens."""
         outputs = self.entry_output(prefix_states[:, -prefix.keys.shape[1] :]).unflatten(-1, (2, -1)).flatten(1, 2)
         empty = ~prefix.scores.isfinite().repeat_interleave(2, 1)
-        return outputs[..., :-1] * self.config.width**-0.5, outputs[..., -1].masked_fill(empty, -torch.inf)
+        biases = outputs[..., -1] + prefix.root_priors.masked_fill(prefix.new[..., None], 0).flatten(1)
+        return outputs[..., :-1] * self.config.width**-0.5, biases.masked_fill(empty, -torch.inf)
 
-    def _logits(self, states: Tensor, entry_outputs: tuple[Tensor, Tensor]) -> Tensor:
+    def _logits(self, states: Tensor, prefix: Prefix, entry_outputs: tuple[Tensor, Tensor]) -> Tensor:
         states = self.head_norm(gelu(self.head(states)))
         vectors, biases = entry_outputs
         words = linear(states, self.word_table.weight, self.word_bias)
-        return torch.cat([words, states @ vectors.mT + biases[:, None]], -1).float()
+        first = prefix.words(0)
+        inherited = words.gather(2, first[:, None].expand(-1, states.shape[1], -1))
+        entries = inherited + states @ vectors.mT + biases[:, None]
+        # An entry that is one taught word takes that word's place.
+        replaced = torch.where(first == prefix.words(-1), first, UNKNOWN)
+        blocked = torch.zeros_like(words[:, 0]).scatter_(1, replaced, -torch.inf)
+        blocked[:, UNKNOWN] = 0
+        return torch.cat([words + blocked[:, None], entries], -1).float()
 
     def forward(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
         """Step 2: next-token logits (photos, n, words + 2 * slots) for tokens and positions (photos, n).
@@ -139,14 +164,14 @@ class NocRek(nn.Module):
         caption = (positions == 0).cumsum(1)
         visible[:, length:, length:] = (caption[:, :, None] == caption[:, None]).tril()
         states, _ = self._encode(torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1), visible)
-        return self._logits(states[:, length:], self._entry_outputs(states[:, :length], prefix))
+        return self._logits(states[:, length:], prefix, self._entry_outputs(states[:, :length], prefix))
 
 
 class CachedDecoder:
     """Step 2 one token at a time. The prefix is encoded once for all of a photo's hypotheses."""
 
     def __init__(self, network: NocRek, prefix: Prefix) -> None:
-        self._network = network
+        self._network, self._prefix = network, prefix
         inputs, self._present, self._entry_tokens = network._embed_prefix(prefix)
         states, pairs = network._encode(inputs, self._present[:, None])
         self._entry_outputs = network._entry_outputs(states, prefix)
@@ -163,4 +188,4 @@ class CachedDecoder:
         for layer, cache in zip(network.layers, self._caches, strict=True):
             assert isinstance(layer, Layer)
             x = layer.step(x, parents, cache, self._present)
-        return network._logits(x, self._entry_outputs).log_softmax(-1)
+        return network._logits(x, self._prefix, self._entry_outputs).log_softmax(-1)

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 POINTS = 100.0
 _LEVEL_ANCHORS = 20
-_CROWD_SHARE = 0.01
+_CROWD_SHARE, _GENERAL_SHARE = 0.01, 0.05
 _ZIPF_RANGE = (2.5, 4.5)
 _AGREEMENT_RANGE = (0.15, 0.25)
 _FITTING_POINTS = 2.0
@@ -23,22 +23,22 @@ _NEUTRAL_LOG_PROBABILITY = -3.0
 class RetrievalConfig:
     top_k: int = 5
     """Entries in the prefix."""
-    definition_share: float = 0.2
-    """The definition's part in the key of an entry whose name describes it."""
     rarity_penalty: float = 2.0
     """Points for each factor of ten by which a name is rarer in English: "couch" should beat "loveseat"."""
-    compound_penalty: float = 2.0
-    """Points for a name of several words."""
+    compound_penalty: float = 4.0
+    """Points for a new name whose last word the model knows: it can say "knife", so "kitchen knife" adds little."""
+    generality_penalty: float = 1.5
+    """The part of a new name's score on similar training photos that is taken off: nobody called those "mammal"."""
     crowding_penalty: float = 0.5
     """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
-    definition_offset: float = -2.3
+    definition_offset: float = -0.8
     """Added to an entry that is known by its definition alone."""
     photo_scale: float = 30.0
     """Points for each unit of cosine with a photo key."""
-    photo_offset: float = -9.5
+    photo_offset: float = -8.0
     learned_weight: float = 1.0
     """The weight of step 1's log-probability, for words that training taught. 0 is frozen retrieval."""
-    learned_weight_new: float = 0.0
+    learned_weight_new: float = 0.7
     """The same for all other words."""
 
     def __post_init__(self) -> None:
@@ -91,14 +91,17 @@ class Keys:
     text_offset: Tensor
     photo: Tensor
     photo_offset: Tensor
+    trust: Tensor
+    """From 0 to 1: how far the text key stands for the name rather than the definition."""
     token: Tensor
     """What step 2 sees of the entry."""
     new: Tensor
     """Whether training did not teach this word in this sense."""
 
 
-def _crowding(points: Tensor) -> Tensor:
-    return points.topk(max(1, round(_CROWD_SHARE * len(points))), dim=0).values.mean(0)
+def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
+    """Each key's mean over the share of the background that it suits best."""
+    return points.topk(max(1, round(share * len(points))), dim=0).values.mean(0)
 
 
 def calibrate(
@@ -106,11 +109,11 @@ def calibrate(
 ) -> Keys:
     """Keys from the vectors of names, definitions and photos.
 
-    `name_facts` is (3, entries): the name's Zipf frequency, whether it has several words, and whether
-    training captions hold it.
+    `name_facts` is (3, entries): the name's Zipf frequency, whether training captions hold its last word,
+    and whether they hold all of it.
     """
     names, definitions, photos = vectors
-    zipf, compound, seen = name_facts
+    zipf, known_head, seen = name_facts
     has_definition, has_photos = definitions.any(-1), photos.any(-1)
     centred = calibration.centred(names, definitions, photos)
 
@@ -122,11 +125,15 @@ def calibrate(
     fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > _FITTING_POINTS
     trust = torch.where(has_definition, trust, fits_photos.float())
 
-    name_share = torch.where(has_definition, trust * (1 - config.definition_share), 1.0)[:, None]
+    name_share = torch.where(has_definition, trust, 1.0)[:, None]
     text = normalize(name_share * names + (1 - name_share) * definitions, dim=-1)
-    by_name = config.rarity_penalty * (zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1]) - config.compound_penalty * compound
-    crowding = _crowding(calibration.text_points(calibration.background[:, None], text))
-    text_offset = torch.lerp(config.definition_offset - config.crowding_penalty * crowding, by_name, trust)
+    by_name = config.rarity_penalty * (
+        zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1]
+    ) - config.compound_penalty * known_head * (1 - seen)
+    background = calibration.text_points(calibration.background[:, None], text)
+    by_name -= config.generality_penalty * (1 - seen) * _crowding(background, _GENERAL_SHARE).clamp(min=0)
+    by_definition = config.definition_offset - config.crowding_penalty * _crowding(background)
+    text_offset = torch.lerp(by_definition, by_name, trust)
     has_text = has_definition | fits_photos
 
     crowding = _crowding(config.photo_scale * calibration.centred_photos(calibration.background) @ centred[2].T)
@@ -137,6 +144,7 @@ def calibrate(
         text_offset=text_offset.masked_fill(~has_text, -torch.inf),
         photo=centred[2],
         photo_offset=photo_offset.masked_fill(~has_photos, -torch.inf),
+        trust=trust,
         token=torch.where(has_text[:, None], token, centred[2]),
         new=(seen == 0) | (trust < 0.5) | has_photos,
     )
@@ -153,7 +161,8 @@ def score_entries(
     """(photos, entries), from the frozen regions and step 1's features of them."""
     total = region_logits(features, calibration.anchors, no_object).logsumexp(-1, keepdim=True)
     learned = (POINTS * features @ keys.text.T - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY
-    weight = torch.where(keys.new, config.learned_weight_new, config.learned_weight)
+    # Step 1 was trained against names, so it has no say about a bare definition.
+    weight = keys.trust * torch.where(keys.new, config.learned_weight_new, config.learned_weight)
     by_text = calibration.text_points(regions, keys.text) + keys.text_offset + weight * learned
     by_photo = config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo.T + keys.photo_offset
     return torch.maximum(by_text, by_photo)

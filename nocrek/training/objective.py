@@ -72,7 +72,9 @@ class Objective(nn.Module):
         kept, disguised = self._uniform(rngs, 2, count)
         keys = replace(index.keys, new=index.keys.new | (disguised < config.disguise_share))
         scores = score_entries(regions, features, self.network.no_object, keys, index.calibration, retrieval)
-        top, rows = scores.masked_fill(kept >= config.knowledge_share, -torch.inf).topk(min(retrieval.top_k, count))
+        # Each photo sees from none to all of the knowledge, or the model would lean on this very vocabulary.
+        share = 1.5 * self._uniform(rngs, 1, 1)[0] - 0.1
+        top, rows = scores.masked_fill(kept >= share, -torch.inf).topk(min(retrieval.top_k, count))
 
         # A new word's key may be of any kind and like no key seen here, so new entries get blurred keys.
         kind, other, blur = self._uniform(rngs, 3, rows.shape[1])
@@ -80,7 +82,7 @@ class Objective(nn.Module):
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]
-        return Prefix(regions, tokens, top, new), present
+        return Prefix(regions, tokens, top, new, index.root_words[rows], index.root_priors[rows]), present
 
     def _pack(self, example: Example, rows: list[int], rng: np.random.Generator) -> Tensor:
         """(n, 3): the input, position and target of each token of the photo's captions."""
@@ -100,7 +102,7 @@ class Objective(nn.Module):
         inputs, positions, targets = padded.clamp(min=0).unbind(-1)
         log_probs = self.network(prefix, inputs, positions).log_softmax(-1)
         right = log_probs.gather(-1, targets[..., None])[..., 0]
-        # Smoothed over the words only, because empty slots have no probability.
-        anything = log_probs[..., : self.network.config.words].mean(-1)
+        # Empty slots and replaced words have no probability, and get none from smoothing.
+        anything = log_probs.nan_to_num(neginf=0).mean(-1)
         losses = -torch.lerp(right, anything, self._config.label_smoothing)
         return ((losses * real).sum(1) / real.sum(1)).mean()

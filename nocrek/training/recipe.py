@@ -46,8 +46,6 @@ class LossConfig:
     no_object_weight: Amount = 0.1
     retrieval_weight: Amount = 1.0
     label_smoothing: Share = 0.1
-    knowledge_share: Share = 0.8
-    """Each example retrieves from a random part of the knowledge."""
     disguise_share: Share = 0.3
     """How often a taught word is shown as a new one, with a blurred key of any kind."""
     captions_per_photo: Count = 5

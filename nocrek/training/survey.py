@@ -61,7 +61,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     enough = max(_FAMILIAR_PHOTOS, _FAMILIAR_SHARE * len(split))
     lexicon = Lexicon(
         words=(*SPECIAL_WORDS, *sorted(word for word, count in words.items() if count >= min_word_count)),
-        familiar=tuple(sorted(phrase for phrase, count in phrases.items() if count >= enough)),
+        familiar={phrase: count for phrase, count in sorted(phrases.items()) if count >= enough},
     )
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
