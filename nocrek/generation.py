@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from nocrek.decoding.beam import beam_search
+from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.rules import banned_runs, with_rules
 from nocrek.errors import NocrekError
 from nocrek.index import Index
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
-from nocrek.models.nocrek import CachedDecoder, Prefix
+from nocrek.models.nocrek import CONFIDENT_SCORE, CachedDecoder, Prefix
 from nocrek.request import MAX_CONSTRAINTS, Request
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
@@ -117,7 +118,7 @@ def _prefix(regions: Tensor, plans: list[_Plan]) -> Prefix:
 
 
 def _search(model: Model, regions: Tensor, plans: list[_Plan], request: Request) -> list[str]:
-    lexicon = model.lexicon
+    lexicon, config = model.lexicon, model.settings.decoding
     constraints, runs = [], []
     for plan in plans:
         constraints += [[token, token] for token in request.word_tokens]
@@ -126,9 +127,12 @@ def _search(model: Model, regions: Tensor, plans: list[_Plan], request: Request)
                 constraints.append([len(lexicon.words) + 2 * place + form for form in slot.must_say])
         forms = [form for slot in plan.slots for form in slot.entry.forms]
         runs.append(banned_runs(lexicon, forms, request.forbidden))
-    step = with_rules(CachedDecoder(model.network, _prefix(regions, plans)), lexicon, runs, regions.device)
+    prefix = _prefix(regions, plans)
+    confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
+    step = with_preferences(CachedDecoder(model.network, prefix), lexicon, confidence, config)
+    step = with_rules(step, lexicon, runs, regions.device)
     wanted = torch.tensor(constraints, dtype=torch.long, device=regions.device)
-    found, scores = beam_search(step, wanted.view(len(plans), len(plans[0].forced), 2), model.settings.decoding)
+    found, scores = beam_search(step, wanted.view(len(plans), len(plans[0].forced), 2), config)
     if not scores.isfinite().all():
         raise NocrekError("no caption can hold the required words and avoid the forbidden ones")
     return [

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nocrek.decoding.beam import DecodingConfig, beam_search
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, UNKNOWN, Lexicon
+from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.rules import banned_runs, with_rules
 from nocrek.words import holds, split_words
 
@@ -51,8 +52,8 @@ def test_beam_search_equals_brute_force(seed, count, length_penalty, two_forms):
     constraints = order[:, :count, None].repeat(1, 1, 2)
     if two_forms and count:
         constraints[:, 0, 1] = order[:, 3]
-    # The model remembers two tokens, so a beam of 64 keeps every hypothesis that can matter.
-    config = DecodingConfig(beam=64, max_words=4, length_penalty=length_penalty)
+    # There are only 4^4 captions of four words, so this beam loses none.
+    config = DecodingConfig(beam=256, max_words=4, length_penalty=length_penalty)
     captions, scores = beam_search(step, constraints, config)
     for photo in range(2):
         score, words = brute_force(table[photo], constraints[photo].tolist(), config)
@@ -91,6 +92,21 @@ def test_no_caption_breaks_a_rule(seed, forbidden, beam):
         assert tokens[-1] not in ids("a an with")
         triples = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
         assert len(set(triples)) == len(triples)
+
+
+def test_preferences_favour_confident_entries_and_fresh_words():
+    lexicon = Lexicon(LEXICON.words, {"a": 100, "red": 5, "dog": 5})
+    config = DecodingConfig(entry_bonus=1, repeat_penalty=2)
+    step = with_preferences(lambda *_: torch.zeros(1, 1, ECLAIRS + 1), lexicon, torch.tensor([[0.5, 0.0]]), config)
+    log_probs = step(torch.tensor([[[END, *ids("a red")]]]), None)[0, 0]
+    relative = log_probs - log_probs[ids("dog")[0]]
+    assert relative[[END, *ids("a red"), HOT_DOGS, ECLAIR]].tolist() == pytest.approx([0, 0, -2, 0.5, 0], abs=1e-6)
+    assert float(log_probs.exp().sum()) == pytest.approx(1)
+
+
+def test_a_forbidden_word_is_not_spelt_from_parts():
+    assert tuple(ids("hot dog")) in banned_runs(LEXICON, [], {("hotdog",)})
+    assert (*ids("hot"), len(LEXICON.words)) in banned_runs(LEXICON, [("dog",), ("dogs",)], {("hotdog",)})
 
 
 def test_mentions_become_entry_tokens_and_the_longest_wins():

@@ -37,7 +37,6 @@ def test_cached_decoding_equals_uncached(network, prefix):
         hypotheses = history.shape[1]
         repeated = Prefix(*(tensor.repeat_interleave(hypotheses, 0) for tensor in vars(prefix).values()))
         tokens = history.flatten(0, 1)
-        # Dead hypotheses may hold the end token, which is no new caption's start.
         logits = network(repeated, tokens, torch.arange(tokens.shape[1]).expand_as(tokens))
         return logits[:, -1].log_softmax(-1).unflatten(0, (2, hypotheses))
 

@@ -11,7 +11,8 @@ import pytest
 import skimage
 
 from nocrek import Captioner, KnowledgeStore, NocrekError
-from nocrek.models.bundle import STARTER
+from nocrek.models.bundle import STARTER, read_settings
+from nocrek.training.recipe import load_recipe
 
 PHOTOS = Path(skimage.__file__).with_name("data")
 CAT, COFFEE = PHOTOS / "chelsea.png", PHOTOS / "coffee.png"
@@ -25,6 +26,11 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="module")
 def captioner(store):
     return Captioner(knowledge=store)
+
+
+def test_the_starter_has_the_open_recipes_settings():
+    settings, recipe = read_settings(None), load_recipe("open")
+    assert (settings.retrieval, settings.decoding) == (recipe.retrieval, recipe.decoding)
 
 
 def test_a_running_captioner_learns_a_name_from_a_photo_and_forgets_it(captioner, store):

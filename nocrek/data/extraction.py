@@ -1,8 +1,10 @@
 """Feature extraction on Ray Data: each task turns the photos of one job into one shard."""
 
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
 import torch
 from tqdm import tqdm
 
@@ -20,16 +22,13 @@ _CORES_A_WORKER = 4
 
 
 class _ShardWriter:
-    def __init__(self, jobs: Any, images: Location, spec: ExtractorSpec, threads: int) -> None:
-        import ray
-
+    def __init__(self, images: Location, spec: ExtractorSpec, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.jobs: Sequence[ShardJob] = ray.get(jobs[0])
         self.images = images
         self.extractor = Siglip(spec, pick_device())
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
-        job = self.jobs[int(batch["id"][0])]
+    def __call__(self, batch: pa.Table) -> dict[str, list[Any]]:
+        job: ShardJob = pickle.loads(batch["job"][0].as_py())
         try:
             photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
             write_shard(job.target, job.photos, self.extractor.regions(photos))
@@ -51,17 +50,19 @@ def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, alr
         cores = max(1, int(resources["CPU"]) - 2)
         workers = min(len(jobs), gpus or max(1, cores // _CORES_A_WORKER))
         threads = max(1, min(cores // workers, _CORES_A_WORKER if gpus else usable_cores()))
-        written = ray.data.range(len(jobs), override_num_blocks=len(jobs)).map_batches(
+        rows = [{"job": pickle.dumps(job)} for job in jobs]
+        written = ray.data.from_items(rows, override_num_blocks=len(jobs)).map_batches(
             _ShardWriter,
-            # In a list, so that Ray passes the reference and not a copy of every job.
-            fn_constructor_args=([ray.put(list(jobs))], images, spec, threads),
+            fn_constructor_args=(images, spec, threads),
+            batch_format="pyarrow",
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
             num_cpus=threads,
             num_gpus=1 if gpus else 0,
         )
         with tqdm(desc="Extracting features", total=total, initial=already_done, unit=" photos") as progress:
-            for row in written.iter_rows():
-                if row["error"]:
-                    raise NocrekError(row["error"])
-                progress.update(int(row["photos"]))
+            # With prefetching, progress would lag a whole shard behind.
+            for batch in written.iter_batches(batch_size=None, prefetch_batches=0):
+                if errors := [error for error in batch["error"] if error]:
+                    raise NocrekError(errors[0])
+                progress.update(int(sum(batch["photos"])))

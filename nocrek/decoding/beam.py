@@ -19,12 +19,16 @@ class DecodingConfig:
     """An entry counts as one word."""
     length_penalty: float = 0.5
     """Finished captions compare by log-probability / length to this power."""
-    force_threshold: float = 2.0
+    force_threshold: float = 2.2
     """The best new word is forced into the caption if it scores above this."""
+    entry_bonus: float = 1.0
+    """Added to the logit of a taught entry, in full if it scores very well."""
+    repeat_penalty: float = 2.0
+    """Taken off a word's logit for each time that the caption has said it."""
 
     def __post_init__(self) -> None:
-        if not (1 <= self.beam <= 64 and self.max_words >= 4 and self.length_penalty >= 0):
-            raise ValueError("beam must be 1 to 64, max_words at least 4, and length_penalty at least 0")
+        if not (1 <= self.beam <= 256 and self.max_words >= 4 and self.length_penalty >= 0):
+            raise ValueError("beam must be 1 to 256, max_words at least 4, and length_penalty at least 0")
 
 
 def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tuple[list[list[int]], Tensor]:

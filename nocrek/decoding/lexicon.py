@@ -15,6 +15,7 @@ END, UNKNOWN = 0, 1
 SPECIAL_WORDS = ("<end>", "<unknown>")
 ARTICLES = ("a", "an")
 _UNSEEN_SHARE = 0.001
+_EVERYDAY_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Lexicon:
     @cached_property
     def ids(self) -> dict[str, int]:
         return {word: token for token, word in enumerate(self.words)}
+
+    @cached_property
+    def everyday_tokens(self) -> list[int]:
+        """Words such as "a" and "on", which describe a large share of all photos and may well come twice."""
+        enough = _EVERYDAY_SHARE * max(self.familiar.values(), default=1)
+        return [token for word, token in self.ids.items() if self.familiar.get(word, 0) >= enough]
 
     def knows(self, phrase: Phrase) -> bool:
         return " ".join(phrase) in self.familiar

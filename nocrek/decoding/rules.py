@@ -10,6 +10,7 @@ from nocrek.decoding.lexicon import ARTICLES, END, UNKNOWN, Lexicon
 from nocrek.words import Phrase
 
 _NEVER_LAST = (*ARTICLES, "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "is", "are", "its", "his")
+_SHORTEST_HALF = 3
 _ANY = -1
 
 Tokens = tuple[int, ...]
@@ -34,11 +35,20 @@ def spellings(phrase: Phrase, lexicon: Lexicon, entry_forms: Sequence[Phrase]) -
     return rest(phrase, True)
 
 
+def _respaced(phrase: Phrase, lexicon: Lexicon) -> set[Phrase]:
+    """The phrase, and the same letters spaced otherwise: "hotdog", "surf board"."""
+    joined = "".join(phrase)
+    halves = ((joined[:cut], joined[cut:]) for cut in range(_SHORTEST_HALF, len(joined) - _SHORTEST_HALF + 1))
+    return {phrase, (joined,), *(pair for pair in halves if all(word in lexicon.ids for word in pair))}
+
+
 def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Collection[Phrase]) -> set[Tokens]:
     """The runs of tokens that one photo's caption may not hold."""
-    runs = {run for phrase in forbidden for run in spellings(phrase, lexicon, entry_forms)}
+    phrases = {other for phrase in forbidden for other in _respaced(phrase, lexicon)}
+    runs = {run for phrase in phrases for run in spellings(phrase, lexicon, entry_forms)}
     # An entry in the prefix is said by its token; else forcing it gives "a dog and a dog".
-    runs |= {run for form in entry_forms if form for run in spellings(form, lexicon, ())}
+    names = {other for form in entry_forms for other in _respaced(form, lexicon)}
+    runs |= {run for name in names for run in spellings(name, lexicon, ())}
     articles = [lexicon.ids[word] for word in ARTICLES if word in lexicon.ids]
     return runs | {(article, len(lexicon.words) + n) for article in articles for n in range(1, len(entry_forms), 2)}
 

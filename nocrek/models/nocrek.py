@@ -15,7 +15,7 @@ from nocrek.models.transformer import Layer, LayerCache
 
 # Cosines are multiplied by 100, so at an ordinary learning rate an unscaled residual would swamp SigLIP.
 _RESIDUAL_SCALE = 0.004
-_SCORE_RANGE = 6.0
+CONFIDENT_SCORE = 6.0
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class NocRek(nn.Module):
         """The prefix's inputs, which of them exist, and the inputs of entry tokens within a caption."""
         regions = self._embed_regions(prefix.regions[:, : self.config.caption_regions])
         keys = self._vector_input(self.key_input, prefix.keys)
-        score, new = (prefix.scores / _SCORE_RANGE).clamp(-1, 1.5), prefix.new.float()
+        score, new = (prefix.scores / CONFIDENT_SCORE).clamp(-1, 1.5), prefix.new.float()
         last_words = self.word_table(prefix.words(-1))
         entries = (
             keys + last_words[:, ::2] + self.score_input(3 * torch.stack([score, new, score * new], -1).to(keys.dtype))

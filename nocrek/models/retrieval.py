@@ -31,11 +31,11 @@ class RetrievalConfig:
     """The part of a new name's score on similar training photos that is taken off: nobody called those "mammal"."""
     crowding_penalty: float = 0.5
     """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
-    definition_offset: float = -0.8
+    definition_offset: float = -0.5
     """Added to an entry that is known by its definition alone."""
     photo_scale: float = 30.0
     """Points for each unit of cosine with a photo key."""
-    photo_offset: float = -8.0
+    photo_offset: float = -7.5
     learned_weight: float = 1.0
     """The weight of step 1's log-probability, for words that training taught. 0 is frozen retrieval."""
     learned_weight_new: float = 0.7

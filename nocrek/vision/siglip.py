@@ -37,6 +37,14 @@ def quiet_loading(checkpoint: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _cached_first(kind: Any, checkpoint: str, **options: Any) -> Any:
+    """Ask the Hub only for what is not on disk, so that captioning works offline without a wait."""
+    try:
+        return kind.from_pretrained(checkpoint, local_files_only=True, **options)
+    except (OSError, ValueError):
+        return kind.from_pretrained(checkpoint, **options)
+
+
 def cell_masks(grids: Sequence[int], side: int) -> Tensor:
     """(regions, side²): the patches that each grid cell touches."""
     masks = []
@@ -63,9 +71,9 @@ class Siglip:
         import transformers
 
         with quiet_loading(self.spec.checkpoint):
-            if (found := transformers.AutoConfig.from_pretrained(self.spec.checkpoint).model_type) != "siglip":
+            if (found := _cached_first(transformers.AutoConfig, self.spec.checkpoint).model_type) != "siglip":
                 raise ValueError(f"it is a {found} model, not SigLIP")
-            tower = getattr(transformers, class_name).from_pretrained(self.spec.checkpoint, dtype=torch.float32)
+            tower = _cached_first(getattr(transformers, class_name), self.spec.checkpoint, dtype=torch.float32)
         return tower.to(self.device).eval()
 
     @cached_property
