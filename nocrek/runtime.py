@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -64,6 +65,8 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
             stack.enter_context(_environment(_LOCAL))
         import ray
 
+        # Lance warns at every fork, but Ray forks only to start its programs.
+        warnings.filterwarnings("ignore", message="lance is not fork-safe")
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address == "local":
@@ -92,4 +95,6 @@ def quiet_ray_data() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    # About options that this release of Ray still needs, or sets itself.
+    warnings.filterwarnings("ignore", message=".*(ray_remote_args|exclude_resources)")
     logging.getLogger("ray.data").setLevel(logging.ERROR)

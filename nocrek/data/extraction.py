@@ -58,6 +58,8 @@ def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, alr
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
             num_cpus=threads,
+            # Ray prints an alarming notice for restartable actors. A rerun resumes, so little is lost.
+            max_restarts=0,
             num_gpus=1 if gpus else 0,
         )
         with tqdm(desc="Extracting features", total=total, initial=already_done, unit=" photos") as progress:

@@ -53,6 +53,7 @@ class KnowledgeStore:
         if location.exists() and (not location.is_folder() or location.children()):
             found = "a knowledge store" if tables.has_table(location) else "other files"
             raise NocrekError(f"{location}: already holds {found}")
+        location.check_writable()
         tables.write_table(location, _rows(() if empty else default_entries(), {}), "create")
         return cls(uri)
 

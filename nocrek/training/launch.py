@@ -4,7 +4,6 @@ import logging
 import re
 import sys
 import threading
-import warnings
 from dataclasses import asdict
 from typing import Any
 
@@ -44,7 +43,6 @@ def train(recipe: Recipe) -> Location:
 def _stream(job: Job) -> Any:
     import ray.data
 
-    quiet_ray_data()
     # The newer reader waits many seconds for the first batch of every epoch.
     ray.data.DataContext.get_current().use_datasource_v2 = False
     folder = job.train.folder
@@ -64,10 +62,9 @@ def _fit(job: Job, use_gpu: bool, threads: int) -> None:
 
     from nocrek.training.worker import train_worker
 
+    quiet_ray_data()
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     messages = Queue(actor_options={"num_cpus": 0})
-    # Ray warns about an option that its own constructor sets.
-    warnings.filterwarnings("ignore", message=".*exclude_resources")
     options = ray.train.DataConfig.default_ingest_options()
     options.preserve_order = True  # The same seed then gives the same batches.
     trainer = TorchTrainer(
