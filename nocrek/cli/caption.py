@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 from nocrek.cli.options import Commands, add_captioner_options, add_command
 from nocrek.errors import NocrekError
@@ -22,7 +21,7 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from nocrek.captioner import Captioner
-    from nocrek.vision.images import photos_in
+    from nocrek.vision.images import photos_at
 
     captioner = Captioner(options.model, options.knowledge, device=options.device)
     files, failed = [], False
@@ -36,10 +35,10 @@ def run(options: argparse.Namespace) -> int:
             print(f"nocrek: {error}", file=sys.stderr)
 
     for path in options.paths:
-        found = [str(photo) for photo in photos_in(Path(path))] if path and Path(path).is_dir() else [path]
-        if not found:
-            fail(path, f"{path}: this folder holds no photos")
-        files += found
+        try:
+            files += photos_at(path)
+        except NocrekError as error:
+            fail(path, str(error))
     results = captioner._each(files, options.require, options.forbid, not options.no_force)
     for file, result in zip(files, results, strict=True):
         if isinstance(result, NocrekError):

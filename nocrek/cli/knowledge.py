@@ -48,16 +48,9 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _add(options: argparse.Namespace) -> None:
-    from pathlib import Path
+    from nocrek.vision.images import photos_at
 
-    from nocrek.vision.images import photos_in
-
-    photos: list[str | Path] = []
-    for path in options.photo:
-        found = photos_in(Path(path)) if path and Path(path).is_dir() else [path]
-        if not found:
-            raise NocrekError(f"{path}: this folder holds no photos")
-        photos += found
+    photos = [photo for path in options.photo for photo in photos_at(path)]
     fields = {"definition": options.definition, "plural": options.plural, "synonyms": options.synonym}
     _write(options, lambda store: store.add(options.name, photos=photos, **fields), f"Saved {options.name}")
 

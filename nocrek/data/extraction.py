@@ -12,7 +12,7 @@ from nocrek.data.plan import ShardJob
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device, usable_cores
-from nocrek.runtime import quiet_ray_data, ray_session
+from nocrek.runtime import SPARE_CPUS, quiet_ray_data, ray_session
 from nocrek.storage import Location
 from nocrek.vision.images import load_image
 from nocrek.vision.siglip import Siglip
@@ -47,7 +47,7 @@ def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, alr
 
         quiet_ray_data()
         gpus = int(resources.get("GPU", 0))
-        cores = max(1, int(resources["CPU"]) - 2)
+        cores = max(1, int(resources["CPU"]) - SPARE_CPUS)
         workers = min(len(jobs), gpus or max(1, cores // _CORES_A_WORKER))
         threads = max(1, min(cores // workers, _CORES_A_WORKER if gpus else usable_cores()))
         rows = [{"job": pickle.dumps(job)} for job in jobs]

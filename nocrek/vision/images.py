@@ -77,6 +77,15 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+def photos_at(path: str) -> list[str]:
+    """A folder's photos, or else the path itself."""
+    if not (path and Path(path).is_dir()):
+        return [path]
+    if found := photos_in(Path(path)):
+        return [str(photo) for photo in found]
+    raise NocrekError(f"{path}: this folder holds no photos")
+
+
 def photos_in(folder: Path) -> list[Path]:
     """The photos in a folder and below it, without hidden files such as macOS's ._ companions."""
     return sorted(
