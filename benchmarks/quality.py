@@ -2,34 +2,31 @@
 
 import argparse
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import torch
 from caltech import EXAMPLES, Caltech
+from tables import table
 from torch import Tensor
 
 from nocrek import Captioner, KnowledgeStore
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Example, Split
 from nocrek.evaluation import caption_split
+from nocrek.follower import read_snapshot
 from nocrek.index import Index
 from nocrek.knowledge import entry
 from nocrek.metrics.f1 import mentions
 from nocrek.metrics.scores import score_captions
+from nocrek.models.retrieval import score_entries
 from nocrek.storage import Location
 from nocrek.words import holds, split_words
 
 _MIN_POSITIVES = 5
 _SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1")
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
-    print(flush=True)
 
 
 def average_precision(scores: Tensor, positive: Sequence[bool]) -> float:
@@ -75,7 +72,7 @@ class Benchmark:
         """Mean average precision of an entry's score for its being named in a photo's references."""
         self.reset()
         model, regions = self.captioner._model, self.regions.float()
-        snapshot = self.store._snapshot(self.captioner._encoder, regions.shape[-1])
+        snapshot = read_snapshot(self.store, self.captioner._encoder, regions.shape[-1])
         words = [[split_words(caption) for caption in example.captions] for example in self.examples]
         seen = {}
         for row, item in enumerate(snapshot.entries):
@@ -91,13 +88,13 @@ class Benchmark:
             held_out[min(named)[1]] = [mentions(example.captions, spellings) for example in self.examples]
 
         features, shipped, rows = model.network.region_features(regions), model.settings.retrieval, []
+        keys = Index.build(snapshot, model, torch.device("cpu")).keys
         for label, config in {
             "frozen": replace(shipped, learned_weight=0, learned_weight_new=0),
             "learned (default)": shipped,
             "learned, at full weight for new words too": replace(shipped, learned_weight_new=shipped.learned_weight),
         }.items():
-            variant = replace(model, settings=replace(model.settings, retrieval=config))
-            scores = Index(snapshot, variant, torch.device("cpu")).scores(regions, features)
+            scores = score_entries(regions, features, model.network.no_object, keys, model.calibration, config)
             means = [fmean(average_precision(scores[:, r], y) for r, y in own.items()) for own in (seen, held_out)]
             rows.append([label, *means])
         table(["Retrieval", f"{len(seen)} seen words", f"{len(held_out)} held-out words"], rows)

@@ -12,10 +12,16 @@ if TYPE_CHECKING:
     from nocrek.captioner import Captioner
     from nocrek.generation import Caption
     from nocrek.knowledge.store import KnowledgeStore
+    from nocrek.serving.application import serve_application
 
-__all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError"]
+__all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError", "serve_application"]
 
-_HOMES = {"Caption": "generation", "Captioner": "captioner", "KnowledgeStore": "knowledge.store"}
+_HOMES = {
+    "Caption": "generation",
+    "Captioner": "captioner",
+    "KnowledgeStore": "knowledge.store",
+    "serve_application": "serving.application",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The one way to caption: the command line, validation and Python users all come through here."""
+"""The one way to caption: the command line, the server, validation and Python users all come through here."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,16 +8,20 @@ import torch
 from torch import Tensor
 
 from nocrek.errors import NocrekError
+from nocrek.follower import Follower, read_snapshot
 from nocrek.generation import Caption, generate
 from nocrek.hardware import pick_device
 from nocrek.index import Index
-from nocrek.knowledge.entry import Entry, default_entries
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.files import default_entries
 from nocrek.knowledge.keys import Snapshot, loose_snapshot
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import Model
 from nocrek.request import Request, resolve
 from nocrek.vision.images import ImageSource, load_image, one_or_many
 from nocrek.vision.siglip import Siglip
+from nocrek.vocabulary import Part, Vocabulary
+from nocrek.wishes import Wishes
 
 _PHOTO_BATCH = 16
 _SEARCH_BATCH = 32
@@ -25,7 +29,7 @@ _SEARCH_BATCH = 32
 
 def read_knowledge(store: KnowledgeStore | None, encoder: Siglip, width: int) -> Snapshot:
     """The store's latest version, or the default vocabulary."""
-    return store._snapshot(encoder, width) if store else loose_snapshot(default_entries(), encoder)
+    return read_snapshot(store, encoder, width) if store else loose_snapshot(default_entries(), encoder)
 
 
 class Captioner:
@@ -50,20 +54,30 @@ class Captioner:
         """For a model and knowledge that are already in memory."""
         captioner = cls.__new__(cls)
         captioner._set_up(model, None, device)
-        captioner._index = Index(snapshot, model, device)
+        captioner._fix(snapshot)
         return captioner
 
     def _set_up(self, model: Model, store: KnowledgeStore | None, device: torch.device) -> None:
-        self._model, self._store, self._device = model, store, device
+        self._model, self._device = model, device
         self._encoder = Siglip(model.settings.extractor, device)
-        self._index: Index | None = None
+        self._follower = Follower(store, model, self._encoder, device) if store else None
+        self._fixed: Vocabulary | None = None
         model.network.to(device)
 
     def caption(
-        self, image: ImageSource, *, require: Iterable[str] = (), forbid: Iterable[str] = (), force: bool = True
+        self,
+        image: ImageSource,
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+        vocabulary: Iterable[str] | None = None,
     ) -> Caption:
-        """Caption a path, encoded bytes or a Pillow image. With `force=False`, only required words are forced."""
-        return self.caption_many([image], require=require, forbid=forbid, force=force)[0]
+        """Caption a path, encoded bytes or a Pillow image.
+
+        With `force=False`, only required words are forced. With `vocabulary`, only those entries are retrieved.
+        """
+        return self.caption_many([image], require=require, forbid=forbid, force=force, vocabulary=vocabulary)[0]
 
     def caption_many(
         self,
@@ -72,20 +86,19 @@ class Captioner:
         require: Iterable[str] = (),
         forbid: Iterable[str] = (),
         force: bool = True,
+        vocabulary: Iterable[str] | None = None,
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
         captions = []
-        for result in self._each(one_or_many(images), require, forbid, force):
+        for result in self._each(one_or_many(images), Wishes.checked(require, forbid, vocabulary, force)):
             if isinstance(result, NocrekError):
                 raise result
             captions.append(result)
         return captions
 
-    def _each(
-        self, images: Iterable[ImageSource], require: Iterable[str], forbid: Iterable[str], force: bool
-    ) -> Iterator[Caption | NocrekError]:
+    def _each(self, images: Iterable[ImageSource], wishes: Wishes) -> Iterator[Caption | NocrekError]:
         """A caption for each image, or the reason why it has none."""
-        index, request = self._resolve(require, forbid)
+        request = self._resolve(wishes, self._vocabulary())
         remaining = iter(images)
         while batch := list(islice(remaining, _PHOTO_BATCH)):
             photos, errors = [], {}
@@ -96,23 +109,28 @@ class Captioner:
                     errors[place] = error
                 else:
                     photos.append(self._encoder.reduce(image))
-            captions = iter(self._generate(self._encoder.regions(photos), index, request, force) if photos else ())
+            captions = iter(self._generate(self._encoder.regions(photos), request) if photos else ())
             yield from (errors.get(place) or next(captions) for place in range(len(batch)))
 
     def _from_features(self, regions: Tensor, force: bool = True) -> list[Caption]:
-        return self._generate(regions, *self._resolve((), ()), force)
+        return self._generate(regions, self._resolve(Wishes(force=force), self._vocabulary()))
 
-    def _resolve(self, require: Iterable[str], forbid: Iterable[str]) -> tuple[Index, Request]:
-        model, index = self._model, self._index
-        if index is None or (self._store and self._store.version != index.version):
-            snapshot = read_knowledge(self._store, self._encoder, model.settings.network.feature_width)
-            index = self._index = Index(snapshot, model, self._device)
+    def _fix(self, snapshot: Snapshot) -> Vocabulary:
+        parts = (Part(Index.build(snapshot, self._model, self._device)),) if snapshot.entries else ()
+        self._fixed = Vocabulary(snapshot.version, parts)
+        return self._fixed
 
+    def _vocabulary(self) -> Vocabulary:
+        if self._follower:
+            return self._follower.refresh()
+        return self._fix(loose_snapshot(default_entries(), self._encoder)) if self._fixed is None else self._fixed
+
+    def _resolve(self, wishes: Wishes, vocabulary: Vocabulary) -> Request:
         def temporary(entry: Entry) -> Index:
-            return Index(loose_snapshot([entry], self._encoder), model, self._device)
+            return Index.build(loose_snapshot([entry], self._encoder), self._model, self._device)
 
-        return index, resolve(require, forbid, index, model.lexicon, temporary)
+        return resolve(wishes, vocabulary, self._model.lexicon, temporary)
 
-    def _generate(self, regions: Tensor, index: Index, request: Request, force: bool) -> list[Caption]:
+    def _generate(self, regions: Tensor, request: Request) -> list[Caption]:
         batches = (batch.to(self._device, torch.float32) for batch in regions.split(_SEARCH_BATCH))
-        return [caption for batch in batches for caption in generate(self._model, index, batch, request, force)]
+        return [caption for batch in batches for caption in generate(self._model, batch, request)]

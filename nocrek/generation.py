@@ -13,7 +13,8 @@ from nocrek.index import Index
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE, CachedDecoder, Prefix
-from nocrek.request import MAX_CONSTRAINTS, Request
+from nocrek.models.retrieval import score_entries
+from nocrek.request import Request
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
 _CONSTRAINT_SCORE = 4.0
@@ -46,6 +47,7 @@ class _Slot:
     score: float
     must_say: tuple[int, int] | None = None
     """The forms that meet this slot's constraint: 0 is the singular and 1 the plural."""
+    stored: bool = True
 
 
 @dataclass
@@ -55,9 +57,9 @@ class _Plan:
 
 
 @torch.no_grad()
-def generate(model: Model, index: Index, regions: Tensor, request: Request, force: bool) -> list[Caption]:
+def generate(model: Model, regions: Tensor, request: Request) -> list[Caption]:
     """Captions for regions (photos, regions, width) in fp32 on the model's device."""
-    plans = _plan(model, index, regions, request, force)
+    plans = _plan(model, regions, request)
     texts: dict[int, str] = {}
     # Each constraint doubles the search, so photos with equally many are searched together.
     for count in {len(plan.forced) for plan in plans}:
@@ -65,40 +67,40 @@ def generate(model: Model, index: Index, regions: Tensor, request: Request, forc
         texts |= zip(group, _search(model, regions[group], [plans[photo] for photo in group], request), strict=True)
     captions = []
     for photo, plan in enumerate(plans):
-        slots = sorted((slot for slot in plan.slots if slot.index is index), key=lambda slot: -slot.score)
-        retrieved = tuple(Retrieved(index.entries[slot.row].name, round(slot.score, 2)) for slot in slots)
-        captions.append(Caption(texts[photo], retrieved, tuple(plan.forced), index.version))
+        slots = sorted((slot for slot in plan.slots if slot.stored), key=lambda slot: -round(slot.score, 3))
+        retrieved = tuple(Retrieved(slot.index.entries[slot.row].name, round(slot.score, 2)) for slot in slots)
+        captions.append(Caption(texts[photo], retrieved, tuple(plan.forced), request.vocabulary.version))
     return captions
 
 
-def _plan(model: Model, index: Index, regions: Tensor, request: Request, force: bool) -> list[_Plan]:
-    features = model.network.region_features(regions)
-    scores = index.scores(regions, features)
+def _plan(model: Model, regions: Tensor, request: Request) -> list[_Plan]:
+    features, calibration = model.network.region_features(regions), model.calibration.to(regions.device)
+    vocabulary, config = request.vocabulary, model.settings.retrieval
+
+    def score(index: Index) -> Tensor:
+        return score_entries(regions, features, model.network.no_object, index.keys, calibration, config)
+
+    def slot(row: int, points: float, must_say: tuple[int, int] | None = None) -> _Slot:
+        return _Slot(vocabulary.entry(row), *vocabulary.locate(row), points, must_say)
+
     plans = [_Plan(forced=list(request.required)) for _ in regions]
     for item in request.entries:
-        own = (scores if item.index is index else item.index.scores(regions, features))[:, item.row]
-        for plan, score in zip(plans, own.tolist(), strict=True):
-            plan.slots.append(_Slot(item.spelt, item.index, item.row, score, (item.plural, item.plural)))
-    if not index.entries:
+        for plan, points in zip(plans, score(item.index)[:, 0].tolist(), strict=True):
+            listed = item.stored and points > -torch.inf
+            plan.slots.append(_Slot(item.spelt, item.index, 0, points, (item.plural, item.plural), listed))
+    if not vocabulary:
         return plans
 
-    scores[:, request.excluded] = -torch.inf
-    top_k = model.settings.retrieval.top_k
+    scores = request.restricted(vocabulary.columns(score))
     # One rule for all entries: the model weighs the words that it was taught by itself, and of the
     # others, which it would seldom dare, the best is forced if it scores above the threshold.
-    best_new = scores.masked_fill(~index.keys.new, -torch.inf).max(1)
-    may_force = force and len(request.required) < MAX_CONSTRAINTS
-    ranked = scores.topk(min(top_k, len(index.entries)))
-    for photo, plan in enumerate(plans):
-        forced_row, forced_score = int(best_new.indices[photo]), float(best_new.values[photo])
-        if may_force and forced_score > model.settings.decoding.force_threshold:
-            plan.slots.append(_Slot(index.entries[forced_row], index, forced_row, forced_score, (0, 1)))
-            plan.forced.append(index.entries[forced_row].name)
-        else:
-            forced_row = -1
-        for row, score in zip(ranked.indices[photo].tolist(), ranked.values[photo].tolist(), strict=True):
-            if len(plan.slots) < top_k and row != forced_row and score > -torch.inf:
-                plan.slots.append(_Slot(index.entries[row], index, row, score))
+    best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), 1)
+    for plan, new, ranked in zip(plans, best_new, vocabulary.best(scores, config.top_k), strict=True):
+        if request.may_force and new and new[0][1] > model.settings.decoding.force_threshold:
+            plan.slots.append(slot(*new[0], (0, 1)))
+            plan.forced.append(plan.slots[-1].entry.name)
+            ranked = [pair for pair in ranked if pair != new[0]]
+        plan.slots += [slot(*pair) for pair in ranked[: max(0, config.top_k - len(plan.slots))]]
     return plans
 
 

@@ -1,6 +1,8 @@
-"""One version of the knowledge, made ready for one model."""
+"""Entries made ready for one model."""
 
-from collections.abc import Iterable
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import torch
@@ -10,7 +12,7 @@ from wordfreq import zipf_frequency
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.knowledge.keys import Snapshot
 from nocrek.models.bundle import Model
-from nocrek.models.retrieval import calibrate, score_entries
+from nocrek.models.retrieval import Keys, calibrate
 from nocrek.words import Phrase, find_phrases, number_forms, split_words
 
 
@@ -37,36 +39,71 @@ class Names:
         return list(dict.fromkeys(self._rows[phrase][0] for _, phrase in found))
 
 
+@dataclass(frozen=True, eq=False)
 class Index:
-    def __init__(self, snapshot: Snapshot, model: Model, device: torch.device) -> None:
-        self.version, self.entries = snapshot.version, snapshot.entries
-        self.forms = [entry.forms for entry in self.entries]
-        self.calibration = model.calibration.to(device)
-        self._model = model
+    """Never changed once it is built. Each row depends on its own entry alone."""
+
+    entries: tuple[Entry, ...]
+    forms: tuple[tuple[Phrase, Phrase], ...]
+    keys: Keys
+    root_words: Tensor
+    root_priors: Tensor
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def build(cls, snapshot: Snapshot, model: Model, device: torch.device) -> "Index":
+        lexicon, forms = model.lexicon, tuple(entry.forms for entry in snapshot.entries)
         facts = [
-            (zipf_frequency(entry.name, "en"), model.lexicon.knows(forms[0][-1:]), any(map(model.lexicon.knows, forms)))
-            for entry, forms in zip(self.entries, self.forms, strict=True)
+            (zipf_frequency(entry.name, "en"), lexicon.knows(own[0][-1:]), any(map(lexicon.knows, own)))
+            for entry, own in zip(snapshot.entries, forms, strict=True)
         ]
-        self.keys = calibrate(
+        keys = calibrate(
             (snapshot.names.to(device), snapshot.definitions.to(device), snapshot.photos.to(device)),
             torch.tensor(facts, dtype=torch.float32, device=device).view(-1, 3).T,
-            self.calibration,
+            model.calibration.to(device),
             model.settings.retrieval,
         )
-        roots = torch.tensor([model.lexicon.roots(forms) for forms in self.forms], device=device).view(-1, 2, 3)
-        self.root_words, self.root_priors = roots[..., :2].long(), roots[..., 2]
+        roots = torch.tensor([lexicon.roots(own) for own in forms], device=device).view(-1, 2, 3)
+        return cls(snapshot.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Index"]) -> "Index":
+        keys = {item.name: torch.cat([getattr(part.keys, item.name) for part in parts]) for item in fields(Keys)}
+        return cls(
+            tuple(entry for part in parts for entry in part.entries),
+            tuple(forms for part in parts for forms in part.forms),
+            Keys(**keys),
+            torch.cat([part.root_words for part in parts]),
+            torch.cat([part.root_priors for part in parts]),
+        )
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Index":
+        keys = Keys(**{item.name: change(getattr(self.keys, item.name)) for item in fields(Keys)})
+        return replace(self, keys=keys, root_words=change(self.root_words), root_priors=change(self.root_priors))
+
+    def to(self, device: torch.device) -> "Index":
+        return self._mapped(lambda tensor: tensor.to(device))
+
+    def without(self, rows: frozenset[int]) -> "Index":
+        return self.only([row for row in range(len(self.entries)) if row not in rows]) if rows else self
+
+    def only(self, kept: list[int]) -> "Index":
+        entries, forms = (tuple(self.entries[row] for row in kept), tuple(self.forms[row] for row in kept))
+        return replace(self._mapped(lambda tensor: tensor[kept]), entries=entries, forms=forms, id=uuid.uuid4().hex)
 
     @cached_property
     def names(self) -> Names:
         return Names(self.entries)
 
-    def find(self, word: str) -> int | None:
-        """The entry with this name; else the one with this plural or synonym."""
-        exact = (row for row, entry in enumerate(self.entries) if identity(entry.name) == identity(word))
-        return next(exact, next(iter(self.names.rows_of(split_words(word))), None))
+    @cached_property
+    def by_identity(self) -> dict[str, int]:
+        return {identity(entry.name): row for row, entry in enumerate(self.entries)}
 
-    def scores(self, regions: Tensor, features: Tensor) -> Tensor:
-        """(photos, entries), from the frozen regions and step 1's features."""
-        model = self._model
-        config = model.settings.retrieval
-        return score_entries(regions, features, model.network.no_object, self.keys, self.calibration, config)
+    @cached_property
+    def by_word(self) -> dict[str, list[int]]:
+        """The rows whose names hold each word."""
+        rows: dict[str, list[int]] = {}
+        for row, (singular, _) in enumerate(self.forms):
+            for word in singular:
+                rows.setdefault(word, []).append(row)
+        return rows

@@ -22,6 +22,20 @@ Columns = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
+class Upload:
+    """A file that is already in memory."""
+
+    name: str
+    data: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Location | Upload
+
+
+@dataclass(frozen=True)
 class Row:
     where: str
     """File and line, for messages."""
@@ -49,8 +63,12 @@ class Row:
         return [part.strip() for part in parts if part.strip()]
 
 
-def read_text(source: Location) -> str:
-    data = source.read(MAX_FILE_BYTES)
+def read_bytes(source: Source) -> bytes:
+    return source.data if isinstance(source, Upload) else source.read(MAX_FILE_BYTES)
+
+
+def read_text(source: Source) -> str:
+    data = read_bytes(source)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NocrekError(f"{source}: this is a workbook or archive, not text; save it as CSV")
     for encoding in _likely_encodings(data):
@@ -75,11 +93,11 @@ def _likely_encodings(data: bytes) -> list[str]:
     return ["utf-8", "cp1252"]
 
 
-def read_json(source: Location) -> Any:
-    return _parse_json(read_text(source), source)
+def read_json(source: Source) -> Any:
+    return parse_json(read_text(source), source)
 
 
-def _parse_json(text: str, source: Location, first_line: int = 1) -> Any:
+def parse_json(text: str, source: Source, first_line: int = 1) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -89,11 +107,11 @@ def _parse_json(text: str, source: Location, first_line: int = 1) -> Any:
         raise NocrekError(f"{source}: the JSON is nested too deeply or holds an endless number") from error
 
 
-def read_rows(source: Location, columns: Columns, required: Sequence[str]) -> list[Row]:
+def read_rows(source: Source, columns: Columns, required: Sequence[str]) -> list[Row]:
     """The rows of a CSV file, a JSONL file or a JSON list. Other columns are left out."""
     text = read_text(source)
     headings = {_heading(other): name for name, others in columns.items() for other in (name, *others)}
-    if source.name.lower().endswith((".jsonl", ".ndjson", ".json")) or text.lstrip().startswith("{"):
+    if source.name.lower().endswith((".jsonl", ".ndjson", ".json")) or re.match(r"\s*(\[\s*)?\{", text):
         return list(_json_rows(text, source, headings, required))
     try:
         return list(_csv_rows(text, source, headings, required))
@@ -115,12 +133,12 @@ def _collect(cells: Iterator[tuple[str, Any]], headings: Mapping[str, str]) -> d
     return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
-def _json_rows(text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
+def _json_rows(text: str, source: Source, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
-        items = [(f"{source}, item {n}", item) for n, item in enumerate(_parse_json(text, source), 1)]
+        items = [(f"{source}, item {n}", item) for n, item in enumerate(parse_json(text, source), 1)]
     else:
         lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
-        items = [(f"{source}, line {n}", _parse_json(line, source, n)) for n, line in lines if line.strip()]
+        items = [(f"{source}, line {n}", parse_json(line, source, n)) for n, line in lines if line.strip()]
     for where, item in items:
         if not isinstance(item, dict):
             raise NocrekError(f"{where}: expected an object with {', '.join(required)}")
@@ -139,7 +157,7 @@ def _find_header(text: str, headings: Mapping[str, str], required: Sequence[str]
     return best
 
 
-def _csv_rows(text: str, source: Location, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
+def _csv_rows(text: str, source: Source, headings: Mapping[str, str], required: Sequence[str]) -> Iterator[Row]:
     found = _find_header(text, headings, required)
     if found is None:
         raise NocrekError(f"{source}: no header row with the column(s) {', '.join(required)}")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import sys
 import tempfile
@@ -56,6 +57,10 @@ def _private_home() -> Iterator[str]:
         yield home
 
 
+def on_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "local") != "local"
+
+
 @contextmanager
 def ray_session(cpus: int) -> Iterator[dict[str, float]]:
     """Use the cluster at RAY_ADDRESS, or start a local Ray for `cpus` cores of work. Yields its resources."""
@@ -86,6 +91,12 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
                 except (ConnectionError, ValueError) as error:
                     raise NocrekError(f"RAY_ADDRESS={address}: no cluster answers: {reason(error)}") from error
         yield ray.cluster_resources()
+
+
+def last_cause(error: BaseException) -> str:
+    """The message at the end of the remote traceback that one of Ray's errors holds."""
+    causes = re.findall(r"^(?:[\w.]*(?:Error|Exception)|nocrek\.errors\.\w+): (.+)", str(error), re.MULTILINE)
+    return str(causes[-1]) if causes else " ".join(str(error).split())[:400]
 
 
 def quiet_ray_data() -> None:

@@ -80,6 +80,10 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self._info().type == fs.FileType.Directory)
 
+    def is_vacant(self) -> bool:
+        """Missing, or an empty folder."""
+        return not self.exists() or (self.is_folder() and not self.children())
+
     def children(self) -> list[str]:
         with self.naming_errors():
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))

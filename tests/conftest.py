@@ -169,3 +169,15 @@ def job(tiny_settings, tmp_path):
     from nocrek.training.recipe import load_recipe
 
     return make_job(load_recipe("tiny", [*tiny_settings, f"output={tmp_path / 'run'}"]), print)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_settings, tmp_path_factory):
+    """The folder of an untrained model that captions in milliseconds."""
+    from nocrek.training.job import make_job
+    from nocrek.training.recipe import load_recipe
+
+    folder = tmp_path_factory.mktemp("model")
+    job = make_job(load_recipe("tiny", [*tiny_settings, f"output={folder}", "decoding.max_words=6"]), print)
+    job.model.save(job.output)
+    return folder

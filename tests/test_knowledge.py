@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nocrek import KnowledgeStore, NocrekError
+from nocrek.follower import read_snapshot
 from nocrek.knowledge import keys
-from nocrek.knowledge.entry import default_entries, identity
+from nocrek.knowledge.entry import identity
+from nocrek.knowledge.files import default_entries
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 from nocrek.words import plural_of
@@ -84,9 +86,9 @@ def test_a_failed_change_changes_nothing(cli, store, tmp_path):
 def test_keys_are_cached_by_encoder_without_a_new_version(store, tiny_checkpoints):
     spec = ExtractorSpec.named(str(tiny_checkpoints[0]))
     version = store.add("Rex", definition="a dog", photos=[Image.new("RGB", (9, 9), "red")])
-    first = store._snapshot(Siglip(spec, torch.device("cpu")), 32)
+    first = read_snapshot(store, Siglip(spec, torch.device("cpu")), 32)
     encoder = Siglip(spec, torch.device("cpu"))
-    second = store._snapshot(encoder, 32)
+    second = read_snapshot(store, encoder, 32)
     assert not {"vision", "_text"} & vars(encoder).keys()
     assert second.photos.norm() == pytest.approx(1, abs=0.01)
     assert torch.equal(first.definitions, second.definitions)

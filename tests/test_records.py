@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from nocrek import NocrekError
 from nocrek.data.annotations import read_photos
-from nocrek.knowledge.entry import Entry, identity, read_entries
+from nocrek.knowledge.entry import Entry, identity
+from nocrek.knowledge.files import read_entries
 from nocrek.storage import Location
 
 TEXT = st.text("abÉé€ ,;|\"'<>=\n", max_size=12).map(lambda text: " ".join(f"w{text}z".split()))

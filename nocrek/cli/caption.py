@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
+from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_captioner_options, add_command
 from nocrek.errors import NocrekError
 
@@ -15,6 +16,7 @@ def register(commands: Commands) -> None:
     add_captioner_options(parser)
     parser.add_argument("--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)")
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
+    parser.add_argument("--vocabulary", action="append", metavar="WORD", help="retrieve only from these entries")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.set_defaults(run=run)
 
@@ -22,7 +24,9 @@ def register(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> int:
     from nocrek.captioner import Captioner
     from nocrek.vision.images import photos_at
+    from nocrek.wishes import Wishes
 
+    wishes = Wishes.checked(options.require, options.forbid, options.vocabulary, not options.no_force)
     captioner = Captioner(options.model, options.knowledge, device=options.device)
     files, failed = [], False
 
@@ -39,8 +43,9 @@ def run(options: argparse.Namespace) -> int:
             files += photos_at(path)
         except NocrekError as error:
             fail(path, str(error))
-    results = captioner._each(files, options.require, options.forbid, not options.no_force)
-    for file, result in zip(files, results, strict=True):
+    if options.knowledge:
+        report_unusable(captioner._vocabulary().unusable)
+    for file, result in zip(files, captioner._each(files, wishes), strict=True):
         if isinstance(result, NocrekError):
             fail(file, str(result))
         else:

@@ -3,14 +3,17 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from nocrek.cli.options import Commands, add_command
+from nocrek.cli import wiktionary
+from nocrek.cli.options import Commands, add_command, count
+from nocrek.cli.target import add_target_options, open_target, write_with_keys
 from nocrek.errors import NocrekError
 
-if TYPE_CHECKING:
-    from nocrek.knowledge.store import KnowledgeStore
+_EVERYTHING = 2**31
+_CLEARABLE = ("definition", "plural", "synonyms", "attribution", "photos")
+_SHOWN_NAMES = 5
 
 
 def register(commands: Commands) -> None:
@@ -19,13 +22,19 @@ def register(commands: Commands) -> None:
 
     def action(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         parser = add_command(actions, name, summary)
-        parser.add_argument("--knowledge", required=run is not _list, metavar="STORE", help="a folder or s3:// address")
-        if run in (_add, _import):
-            parser.add_argument("--model", help="compute keys for this model's encoder (default: the starter's)")
+        if run is not _init:
+            add_target_options(parser, required=run is not _list, keys=run in (_add, _import))
+        if run in (_add, _get, _list, _history):
+            parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+        if run in (_list, _history):
+            parser.add_argument("--offset", type=count(0), default=0, metavar="N", help="skip this many")
+            limit = _EVERYTHING if run is _list else 20
+            parser.add_argument("--limit", type=count(1), default=limit, metavar="N", help="print at most this many")
         parser.set_defaults(run=run)
         return parser
 
     parser = action("init", "Create a store with the default vocabulary.", _init)
+    parser.add_argument("--knowledge", required=True, metavar="STORE", help="a folder or s3:// address")
     parser.add_argument("--empty", action="store_true", help="with no entries")
     parser = action("add", "Add a word, or update one.", _add)
     parser.add_argument("name", metavar="NAME", help="spelt as captions should spell it")
@@ -33,11 +42,25 @@ def register(commands: Commands) -> None:
     parser.add_argument("--photo", action="append", default=[], metavar="PATH", help="an example, or a folder of them")
     parser.add_argument("--plural", default="", metavar="P", help="default: by the rules of English")
     parser.add_argument("--synonym", action="append", default=[], metavar="S", help="another word for it")
+    parser.add_argument("--attribution", default="", metavar="TEXT", help="the definition's source and licence")
+    parser.add_argument("--clear", action="append", default=[], choices=_CLEARABLE, help="drop this field's old value")
+    action("get", "Show one entry.", _get).add_argument("name", metavar="NAME")
     action("remove", "Remove words.", _remove).add_argument("names", nargs="+", metavar="NAME")
-    parser = action("list", "List the entries (without --knowledge: the default vocabulary).", _list)
-    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
+    parser.add_argument("--search", default="", metavar="TEXT", help="only the entries that hold this text")
     parser = action("import", "Add or update all rows of a file, or none.", _import)
     parser.add_argument("file", metavar="FILE", help="CSV or JSONL with name, definition, plural, synonyms")
+    parser = action("export", "Write all entries to a file that can be imported.", _export)
+    parser.add_argument("file", metavar="FILE", help="a .jsonl file (with the photos), a .csv file, or - for JSONL")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    action("history", "List the versions, newest first.", _history)
+    parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back)
+    parser.add_argument("version", type=count(1), metavar="VERSION")
+    wiktionary.register(actions)
+
+
+def _state(reply: dict[str, Any]) -> str:
+    return f"({reply['entries']} entries, version {reply['version']})"
 
 
 def _init(options: argparse.Namespace) -> None:
@@ -48,47 +71,77 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _add(options: argparse.Namespace) -> None:
+    from nocrek.knowledge.edit import Edit
+    from nocrek.knowledge.entry import Entry
     from nocrek.vision.images import photos_at
 
-    photos = [photo for path in options.photo for photo in photos_at(path)]
-    fields = {"definition": options.definition, "plural": options.plural, "synonyms": options.synonym}
-    _write(options, lambda store: store.add(options.name, photos=photos, **fields), f"Saved {options.name}")
+    entry = Entry.checked(options.name, options.definition, options.plural, options.synonym, options.attribution)
+    edit = Edit.of(entry, [photo for path in options.photo for photo in photos_at(path)], options.clear)
+    reply = write_with_keys(options, lambda target: target.put(edit))
+    print(json.dumps(reply) if options.json else f"Saved {options.name} {_state(reply)}", flush=True)
+    if reply["nearest"] and not options.json:
+        nearest = ", ".join(f"{other['name']} {other['similarity']:.2f}" for other in reply["nearest"])
+        print(f"Nearest entries: {nearest}", file=sys.stderr)
+    if options.server and not reply["usable"]:
+        print("nocrek: the server's model can't use this entry, which holds nothing that it reads", file=sys.stderr)
 
 
 def _import(options: argparse.Namespace) -> None:
-    _write(options, lambda store: store.import_file(options.file), f"Imported {options.file}")
+    from nocrek.storage import Location
 
-
-def _write(options: argparse.Namespace, change: "Callable[[KnowledgeStore], int]", done: str) -> None:
-    """Commit a change, then compute its keys so that the next caption need not."""
-    from nocrek.hardware import pick_device
-    from nocrek.knowledge.store import KnowledgeStore
-    from nocrek.models.bundle import read_settings
-    from nocrek.vision.siglip import Siglip
-
-    store, settings = KnowledgeStore(options.knowledge), read_settings(options.model)
-    version = change(store)
-    print(f"{done} ({len(store.entries())} entries, version {version})", flush=True)
-    try:
-        store._snapshot(Siglip(settings.extractor, pick_device()), settings.network.feature_width)
-    except NocrekError as error:
-        print(f"nocrek: its keys will be computed when they are first used, because {error}", file=sys.stderr)
+    source = Location.parse(options.file)
+    print(f"Imported {options.file} {_state(write_with_keys(options, lambda target: target.import_file(source)))}")
 
 
 def _remove(options: argparse.Namespace) -> None:
-    from nocrek.knowledge.store import KnowledgeStore
+    print(f"Removed {', '.join(options.names)} (version {open_target(options).remove(options.names)['version']})")
 
-    version = KnowledgeStore(options.knowledge).remove(*options.names)
-    print(f"Removed {', '.join(options.names)} (version {version})")
+
+def _roll_back(options: argparse.Namespace) -> None:
+    print(f"Brought back version {options.version} {_state(open_target(options).roll_back(options.version))}")
+
+
+def _get(options: argparse.Namespace) -> None:
+    entry = open_target(options).get(options.name)
+    shown = entry | {"synonyms": ", ".join(entry["synonyms"])}
+    print(json.dumps(entry) if options.json else "\n".join(f"{key}\t{value}" for key, value in shown.items() if value))
 
 
 def _list(options: argparse.Namespace) -> None:
-    from nocrek.knowledge.entry import default_entries
-    from nocrek.knowledge.store import KnowledgeStore
+    entries: Iterable[dict[str, Any]]
+    if options.knowledge or options.server:
+        entries = open_target(options).search(options.search, options.offset, options.limit)["entries"]
+    else:
+        from nocrek.knowledge.files import default_entries, describe
 
-    for entry in KnowledgeStore(options.knowledge).entries() if options.knowledge else default_entries():
-        if options.json:
-            fields = {key: getattr(entry, key) for key in ("name", "definition", "plural", "synonyms")}
-            print(json.dumps({**fields, "photo_count": len(entry.photos)}))
-        else:
-            print(f"{entry.name}\t{entry.definition}" + (f" [photos: {len(entry.photos)}]" if entry.photos else ""))
+        found = [it for it in default_entries() if options.search.casefold() in "\n".join(it.texts).casefold()]
+        entries = map(describe, found[options.offset :][: options.limit])
+    for entry in entries:
+        photos = f" [photos: {entry['photo_count']}]" if entry["photo_count"] else ""
+        print(json.dumps(entry) if options.json else f"{entry['name']}\t{entry['definition']}{photos}")
+
+
+def _history(options: argparse.Namespace) -> None:
+    for change in open_target(options).history(options.offset, options.limit)["changes"]:
+        what = f"to version {change['restored']}" if change["restored"] else ", ".join(change["names"][:_SHOWN_NAMES])
+        if (change["count"] or 0) > _SHOWN_NAMES:
+            what += f" and {change['count'] - _SHOWN_NAMES} more"
+        line = f"{change['version']}\t{change['time']}\t{change['entries']} entries\t{change['action']} {what}"
+        print(json.dumps(change) if options.json else line.rstrip())
+
+
+def _export(options: argparse.Namespace) -> None:
+    from nocrek.storage import Location
+
+    target = open_target(options)
+    if options.file == "-":
+        sys.stdout.buffer.writelines(target.export("jsonl"))
+        return
+    file = Location.parse(options.file)
+    layout = file.name.lower().rpartition(".")[2]
+    if layout not in ("csv", "jsonl"):
+        raise NocrekError(f"{file}: the name must end in .jsonl or .csv")
+    if file.exists() and not options.overwrite:
+        raise NocrekError(f"{file}: already exists; choose another name, or pass --overwrite")
+    file.write(b"".join(target.export(layout)))
+    print(f"Exported to {file}" + (" (without photos: only .jsonl holds them)" if layout == "csv" else ""))

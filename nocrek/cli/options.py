@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+from collections.abc import Callable
 from typing import TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -9,6 +10,17 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 def add_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
     # No abbreviations: a later flag could make one ambiguous and break a script.
     return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+
+def count(lowest: int) -> Callable[[str], int]:
+    """An argument's type: a whole number."""
+
+    def number(text: str) -> int:
+        if not lowest <= int(text) <= 2**31:
+            raise argparse.ArgumentTypeError(f"must be from {lowest} to {2**31}")
+        return int(text)
+
+    return number
 
 
 def add_captioner_options(parser: argparse.ArgumentParser) -> None:

@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.data.annotations import attach_boxes, find_captions, read_photos
     from nocrek.data.held_out import LeakFilter, parse_held_out
     from nocrek.data.shards import Manifest
-    from nocrek.knowledge.entry import default_entries
+    from nocrek.knowledge.files import default_entries
     from nocrek.knowledge.store import KnowledgeStore
     from nocrek.storage import Location
 

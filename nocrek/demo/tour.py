@@ -9,6 +9,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+from nocrek.demo.serving import teach_the_server
 from nocrek.demo.shapes import draw_shapes, write_vocabulary
 from nocrek.errors import NocrekError
 from nocrek.storage import Location
@@ -60,4 +61,5 @@ def run_tour(output: str | None) -> None:
             command = [sys.executable, "-m", "nocrek", *shlex.split(line, comments=True)]
             if not line.startswith("#") and subprocess.run(command, cwd=folder).returncode:
                 raise NocrekError("the demo stopped at the command above")
+        teach_the_server(folder)
     print(f"\nThe demo took {time.monotonic() - started:.0f} seconds.")

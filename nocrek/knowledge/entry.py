@@ -1,33 +1,29 @@
-"""One word of the knowledge, and files of them."""
+"""One word of the knowledge."""
 
+import hashlib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 from nocrek.errors import NocrekError
-from nocrek.records import read_rows
-from nocrek.storage import Location
 from nocrek.words import Phrase, plural_of, split_words, tidy
 
 MAX_NAME = 100
 MAX_DEFINITION = 2000
 MAX_SYNONYMS = 50
 MAX_PHOTOS = 64
-MAX_IMPORT_ROWS = 200_000
-
-_COLUMNS = {
-    "name": ("names", "word"),
-    "definition": ("definitions", "description"),
-    "plural": ("plurals",),
-    "synonyms": ("synonym",),
-}
+MAX_ATTRIBUTION = 500
+DIGEST_BYTES = 16
 
 
 def identity(name: str) -> str:
     """Names that differ only in case, spacing or Unicode form are one name."""
     return tidy(name).casefold()
+
+
+def digest(content: str | bytes) -> str:
+    data = content.encode() if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()[: 2 * DIGEST_BYTES]
 
 
 def checked_name(text: str, what: str = "name") -> str:
@@ -55,9 +51,13 @@ class Entry:
     synonyms: tuple[str, ...] = ()
     photos: tuple[str, ...] = ()
     """The digests of the example photos."""
+    attribution: str = ""
+    """Where the definition comes from, and its licence."""
 
     @classmethod
-    def checked(cls, name: str, definition: str = "", plural: str = "", synonyms: Iterable[str] = ()) -> "Entry":
+    def checked(
+        cls, name: str, definition: str = "", plural: str = "", synonyms: Iterable[str] = (), attribution: str = ""
+    ) -> "Entry":
         others = [checked_name(text, "synonym") for text in ([synonyms] if isinstance(synonyms, str) else synonyms)]
         if len(others) > MAX_SYNONYMS:
             raise NocrekError(f"{name!r} has more than {MAX_SYNONYMS} synonyms")
@@ -66,6 +66,7 @@ class Entry:
             _checked_text(definition, "definition", MAX_DEFINITION),
             checked_name(plural, "plural") if plural.strip() else "",
             tuple(dict.fromkeys(others)),
+            attribution=_checked_text(attribution, "attribution", MAX_ATTRIBUTION),
         )
 
     def over(self, old: "Entry | None" = None) -> "Entry":
@@ -80,6 +81,7 @@ class Entry:
             plural=self.plural or (old.plural if old.name == self.name else "") or plural_of(self.name),
             synonyms=self.synonyms or old.synonyms,
             photos=photos,
+            attribution=self.attribution or (old.attribution if self.definition in ("", old.definition) else ""),
         )
 
     @property
@@ -90,26 +92,3 @@ class Entry:
     @property
     def texts(self) -> tuple[str, ...]:
         return (self.name, self.plural, self.definition, *self.synonyms)
-
-
-def read_entries(source: Location) -> list[Entry]:
-    """The entries of a CSV or JSONL file. Any bad row refuses the whole file."""
-    rows = read_rows(source, _COLUMNS, required=("name",))
-    if not 0 < len(rows) <= MAX_IMPORT_ROWS:
-        raise NocrekError(f"{source}: holds {len(rows)} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
-    entries: dict[str, Entry] = {}
-    for row in rows:
-        fields = row.text("name"), row.text("definition"), row.text("plural"), row.items("synonyms")
-        try:
-            entry = Entry.checked(*fields)
-        except NocrekError as error:
-            raise NocrekError(f"{row.where}: {error}") from error
-        if entries.setdefault(identity(entry.name), entry) != entry:
-            raise NocrekError(f"{row.where}: {entry.name!r} stands in an earlier row too, with other values")
-    return list(entries.values())
-
-
-@cache
-def default_entries() -> tuple[Entry, ...]:
-    source = Location.parse(Path(__file__).with_name("default_vocabulary.csv"))
-    return tuple(entry.over() for entry in read_entries(source))

@@ -1,6 +1,5 @@
 """Entries as vectors. Vectors are cached under a digest of what they were computed from."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +8,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nocrek.knowledge.entry import Entry, default_entries
+from nocrek.knowledge.entry import Entry, digest
+from nocrek.knowledge.files import default_entries
 from nocrek.vision.images import load_image
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
 _SHIPPED = Path(__file__).with_name("default_keys.safetensors")
-_DIGEST_BYTES = 16
 
 Vectors = dict[str, Tensor]
 
@@ -37,11 +36,6 @@ class Snapshot:
         return Snapshot(self.version, entries, self.names[rows], self.definitions[rows], self.photos[rows])
 
 
-def digest(content: str | bytes) -> str:
-    data = content.encode() if isinstance(content, str) else content
-    return hashlib.sha256(data).hexdigest()[: 2 * _DIGEST_BYTES]
-
-
 def encoder_id(spec: ExtractorSpec) -> str:
     # The grids play no part in keys.
     return digest(f"{spec.kind} {spec.checkpoint} {spec.preprocessing}")
@@ -49,6 +43,11 @@ def encoder_id(spec: ExtractorSpec) -> str:
 
 def _prompt(entry: Entry) -> str:
     return f"a photo of a {entry.name}."
+
+
+def digests(entry: Entry) -> list[str]:
+    """Those of all the vectors that the entry needs."""
+    return [*(digest(text) for text in (_prompt(entry), entry.definition) if text), *entry.photos]
 
 
 def shipped_vectors(spec: ExtractorSpec) -> Vectors:
@@ -62,10 +61,14 @@ def shipped_vectors(spec: ExtractorSpec) -> Vectors:
 def missing_vectors(
     entries: Sequence[Entry], known: Vectors, encoder: Siglip, read_photos: Callable[[Entry], Mapping[str, bytes]]
 ) -> Vectors:
-    """Compute the vectors that the entries need and `known` lacks."""
-    texts = {digest(text): text for entry in entries for text in (_prompt(entry), entry.definition) if text}
-    texts = {key: text for key, text in texts.items() if key not in known}
-    vectors = dict(zip(texts, encoder.texts(list(texts.values())), strict=True)) if texts else {}
+    """Compute the vectors that the entries need and `known` lacks. Text that the encoder can't read gets zeros."""
+    # Each text, with the part of it that is the entry's own.
+    pairs = [pair for entry in entries for pair in ((_prompt(entry), entry.name), (entry.definition, entry.definition))]
+    texts = {text: own for text, own in pairs if text and digest(text) not in known}
+    vectors: Vectors = {}
+    if texts:
+        readable = torch.tensor(encoder.can_read(list(texts.values())))[:, None]
+        vectors |= zip(map(digest, texts), encoder.texts(list(texts)) * readable, strict=True)
     for entry in entries:
         if wanted := [key for key in entry.photos if key not in known and key not in vectors]:
             stored = read_photos(entry)

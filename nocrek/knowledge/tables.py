@@ -1,17 +1,19 @@
 """Lance tables at a location on disk or S3."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import Unavailable, reason
 from nocrek.storage import Location
 
 # Read on import. Lance warns on stderr about routine things, such as creating a table.
 os.environ.setdefault("LANCE_LOG", "error")
+_LONGEST_FILTER = 500
 
 
 def _options(location: Location) -> dict[str, str] | None:
@@ -26,7 +28,7 @@ def lance_errors(location: Location) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError) as error:
-        raise NocrekError(f"{location}: the knowledge store failed: {reason(error)}") from error
+        raise Unavailable(f"{location}: the knowledge store failed: {reason(error)}") from error
 
 
 def has_table(location: Location) -> bool:
@@ -40,14 +42,23 @@ def open_table(location: Location) -> Any:
         return lance.dataset(str(location), storage_options=_options(location))
 
 
-def write_table(location: Location, rows: pa.Table, mode: str) -> None:
+def write_table(location: Location, rows: pa.Table, mode: str) -> Any:
     import lance
 
     with lance_errors(location):
-        lance.write_dataset(rows, str(location), mode=mode, storage_options=_options(location))
+        return lance.write_dataset(rows, str(location), mode=mode, storage_options=_options(location))
 
 
-def among(column: str, values: list[str]) -> str:
-    """A filter in which every value stays text."""
-    quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
-    return f"{column} IN ({quoted})"
+def select(table: Any, columns: Sequence[str], key: str, values: Collection[str] | None) -> pa.Table:
+    """The rows whose `key` is among the values, or all rows."""
+    if values is None:
+        return table.to_table(columns=columns)
+    # Undecodable bytes in a command line arrive as surrogates, which match nothing.
+    values = [value.encode(errors="replace").decode() for value in values]
+    if not values:
+        return table.schema.empty_table().select(columns)
+    if len(values) <= _LONGEST_FILTER:
+        quoted = ", ".join("'" + value.replace("'", "''") + "'" for value in values)  # Every value stays text.
+        return table.to_table(columns=columns, filter=f"{key} IN ({quoted})")
+    rows = table.to_table(columns=list(dict.fromkeys([key, *columns])))
+    return rows.filter(pc.is_in(rows[key], pa.array(values))).select(columns)

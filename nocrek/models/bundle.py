@@ -1,7 +1,9 @@
 """A trained model and its folder: model.json, lexicon.json and weights.safetensors."""
 
+import hashlib
+import json
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 import safetensors.torch
@@ -50,6 +52,8 @@ class Model:
     lexicon: Lexicon
     calibration: Calibration
     network: NocRek
+    id: str = ""
+    """A digest of the weights, words and settings that were loaded."""
 
     def save(self, folder: Location) -> None:
         tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}
@@ -67,8 +71,9 @@ class Model:
         if len(lexicon.words) != settings.network.words:
             raise NocrekError(f"{folder}: lexicon.json and model.json belong to different models")
         source = folder / "weights.safetensors"
+        weights = source.read()
         try:
-            tensors = safetensors.torch.load(source.read())
+            tensors = safetensors.torch.load(weights)
         except SafetensorError as error:
             raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
         network = NocRek(settings.network)
@@ -80,4 +85,5 @@ class Model:
             raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
         network.load_state_dict({name: tensors[name] for name in shapes})
         calibration = Calibration(**{name: tensors[key].float() for key, name in statistics.items()})
-        return cls(settings, lexicon, calibration, network.eval())
+        described = json.dumps([asdict(settings), lexicon.words]).encode()
+        return cls(settings, lexicon, calibration, network.eval(), hashlib.sha256(described + weights).hexdigest()[:16])

@@ -98,6 +98,10 @@ class Keys:
     new: Tensor
     """Whether training did not teach this word in this sense."""
 
+    @property
+    def usable(self) -> Tensor:
+        return self.text_offset.isfinite() | self.photo_offset.isfinite()
+
 
 def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
     """Each key's mean over the share of the background that it suits best."""
@@ -120,7 +124,7 @@ def calibrate(
     # To the encoder "ZX-104" is a motorcycle. A name counts only as far as it agrees with the rest of its entry.
     low, high = _AGREEMENT_RANGE
     trust = (((centred[0] * centred[1]).sum(-1) - low) / (high - low)).clamp(0, 1)
-    fits_photos = torch.ones_like(has_photos)
+    fits_photos = names.any(-1)
     own_photos = normalize(photos[has_photos], dim=-1)[:, None]
     fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > _FITTING_POINTS
     trust = torch.where(has_definition, trust, fits_photos.float())

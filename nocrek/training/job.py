@@ -60,7 +60,7 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
             raise NocrekError(f"{key} is not set; add {key}=PATH, with a folder or an s3:// address")
     output = Location.parse(recipe.output)
     # Ray Train would silently resume a run whose folder it finds.
-    if output.exists() and (not output.is_folder() or output.children()):
+    if not output.is_vacant():
         raise NocrekError(f"{output}: already holds files; choose another output")
     spec = ExtractorSpec.named(recipe.extractor)
     train, val = _open_splits(recipe, spec)

@@ -1,7 +1,6 @@
 """Runs a job on Ray Train, fed by Ray Data."""
 
 import logging
-import re
 import sys
 import threading
 from dataclasses import asdict
@@ -11,7 +10,7 @@ import yaml
 
 from nocrek.errors import NocrekError
 from nocrek.hardware import usable_cores
-from nocrek.runtime import quiet_ray_data, ray_session
+from nocrek.runtime import last_cause, quiet_ray_data, ray_session
 from nocrek.storage import Location
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import Recipe
@@ -88,9 +87,7 @@ def _fit(job: Job, use_gpu: bool, threads: int) -> None:
     try:
         trainer.fit()
     except ray.train.TrainingFailedError as error:
-        causes = re.findall(r"^[\w.]*(?:Error|Exception): (.+)", str(error), re.MULTILINE)
-        cause = causes[-1] if causes else " ".join(str(error).split())[:400]
-        raise NocrekError(f"training failed: {cause}") from error
+        raise NocrekError(f"training failed: {last_cause(error)}") from error
     finally:
         messages.put(None)
         printer.join()

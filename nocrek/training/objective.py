@@ -38,9 +38,10 @@ class Objective(nn.Module):
         super().__init__()
         self.network = model.network
         self._model, self._config, self._device = model, config, device
-        self._index = index = Index(knowledge, model, device)
+        self._index = index = Index.build(knowledge, model, device)
+        self._calibration = model.calibration.to(device)
         vectors = (knowledge.names, knowledge.definitions, example_photos)
-        kinds = index.calibration.centred(*(tensor.to(device) for tensor in vectors))
+        kinds = self._calibration.centred(*(tensor.to(device) for tensor in vectors))
         self._kinds = torch.where(kinds.any(-1, keepdim=True), kinds, index.keys.token)  # (3, entries, width)
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
@@ -71,7 +72,7 @@ class Objective(nn.Module):
         count = len(index.entries)
         kept, disguised = self._uniform(rngs, 2, count)
         keys = replace(index.keys, new=index.keys.new | (disguised < config.disguise_share))
-        scores = score_entries(regions, features, self.network.no_object, keys, index.calibration, retrieval)
+        scores = score_entries(regions, features, self.network.no_object, keys, self._calibration, retrieval)
         # Each photo sees from none to all of the knowledge, or the model would lean on this very vocabulary.
         share = 1.5 * self._uniform(rngs, 1, 1)[0] - 0.1
         top, rows = scores.masked_fill(kept >= share, -torch.inf).topk(min(retrieval.top_k, count))

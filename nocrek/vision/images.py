@@ -10,7 +10,8 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError, TooLarge, reason
+from nocrek.records import Upload
 from nocrek.storage import Location
 
 MAX_BYTES = 100 << 20
@@ -31,12 +32,14 @@ def one_or_many(sources: ImageSource | Iterable[ImageSource]) -> Iterable[ImageS
     return [sources] if isinstance(sources, str | os.PathLike | bytes | Image.Image) else sources
 
 
-def load_image(source: ImageSource | Location) -> Image.Image:
+def load_image(source: ImageSource | Location | Upload) -> Image.Image:
     """Decode a path, encoded bytes or a Pillow image."""
     if isinstance(source, Image.Image):
         return decode_image(source, "image")
     if isinstance(source, bytes):
         return decode_image(source, "image bytes")
+    if isinstance(source, Upload):
+        return decode_image(source.data, source.name)
     if not isinstance(source, Location | str | os.PathLike):
         raise NocrekError(f"expected a path, bytes or a Pillow image, not {type(source).__name__}")
     location = source if isinstance(source, Location) else Location.parse(source)
@@ -58,7 +61,7 @@ def decode_image(source: bytes | Image.Image, label: str, at_least: int = 896) -
                 image.draft(None, (at_least, at_least))
             return _to_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
-        raise NocrekError(f"{label}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
+        raise TooLarge(f"{label}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except UnidentifiedImageError as error:
         raise NocrekError(f"{label}: not an image in a known format ({', '.join(_FORMATS)})") from error
     except Exception as error:  # Decoders raise many kinds for damaged files.

@@ -1,5 +1,6 @@
 """SigLIP as the region extractor, and as the encoder of keys in the same space."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import MissingCheckpoint, NocrekError, reason
 from nocrek.vision.spec import ExtractorSpec
 
 _IMAGE_BATCH = 8
@@ -30,7 +31,7 @@ def quiet_loading(checkpoint: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise NocrekError(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
+        raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -66,6 +67,7 @@ class Siglip:
             raise NocrekError(f"this release has no extractor for {spec}")
         self.spec = spec
         self.device = device
+        self._tokenizing = threading.Lock()  # A tokenizer keeps its padding as state.
 
     def _tower(self, class_name: str) -> Any:
         import transformers
@@ -111,12 +113,20 @@ class Siglip:
         pooled = head.attention(probes, patches, patches, attn_mask=~inside, need_weights=False)[0]
         return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=-1).half().cpu()
 
+    def can_read(self, texts: Sequence[str]) -> list[bool]:
+        """Whether the tokenizer knows any letter or digit of each text."""
+        tokenizer, _ = self._text
+        with self._tokenizing:
+            ids = tokenizer(list(texts), verbose=False).input_ids
+            return [any(map(str.isalnum, text)) for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
+
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
         """(texts, width) unit vectors in fp16."""
         tokenizer, tower = self._text
         # SigLIP pools the last position, so it needs the padding that it was trained with.
         length = tower.config.max_position_embeddings
-        ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
-        batches = tqdm(ids.input_ids.split(_TEXT_BATCH), "Computing keys", delay=5, leave=False, disable=None)
+        with self._tokenizing:
+            ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        batches = tqdm(ids.input_ids.split(_TEXT_BATCH), "Encoding texts", delay=20, leave=False, disable=None)
         return torch.cat([normalize(tower(b.to(self.device)).pooler_output, dim=-1).half().cpu() for b in batches])

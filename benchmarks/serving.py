@@ -1,0 +1,122 @@
+"""Measures the figures in docs/serving.md, and prints them as Markdown tables."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+import torch
+from tables import hardware, table
+from torch.nn.functional import normalize
+
+from nocrek import KnowledgeStore
+from nocrek.knowledge import keys
+from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.key_cache import KeyCache
+from nocrek.vision.images import photos_in
+from nocrek.vision.siglip import Siglip
+from nocrek.vision.spec import ExtractorSpec
+
+_NOCREK = [sys.executable, "-m", "nocrek"]
+_WARM_UP = 16
+_WORDS = 20
+
+
+def make_store(folder: Path, size: int) -> Path:
+    """The default vocabulary, filled up with made-up entries whose keys are its own with noise."""
+    store, spec = KnowledgeStore.create(folder), ExtractorSpec()
+    entries = [Entry(f"item {n}", f"thing number {n}", f"items {n}") for n in range(size - len(store.entries()))]
+    if entries:
+        real = torch.stack(list(keys.shipped_vectors(spec).values())).float()
+        digests = [key for entry in entries for key in keys.digests(entry)]
+        torch.manual_seed(0)
+        noisy = real[torch.randint(len(real), (len(digests),))] + 0.03 * torch.randn(len(digests), real.shape[1])
+        vectors = dict(zip(digests, normalize(noisy, dim=-1).half(), strict=True))
+        KeyCache(store._location, Siglip(spec, torch.device("cpu"))).write(vectors)
+        store._apply("import", [Edit(entry) for entry in entries])
+    return folder
+
+
+@contextmanager
+def serving(store: Path) -> Iterator[str]:
+    command = [*_NOCREK, "serve", "--knowledge", str(store), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(line for line in server.stdout or () if line.startswith("Serving on")).split()[2]
+        finally:
+            server.terminate()
+
+
+def command_line_rate(photos: Sequence[Path], store: Path) -> float:
+    """From the end of the first batch on, so that start-up does not count."""
+    command = [*_NOCREK, "caption", "--knowledge", str(store), *map(str, photos)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        times = [time.monotonic() for _ in process.stdout or ()]
+    return (len(times) - _WARM_UP) / (times[-1] - times[_WARM_UP - 1])
+
+
+def timed(action: Callable[[], requests.Response]) -> float:
+    started = time.monotonic()
+    action().raise_for_status()
+    return time.monotonic() - started
+
+
+def spread(seconds: Sequence[float]) -> list[str]:
+    return [f"{statistics.quantiles(seconds, n=20, method='inclusive')[cut]:.2f}" for cut in (9, 18)]
+
+
+def load(address: str, photos: Sequence[Path], clients: int) -> tuple[float, list[float]]:
+    def caption(photo: Path) -> float:
+        return timed(lambda: requests.post(f"{address}/v1/captions", photo.read_bytes()))
+
+    started = time.monotonic()
+    with ThreadPoolExecutor(clients) as pool:
+        seconds = list(pool.map(caption, photos))
+    return len(photos) / (time.monotonic() - started), seconds
+
+
+def teach(address: str, photo: Path, number: int) -> tuple[float, float]:
+    """Seconds until the write is acknowledged, and until a caption that retrieves the word has come back."""
+    name, body = f"Gadget {number}", json.dumps({"definition": f"a small red tool with {number} handles"})
+    write = timed(lambda: requests.put(f"{address}/v1/knowledge/{name}", body))
+    read = timed(lambda: requests.post(f"{address}/v1/captions", photo.read_bytes(), params={"vocabulary": name}))
+    return write, write + read
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder of photos")
+    parser.add_argument("--count", type=int, default=96, help="photos in each measurement")
+    parser.add_argument("--clients", type=int, default=16)
+    options = parser.parse_args()
+    photos = photos_in(options.photos)[: _WARM_UP + options.count]
+    print(hardware(), end="\n\n")
+    captions: list[list[object]] = []
+    words = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for size in (535, 100_000):
+            store = make_store(Path(scratch, str(size)), size)
+            if not captions:
+                captions.append(["`nocrek caption`", size, "", f"{command_line_rate(photos, store):.2f}", "", ""])
+            with serving(store) as address:
+                load(address, photos[:_WARM_UP], options.clients)
+                for clients, some in ((options.clients, photos[_WARM_UP:]), (1, photos[-_WORDS:])):
+                    rate, seconds = load(address, some, clients)
+                    captions.append(["server", size, clients, f"{rate:.2f}", *spread(seconds)])
+                writes, wholes = zip(*(teach(address, photos[0], number) for number in range(_WORDS)), strict=True)
+                words.append([size, *spread(writes), *spread(wholes)])
+    table(["", "Entries", "Clients", "Photos/s", "p50, s", "p95, s"], captions)
+    table(["Entries", "Write p50, s", "p95", "Write and caption p50, s", "p95"], words)
+
+
+if __name__ == "__main__":
+    main()

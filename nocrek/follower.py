@@ -1,0 +1,71 @@
+"""Keeps a model's vocabulary in step with a store, reading only what changed."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from nocrek.index import Index
+from nocrek.knowledge import rows
+from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.entry import Entry, identity
+from nocrek.knowledge.key_cache import KeyCache
+from nocrek.knowledge.keys import Snapshot, Vectors, make_snapshot
+from nocrek.knowledge.store import KnowledgeStore
+from nocrek.models.bundle import Model
+from nocrek.vision.siglip import Siglip
+from nocrek.vocabulary import Vocabulary
+
+_CALIBRATED_AT_ONCE = 4096
+
+
+def _stored_vectors(cache: KeyCache, table: Any, entries: Sequence[Entry]) -> Vectors:
+    return cache.vectors(entries, lambda entry: rows.read_photos(table, [entry.name]))
+
+
+def cache_keys(store: KnowledgeStore, encoder: Siglip) -> None:
+    with store._latest() as table:
+        _stored_vectors(KeyCache(store._location, encoder), table, rows.read(table))
+
+
+def read_snapshot(store: KnowledgeStore, encoder: Siglip, width: int) -> Snapshot:
+    """All of the latest version."""
+    with store._latest() as table:
+        entries = rows.read(table)
+        vectors = _stored_vectors(KeyCache(store._location, encoder), table, entries)
+        return make_snapshot(table.version, entries, vectors, width)
+
+
+class Follower:
+    def __init__(self, store: KnowledgeStore, model: Model, encoder: Siglip, device: torch.device) -> None:
+        self._store, self._model, self._device = store, model, device
+        self._cache = KeyCache(store._location, encoder)
+        self._lock = threading.Lock()
+        self.current = Vocabulary(0)
+
+    def prepare(self, edits: Sequence[Edit]) -> None:
+        """Compute the keys of a change before it is committed, so that no reader has to wait for them."""
+        photos = {key: data for edit in edits for key, data in edit.photos.items()}
+        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos)
+
+    def refresh(self) -> Vocabulary:
+        """The store's latest version."""
+        with self._lock, self._store._latest() as table:
+            if table.version != self.current.version:
+                gone, added = self._difference(table)
+                self.current = self.current.changed(table.version, gone, self._index(table, added) if added else None)
+            return self.current
+
+    def _difference(self, table: Any) -> tuple[set[str], list[Entry]]:
+        touched = self._store._commits.touched(table, self.current.version) if self.current.version else None
+        if touched is not None:
+            return touched, rows.read(table, touched)
+        before, after = set(self.current), set(rows.read(table))
+        return {entry.name for entry in before - after}, sorted(after - before, key=lambda entry: identity(entry.name))
+
+    def _index(self, table: Any, entries: Sequence[Entry]) -> Index:
+        vectors, width = _stored_vectors(self._cache, table, entries), self._model.settings.network.feature_width
+        chunks = (entries[start : start + _CALIBRATED_AT_ONCE] for start in range(0, len(entries), _CALIBRATED_AT_ONCE))
+        snapshots = (make_snapshot(table.version, chunk, vectors, width) for chunk in chunks)
+        return Index.joined([Index.build(snapshot, self._model, self._device) for snapshot in snapshots])

@@ -1,0 +1,115 @@
+"""Entries as CSV and JSONL files."""
+
+import base64
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nocrek.errors import NocrekError
+from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.entry import Entry, checked_name, identity
+from nocrek.records import Row, Source, read_rows, read_text
+from nocrek.storage import Location
+
+MAX_IMPORT_ROWS = 200_000
+
+_COLUMNS = {
+    "name": ("names", "word"),
+    "definition": ("definitions", "description"),
+    "plural": ("plurals",),
+    "synonyms": ("synonym",),
+    "attribution": (),
+    "photo_count": (),
+    "base64_photos": (),
+}
+_FORMULA = re.compile(r"'*[=+\-@＝＋－＠]")
+
+
+def read_edits(source: Source) -> list[Edit]:
+    """The rows of a CSV or JSONL file. Any bad row refuses the whole file."""
+    rows = read_rows(source, _COLUMNS, required=("name",))
+    if not 0 < len(rows) <= MAX_IMPORT_ROWS:
+        raise NocrekError(f"{source}: holds {len(rows)} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
+    edits: dict[str, Edit] = {}
+    for row in map(_unescaped, rows):
+        texts = row.text("name"), row.text("definition"), row.text("plural")
+        synonyms, attribution, encoded = row.items("synonyms"), row.text("attribution"), row.texts("base64_photos")
+        try:
+            photos = [base64.b64decode(photo, validate=True) for photo in encoded]
+            edit = Edit.of(Entry.checked(*texts, synonyms, attribution), photos)
+        except (NocrekError, ValueError) as error:
+            raise NocrekError(f"{row.where}: {error}") from error
+        if edits.setdefault(identity(edit.entry.name), edit) != edit:
+            raise NocrekError(f"{row.where}: {edit.entry.name!r} stands in an earlier row too, with other values")
+    return list(edits.values())
+
+
+def read_entries(source: Source) -> list[Entry]:
+    return [edit.entry for edit in read_edits(source)]
+
+
+def read_names(source: Source) -> list[str]:
+    """The names of an import file, or of a plain list with one on each line."""
+    if source.name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".ndjson")):
+        return [entry.name for entry in read_entries(source)]
+    names = []
+    for number, line in enumerate(read_text(source).splitlines(), 1):
+        try:
+            names += [checked_name(line)] if line.strip() else []
+        except NocrekError as error:
+            raise NocrekError(f"{source}, line {number}: {error}") from error
+    return names
+
+
+@cache
+def default_entries() -> tuple[Entry, ...]:
+    source = Location.parse(Path(__file__).with_name("default_vocabulary.csv"))
+    return tuple(entry.over() for entry in read_entries(source))
+
+
+def describe(entry: Entry) -> dict[str, Any]:
+    """An entry as listings, replies and exports show it."""
+    fields = {key: getattr(entry, key) for key in ("name", "definition", "plural", "synonyms", "attribution")}
+    return {**fields, "photo_count": len(entry.photos)}
+
+
+def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes]]]) -> Iterator[bytes]:
+    for entry, photos in rows:
+        encoded = {"base64_photos": [base64.b64encode(photo).decode() for photo in photos]} if photos else {}
+        yield json.dumps(describe(entry) | encoded, ensure_ascii=False).encode() + b"\n"
+
+
+def as_csv(entries: Iterable[Entry]) -> Iterator[bytes]:
+    yield "\ufeff".encode() + _csv_line(describe(Entry("")))  # Excel takes a file without the mark for Windows-1252.
+    for entry in entries:
+        plain = not any(re.search(r"[|;,\[]", synonym) for synonym in entry.synonyms)
+        synonyms = "|".join(entry.synonyms) if plain else json.dumps(entry.synonyms, ensure_ascii=False)
+        cells = map(str, (describe(entry) | {"synonyms": synonyms}).values())
+        yield _csv_line("'" + cell if _FORMULA.match(cell) else cell for cell in cells)
+
+
+def _csv_line(cells: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+    return line.getvalue().encode()
+
+
+def _unescaped(row: Row) -> Row:
+    """Undo what `as_csv` did to a row. Only its rows have a photo_count that is text."""
+    if not isinstance(row.values.get("photo_count"), str):
+        return row
+    values = {
+        column: cell[1:] if isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell) else cell
+        for column, cell in row.values.items()
+    }
+    if str(values.get("synonyms")).startswith('["'):
+        with suppress(ValueError, TypeError, RecursionError):
+            values["synonyms"] = json.loads(values["synonyms"])
+    return replace(row, values=values)

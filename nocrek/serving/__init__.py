@@ -1,0 +1,1 @@
+"""The Ray Serve application: an ingress, captioning replicas and the knowledge actor."""

@@ -1,0 +1,115 @@
+"""The knowledge actor: it owns the writes to the store, and hands immutable snapshots to the replicas.
+
+It keeps nothing that the store lacks, so after a crash it starts again from the store.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from nocrek.curator import Curator, Reply
+from nocrek.errors import NocrekError
+from nocrek.follower import Follower
+from nocrek.hardware import pick_device
+from nocrek.index import Index
+from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.keys import loose_snapshot
+from nocrek.knowledge.store import KnowledgeStore
+from nocrek.models.bundle import Model
+from nocrek.records import Upload
+from nocrek.serving.calls import answering, listen_on_this_node_only
+from nocrek.serving.settings import ServerSettings
+from nocrek.vision.siglip import Siglip
+
+_POLL_SECONDS = 1.0
+_EXPORT_CHUNK = 1 << 20
+_NAMED = 20
+
+Parts = list[tuple[Index | str, frozenset[int]]]
+"""A vocabulary's parts, with the id in place of each index that the replica has."""
+
+
+class Knowledge:
+    def __init__(self, settings: ServerSettings, threads: int) -> None:
+        listen_on_this_node_only()
+        torch.set_num_threads(threads)
+        assert settings.knowledge
+        model, store, cpu = Model.load(settings.model), KnowledgeStore(settings.knowledge), pick_device("cpu")
+        encoder = Siglip(model.settings.extractor, cpu)
+        self._follower = Follower(store, model, encoder, cpu)
+        self._curator = Curator(store, self._follower)
+        self._model_id, self._problem = model.id, ""
+        loose_snapshot(
+            [Entry("warm-up").over()], encoder
+        )  # Loads all now, so that the first word is as quick as the rest.
+        self._follower.refresh()
+        # Imports have a line of their own: computing their keys can take long, and must not hold up one word.
+        self._writes, self._imports = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._polling = asyncio.get_running_loop().create_task(self._poll())
+
+    async def _poll(self) -> None:
+        """Picks up what others write straight to the store. While the store is away, the last version serves."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                await asyncio.to_thread(self._follower.refresh)
+                self._problem = ""
+            except Exception as error:  # Whatever it was, the next poll may work.
+                if self._problem != str(error):
+                    logging.getLogger("ray.serve").warning("The store can't be followed: %s", error)
+                self._problem = str(error)
+
+    async def snapshot(self, version: int, held: Collection[str]) -> tuple[int, Parts] | None:
+        """The current vocabulary, or None if the replica has it."""
+        current = self._follower.current
+        if version == current.version and set(held) == {index.id for index, _ in current.parts}:
+            return None
+        return current.version, [(index.id if index.id in held else index, hidden) for index, hidden in current.parts]
+
+    async def status(self) -> Reply:
+        current = self._follower.current
+        return {
+            "model": self._model_id,
+            "knowledge_version": current.version,
+            "entries": len(current),
+            "unusable": len(current.unusable),
+            "unusable_names": current.unusable[:_NAMED],
+            "store_problem": self._problem or None,
+        }
+
+    @answering
+    async def read(self, method: str, *arguments: Any) -> Reply:
+        return await asyncio.to_thread(getattr(self._curator, method), *arguments)
+
+    @answering
+    async def write(self, method: str, *arguments: Any) -> Reply:
+        return await asyncio.wrap_future(self._writes.submit(getattr(self._curator, method), *arguments))
+
+    @answering
+    async def put(self, entry: Entry, photos: list[Upload], cleared: Collection[str], request: str) -> Reply:
+        work = self._writes.submit(lambda: self._curator.put(Edit.of(entry, photos, cleared), request))
+        return await asyncio.wrap_future(work)
+
+    @answering
+    async def import_file(self, file: Upload, request: str) -> Reply:
+        return await asyncio.wrap_future(self._imports.submit(self._curator.import_file, file, request))
+
+    async def export(self, layout: str) -> AsyncIterator[bytes | NocrekError]:
+        lines = self._curator.export(layout)
+        try:
+            while chunk := await asyncio.to_thread(_next_chunk, lines):
+                yield chunk
+        except NocrekError as error:
+            yield error
+
+
+def _next_chunk(lines: Iterator[bytes]) -> bytes:
+    chunk = bytearray()
+    while len(chunk) < _EXPORT_CHUNK and (line := next(lines, None)):
+        chunk += line
+    return bytes(chunk)

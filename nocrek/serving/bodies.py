@@ -1,0 +1,51 @@
+"""Files and fields from a request's body. Nothing here opens a path or an address that the request names."""
+
+from collections.abc import Collection
+from typing import Any
+
+from starlette.requests import Request
+
+from nocrek.errors import NocrekError
+from nocrek.records import Upload, parse_json, read_text
+
+_MAX_PARTS = 2000
+_LONGEST_LABEL = 255
+
+
+def is_multipart(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list[Upload], dict[str, Any]]:
+    """The files, whatever their parts are called, and the text fields. Only those in `lists` may repeat."""
+    files: list[Upload] = []
+    fields: dict[str, Any] = {}
+    async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
+        for key, part in form.multi_items():
+            if not isinstance(part, str):
+                if part.filename or part.size:  # A browser sends an unused file input as an empty part.
+                    files.append(Upload((part.filename or key)[:_LONGEST_LABEL], await part.read()))
+            elif key in lists:
+                fields.setdefault(key, []).extend([part] if part.strip() else [])
+            elif key in fields:
+                raise NocrekError(f"the field {key[:50]!r} is given twice")
+            else:
+                fields[key] = part
+    return files, fields
+
+
+async def read_one_file(request: Request, what: str, lists: Collection[str] = ()) -> tuple[Upload, dict[str, Any]]:
+    """The body itself, or the only file of a form with the form's fields."""
+    if not is_multipart(request):
+        return Upload("the body", await request.body()), {}
+    files, fields = await read_form(request, lists)
+    if len(files) != 1:
+        raise NocrekError(f"the form must hold one {what} as a file, and holds {len(files)}")
+    return files[0], fields
+
+
+async def read_json(request: Request) -> Any:
+    """Whatever the Content-Type, since `curl -d` calls JSON a form."""
+    body = Upload("the body", await request.body())
+    text = read_text(body)
+    return parse_json(text, body) if text.strip() else {}

@@ -1,0 +1,34 @@
+"""POST /v1/captions"""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from nocrek.documents import build
+from nocrek.serving.bodies import is_multipart, read_one_file
+from nocrek.serving.calls import call
+from nocrek.serving.metrics import Metrics
+from nocrek.serving.schemas import BINARY, CaptionOptions, CaptionReply, form_of, request_body
+from nocrek.wishes import Wishes
+
+_BODY = request_body({"multipart/form-data": form_of(CaptionOptions, image=BINARY), "image/*": BINARY})
+
+
+def caption_routes(replicas: Any, metrics: Metrics) -> APIRouter:
+    router = APIRouter(tags=["captions"])
+
+    @router.post("/v1/captions", response_model=CaptionReply, openapi_extra=_BODY)
+    async def caption(request: Request, response: Response, query: Annotated[CaptionOptions, Query()]) -> Any:
+        """Caption one photo, sent as the body or as a form's file. Options stand in the query or in the form."""
+        photo, fields = await read_one_file(request, "photo", ("require", "forbid", "vocabulary"))
+        form = build(CaptionOptions, fields, "the form")
+        subset = [*query.vocabulary, *form.vocabulary] or None
+        wishes = Wishes.checked(
+            query.require + form.require, query.forbid + form.forbid, subset, query.force and form.force
+        )
+        reply = await call(replicas.caption, photo, wishes)
+        metrics.batch.observe(reply["batch"])
+        response.headers["Nocrek-Replica"] = reply["replica"]
+        return reply | {"image": photo.name if is_multipart(request) else None}
+
+    return router

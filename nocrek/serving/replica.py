@@ -1,0 +1,97 @@
+"""A captioning replica: it gathers requests into batches, and captions each batch from one snapshot."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from PIL import Image
+from ray import serve
+from torch import Tensor
+
+from nocrek.captioner import Captioner
+from nocrek.errors import NocrekError
+from nocrek.generation import Caption
+from nocrek.records import Upload
+from nocrek.serving.calls import answering, call, listen_on_this_node_only
+from nocrek.serving.settings import BATCH, ServerSettings
+from nocrek.vision.images import load_image
+from nocrek.vocabulary import Part, Vocabulary
+from nocrek.wishes import Wishes
+from nocrek.words import article_for, holds, split_words
+
+Task = tuple[Image.Image, Wishes]
+Result = dict[str, Any] | NocrekError
+
+
+class Captioning:
+    def __init__(self, settings: ServerSettings, threads: int, knowledge: Any) -> None:
+        listen_on_this_node_only()
+        torch.set_num_threads(threads)
+        self._captioner = Captioner(settings.model, device=None if settings.device == "auto" else settings.device)
+        self._encoder, self._knowledge = self._captioner._encoder, knowledge
+        self._encoder.regions([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
+        article_for("warm-up")
+        self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
+        # Two decoders bound the memory that huge photos can take.
+        self._decoders, self._worker = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
+
+    async def _latest(self) -> Vocabulary:
+        """Asked for each batch, after its requests came: so it has every write that was acknowledged before them."""
+        async with self._syncing:
+            held = {index.id: index for index, _ in self._vocabulary.parts}
+            if news := await call(self._knowledge.snapshot, self._vocabulary.version, list(held)):
+                version, parts = news
+                device = self._captioner._device
+                whole = (Part(held[it] if isinstance(it, str) else it.to(device), hidden) for it, hidden in parts)
+                self._vocabulary = Vocabulary(version, tuple(whole))
+            return self._vocabulary
+
+    @answering
+    async def ready(self) -> int:
+        # Shielded, or a probe that gives up would cancel the load of a large snapshot each time.
+        return (await asyncio.shield(self._latest())).version
+
+    @answering
+    async def caption(self, photo: Upload, wishes: Wishes) -> Result:
+        # Decoded before it joins a batch, so that a bad image fails alone.
+        image = await asyncio.wrap_future(self._decoders.submit(lambda: self._encoder.reduce(load_image(photo))))
+        result: Result = await self._batched((image, wishes))
+        return result
+
+    @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.01)
+    async def _batched(self, tasks: list[Task]) -> Sequence[Result]:
+        vocabulary = await self._latest()
+        return await asyncio.wrap_future(self._worker.submit(self._caption_all, tasks, vocabulary))
+
+    def _caption_all(self, tasks: list[Task], vocabulary: Vocabulary) -> list[Result]:
+        regions = self._encoder.regions([image for image, _ in tasks])
+        results: dict[int, Result] = {}
+        for wishes in {wishes for _, wishes in tasks}:
+            places = [place for place, task in enumerate(tasks) if task[1] == wishes]
+            results |= zip(places, self._caption_alike(regions[places], wishes, vocabulary), strict=True)
+        served = {"batch": len(tasks), "replica": serve.get_replica_context().replica_id.unique_id}
+        return [result | served if isinstance(result, dict) else result for _, result in sorted(results.items())]
+
+    def _caption_alike(self, regions: Tensor, wishes: Wishes, vocabulary: Vocabulary) -> list[Result]:
+        try:
+            captions = self._captioner._generate(regions, self._captioner._resolve(wishes, vocabulary))
+        except NocrekError as error:
+            if len(regions) == 1:
+                return [error]
+            return [self._caption_alike(one, wishes, vocabulary)[0] for one in regions.split(1)]
+        model = self._captioner._model.id
+        return [asdict(caption) | {"met": _met(caption, vocabulary), "model": model} for caption in captions]
+
+
+def _met(caption: Caption, vocabulary: Vocabulary) -> list[str]:
+    """The forced words that the finished text holds, in either number."""
+
+    def is_said(word: str) -> bool:
+        row = vocabulary.find(word)
+        forms = () if row is None else vocabulary.entry(row).forms
+        return holds(split_words(caption.caption), {split_words(word), *forms})
+
+    return [word for word in caption.forced if is_said(word)]

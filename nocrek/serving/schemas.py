@@ -1,0 +1,124 @@
+"""The bodies of requests and replies, as OpenAPI shows them."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class CaptionOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    require: list[str] = Field([], description="Words that must be said; at most 3.")
+    forbid: list[str] = Field([], description="Words that must not be said; at most 200.")
+    vocabulary: list[str] = Field([], description="If given, only these entries are retrieved; at most 1,000.")
+    force: bool = Field(True, description="Whether a well-fitting new word is forced.")
+
+
+class Retrieved(BaseModel):
+    name: str
+    score: float
+
+
+class CaptionReply(BaseModel):
+    image: str | None = Field(description="The uploaded file's name.")
+    caption: str
+    retrieved: list[Retrieved]
+    forced: list[str] = Field(description="The required words, and the new word that was forced.")
+    met: list[str] = Field(description="Those of the forced words that the caption holds.")
+    knowledge_version: int
+    model: str
+
+
+class EntryFields(BaseModel):
+    """A field that is left out keeps its value, and an empty one is cleared."""
+
+    model_config = ConfigDict(extra="forbid")
+    definition: str | None = None
+    plural: str | None = None
+    synonyms: list[str] | None = None
+    attribution: str | None = None
+    replace_photos: bool = Field(False, description="Drop the entry's photos, where new ones would be added to them.")
+    # So that the reply of a GET can be changed and sent back.
+    name: str | None = Field(None, description="If given, it must be the name in the path.")
+    photo_count: int | None = Field(None, description="Ignored.")
+
+
+class EntryReply(BaseModel):
+    name: str
+    definition: str
+    plural: str
+    synonyms: list[str]
+    attribution: str
+    photo_count: int
+
+
+class Page(BaseModel):
+    version: int
+    total: int = Field(description="How many entries match, on all pages.")
+    entries: list[EntryReply]
+
+
+class Written(BaseModel):
+    version: int = Field(description="The version that this write made.")
+    entries: int
+
+
+class Neighbour(BaseModel):
+    name: str
+    definition: str
+    similarity: float = Field(description="A cosine.")
+
+
+class Saved(Written):
+    name: str
+    usable: bool = Field(description="False if the entry holds nothing that the model can read.")
+    nearest: list[Neighbour]
+
+
+class Imported(Written):
+    imported: int
+
+
+class Rollback(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    version: int = Field(strict=True)
+
+
+class Change(BaseModel):
+    version: int
+    time: str
+    action: str = Field(description='"create", "add", "import", "remove", "rollback", or "change" if unrecorded.')
+    names: list[str] = Field(description="The first 100.")
+    count: int | None
+    restored: int | None
+    entries: int
+
+
+class History(BaseModel):
+    version: int
+    changes: list[Change]
+
+
+class Status(BaseModel):
+    model: str
+    knowledge_version: int
+    entries: int
+    unusable: int
+    unusable_names: list[str] = Field(description="The first 20.")
+    store_problem: str | None = Field(description="Why the store can't be read just now.")
+    needs_token: bool
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+BINARY = {"type": "string", "format": "binary"}
+
+
+def request_body(by_type: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """For routes that take several types of body, which FastAPI can't describe by itself."""
+    return {"requestBody": {"content": {kind: {"schema": schema} for kind, schema in by_type.items()}}}
+
+
+def form_of(fields: type[BaseModel], **files: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": files | fields.model_json_schema()["properties"]}
