@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import encoder_id
+from nocrek.knowledge.keys import default_encoder
 from nocrek.vision.images import load_image, photos_in
 from nocrek.vision.siglip import Siglip
 from nocrek.words import holds, number_forms, split_words
@@ -42,7 +42,7 @@ class Caltech:
 
     def regions(self, encoder: Siglip) -> list[Tensor]:
         """The features of each class's pictures."""
-        file = self._cache / f"caltech-{encoder_id(encoder.spec)}.safetensors"
+        file = self._cache / f"caltech-{default_encoder(encoder.device).id}.safetensors"
         if not file.exists():
             save_file({k.name: encoder.regions([load_image(p) for p in k.pictures]) for k in self.classes}, file)
         features = load_file(file)

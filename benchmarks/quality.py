@@ -12,9 +12,10 @@ from caltech import EXAMPLES, Caltech
 from tables import table
 from torch import Tensor
 
-from nocrek import Captioner, KnowledgeStore
+from nocrek import Caption, Captioner, KnowledgeStore
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Example, Split
+from nocrek.decoding.rules import ends_badly
 from nocrek.evaluation import caption_split
 from nocrek.follower import read_snapshot
 from nocrek.index import Index
@@ -23,15 +24,24 @@ from nocrek.metrics.f1 import mentions
 from nocrek.metrics.scores import score_captions
 from nocrek.models.retrieval import score_entries
 from nocrek.storage import Location
-from nocrek.words import holds, split_words
+from nocrek.vision.siglip import Siglip
+from nocrek.vision.spec import ExtractorSpec
+from nocrek.words import find_phrases, holds, number_forms, split_words
 
 _MIN_POSITIVES = 5
-_SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1")
+_SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1", "CHAIRs")
 
 
 def average_precision(scores: Tensor, positive: Sequence[bool]) -> float:
     hits = torch.tensor(positive)[scores.argsort(descending=True)].float()
     return 100 * float((hits.cumsum(0) / torch.arange(1, len(hits) + 1) * hits).sum() / hits.sum())
+
+
+def repeats(caption: Caption) -> bool:
+    words = split_words(caption.caption)
+    triples = [words[start : start + 3] for start in range(len(words) - 2)]
+    mentions = (list(find_phrases(words, number_forms(item.name), len(words))) for item in caption.retrieved)
+    return len(set(triples)) < len(triples) or any(len(own) > 1 for own in mentions)
 
 
 class Benchmark:
@@ -67,12 +77,23 @@ class Benchmark:
         table(["Knowledge", "Entries", *_SCORES], rows)
         table(["F1", *by_word], [["all entries", *by_word.values()]])
 
+    def manners(self) -> None:
+        self.reset()
+        model, rows = self.captioner._model, []
+        snapshot, shipped = read_snapshot(self.store, self.captioner._encoder), model.settings.decoding
+        for label, config in (("as shipped", shipped), ("off", replace(shipped, guards=False, repeat_penalty=0))):
+            variant = replace(model, settings=replace(model.settings, decoding=config))
+            captions = Captioner._of(variant, snapshot, torch.device("cpu"))._from_features(self.regions)
+            endings = 100 * fmean(ends_badly(caption.caption) for caption in captions)
+            rows.append([label, endings, 100 * fmean(map(repeats, captions))])
+        table(["Guards", "End on a function word, %", "Repeat three words or an entry, %"], rows)
+
     @torch.no_grad()
     def retrieval(self) -> None:
         """Mean average precision of an entry's score for its being named in a photo's references."""
         self.reset()
         model, regions = self.captioner._model, self.regions.float()
-        snapshot = read_snapshot(self.store, self.captioner._encoder, regions.shape[-1])
+        snapshot = read_snapshot(self.store, self.captioner._encoder)
         words = [[split_words(caption) for caption in example.captions] for example in self.examples]
         seen = {}
         for row, item in enumerate(snapshot.entries):
@@ -100,7 +121,7 @@ class Benchmark:
         table(["Retrieval", f"{len(seen)} seen words", f"{len(held_out)} held-out words"], rows)
 
     def new_names(self, caltech: Caltech) -> None:
-        regions, rows = caltech.regions(self.captioner._encoder), []
+        regions, rows = caltech.regions(Siglip(ExtractorSpec(), torch.device("cpu"))), []
         for label, by_photos in ((f"{EXAMPLES} photos", True), ("definition alone", False)):
             self.reset()
             self.store.remove(*(item.name for item in self.store.entries() if caltech.is_real_name(item)))
@@ -136,6 +157,7 @@ def main() -> None:
         split = Split.open(Location.parse(options.data), options.split)
         benchmark = Benchmark(options.model, split, store, options.vocabulary)
         benchmark.captions()
+        benchmark.manners()
         benchmark.retrieval()
         if options.caltech:
             benchmark.new_names(Caltech(options.caltech, options.wordnet, cache))

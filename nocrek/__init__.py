@@ -10,14 +10,14 @@ from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
     from nocrek.captioner import Captioner
-    from nocrek.generation import Caption
+    from nocrek.generation.caption import Caption
     from nocrek.knowledge.store import KnowledgeStore
     from nocrek.serving.application import serve_application
 
 __all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError", "serve_application"]
 
 _HOMES = {
-    "Caption": "generation",
+    "Caption": "generation.caption",
     "Captioner": "captioner",
     "KnowledgeStore": "knowledge.store",
     "serve_application": "serving.application",

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from nocrek.errors import NocrekError
 from nocrek.follower import Follower, read_snapshot
-from nocrek.generation import Caption, generate
+from nocrek.generation import expanding, retrieving
+from nocrek.generation.caption import Caption
 from nocrek.hardware import pick_device
 from nocrek.index import Index
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.files import default_entries
 from nocrek.knowledge.keys import Snapshot, loose_snapshot
@@ -19,7 +21,7 @@ from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import Model
 from nocrek.request import Request, resolve
 from nocrek.vision.images import ImageSource, load_image, one_or_many
-from nocrek.vision.siglip import Siglip
+from nocrek.vision.regions import Scenes
 from nocrek.vocabulary import Part, Vocabulary
 from nocrek.wishes import Wishes
 
@@ -27,9 +29,9 @@ _PHOTO_BATCH = 16
 _SEARCH_BATCH = 32
 
 
-def read_knowledge(store: KnowledgeStore | None, encoder: Siglip, width: int) -> Snapshot:
+def read_knowledge(store: KnowledgeStore | None, encoder: Encoder) -> Snapshot:
     """The store's latest version, or the default vocabulary."""
-    return read_snapshot(store, encoder, width) if store else loose_snapshot(default_entries(), encoder)
+    return read_snapshot(store, encoder) if store else loose_snapshot(default_entries(), encoder)
 
 
 class Captioner:
@@ -59,7 +61,7 @@ class Captioner:
 
     def _set_up(self, model: Model, store: KnowledgeStore | None, device: torch.device) -> None:
         self._model, self._device = model, device
-        self._encoder = Siglip(model.settings.extractor, device)
+        self._encoder = Encoder(*model.settings.encoding, device)
         self._follower = Follower(store, model, self._encoder, device) if store else None
         self._fixed: Vocabulary | None = None
         model.network.to(device)
@@ -72,12 +74,16 @@ class Captioner:
         forbid: Iterable[str] = (),
         force: bool = True,
         vocabulary: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
     ) -> Caption:
         """Caption a path, encoded bytes or a Pillow image.
 
         With `force=False`, only required words are forced. With `vocabulary`, only those entries are retrieved.
+        `tags` tell a vis2w model what is in the photo.
         """
-        return self.caption_many([image], require=require, forbid=forbid, force=force, vocabulary=vocabulary)[0]
+        return self.caption_many(
+            [image], require=require, forbid=forbid, force=force, vocabulary=vocabulary, tags=tags
+        )[0]
 
     def caption_many(
         self,
@@ -87,10 +93,11 @@ class Captioner:
         forbid: Iterable[str] = (),
         force: bool = True,
         vocabulary: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
         captions = []
-        for result in self._each(one_or_many(images), Wishes.checked(require, forbid, vocabulary, force)):
+        for result in self._each(one_or_many(images), Wishes.checked(require, forbid, vocabulary, force, tags)):
             if isinstance(result, NocrekError):
                 raise result
             captions.append(result)
@@ -108,12 +115,13 @@ class Captioner:
                 except NocrekError as error:
                     errors[place] = error
                 else:
-                    photos.append(self._encoder.reduce(image))
-            captions = iter(self._generate(self._encoder.regions(photos), request) if photos else ())
+                    photos.append(self._encoder.extractor.reduce(image))
+            captions = iter(self._generate(self._encoder.extractor.scenes(photos), request) if photos else ())
             yield from (errors.get(place) or next(captions) for place in range(len(batch)))
 
-    def _from_features(self, regions: Tensor, force: bool = True) -> list[Caption]:
-        return self._generate(regions, self._resolve(Wishes(force=force), self._vocabulary()))
+    def _from_features(self, regions: Tensor, force: bool = True, tags: list[list[str]] | None = None) -> list[Caption]:
+        scenes = Scenes(regions, tags or [[] for _ in regions])
+        return self._generate(scenes, self._resolve(Wishes(force=force), self._vocabulary()))
 
     def _fix(self, snapshot: Snapshot) -> Vocabulary:
         parts = (Part(Index.build(snapshot, self._model, self._device)),) if snapshot.entries else ()
@@ -129,8 +137,18 @@ class Captioner:
         def temporary(entry: Entry) -> Index:
             return Index.build(loose_snapshot([entry], self._encoder), self._model, self._device)
 
+        if wishes.tags is not None and self._model.retrieves:
+            raise NocrekError("this model retrieves its own words, and takes no tags; require a word instead")
         return resolve(wishes, vocabulary, self._model.lexicon, temporary)
 
-    def _generate(self, regions: Tensor, request: Request) -> list[Caption]:
-        batches = (batch.to(self._device, torch.float32) for batch in regions.split(_SEARCH_BATCH))
-        return [caption for batch in batches for caption in generate(self._model, batch, request)]
+    def _generate(self, scenes: Scenes, request: Request) -> list[Caption]:
+        captions = []
+        for start in range(0, len(scenes.regions), _SEARCH_BATCH):
+            regions = scenes.regions[start : start + _SEARCH_BATCH].to(self._device, torch.float32)
+            if self._model.retrieves:
+                captions += retrieving.generate(self._model, regions, request)
+            else:
+                detected = scenes.detected[start : start + _SEARCH_BATCH]
+                tags = [own if request.tags is None else request.tags for own in detected]
+                captions += expanding.generate(self._model, regions, tags, request)
+        return captions

@@ -1,47 +1,85 @@
 """Pairs captions with their references: from a results file, or by captioning a prepared split."""
 
+import json
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from nocrek.data.annotations import expecting, photo_id, read_photos
+from nocrek.data.annotations import Photo, expecting, photo_id
 from nocrek.errors import NocrekError
+from nocrek.metrics.scores import Truth
 from nocrek.records import read_json
 from nocrek.storage import Location
 
 if TYPE_CHECKING:
     from nocrek.captioner import Captioner
-    from nocrek.data.shards import Split
-
-Paired = tuple[dict[str, list[str]], dict[str, str]]
-"""References and captions, by photo id."""
+    from nocrek.data.shards import Example, Split
+    from nocrek.generation.caption import Caption
 
 
-def read_results(references_file: Location, results_file: Location) -> Paired:
-    references = {photo.id: photo.captions for photo in read_photos(references_file) if photo.captions}
-    document, results = read_json(results_file), {}
+def truths_of(photos: "Iterable[Photo | Example]") -> dict[str, Truth]:
+    return {photo.id: Truth(photo.captions, photo.tags, photo.domain) for photo in photos}
+
+
+def read_results(source: Location, known: Collection[str], references: Location) -> dict[str, str]:
+    document, results = read_json(source), {}
     if not isinstance(document, list) or not document:
-        raise NocrekError(f'{results_file}: expected a non-empty list of {{"image_id", "caption"}} objects')
-    with expecting(results_file, "COCO results JSON"):
+        raise NocrekError(f'{source}: expected a non-empty list of {{"image_id", "caption"}} objects')
+    with expecting(source, "COCO results JSON"):
         for item in document:
             key = photo_id(item["image_id"])
             if key in results:
-                raise NocrekError(f"{results_file}: image {key} has more than one caption")
-            if key not in references:
-                raise NocrekError(f"{results_file}: image {key} has no references in {references_file}")
+                raise NocrekError(f"{source}: image {key} has more than one caption")
+            if key not in known:
+                raise NocrekError(f"{source}: image {key} has no references in {references}")
             if not isinstance(item["caption"], str):
-                raise NocrekError(f"{results_file}: the caption of image {key} is not text")
+                raise NocrekError(f"{source}: the caption of image {key} is not text")
             results[key] = item["caption"]
-    return references, results
+    return results
 
 
-def caption_split(captioner: "Captioner", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1)) -> Paired:
-    """`part` (i, n) takes every n-th photo of each shard, starting with the i-th."""
+def _as_in_coco(key: str) -> int | str:
+    return int(key) if key.isascii() and key.isdecimal() and str(int(key)) == key else key
+
+
+def write_results(target: Location, results: Mapping[str, str]) -> None:
+    target.write(
+        json.dumps([{"image_id": _as_in_coco(key), "caption": text} for key, text in results.items()]).encode()
+    )
+
+
+def check_submission(results: Mapping[str, str], photos: Collection[str]) -> None:
+    """nocaps' server takes one caption for each photo, under a whole number."""
+    faults = {
+        "have no caption": [key for key in photos if not results.get(key, "").strip()],
+        "have an id that is not a whole number": [key for key in photos if isinstance(_as_in_coco(key), str)],
+    }
+    for fault, keys in faults.items():
+        if keys:
+            raise NocrekError(f"not a valid submission: {len(keys)} of {len(photos)} photos {fault}, such as {keys[0]}")
+
+
+def caption_examples(
+    captioner: "Captioner", examples: "list[Example]", force: bool = True, tags: str = "detected"
+) -> "list[Caption]":
+    """`tags` says what a vis2w model is told: "detected", "truth" or "none"."""
     import torch
 
+    from nocrek.data.boxes import tags_by_size
+
+    told = [{"detected": it.detected, "truth": tags_by_size(it), "none": []}[tags] for it in examples]
+    return captioner._from_features(torch.stack([it.regions for it in examples]), force, told) if examples else []
+
+
+def caption_split(
+    captioner: "Captioner", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1), tags: str = "detected"
+) -> tuple[dict[str, Truth], dict[str, str]]:
+    """By photo id. `part` (i, n) takes every n-th photo of each shard, starting with the i-th."""
     captioner._model.settings.extractor.require(split.manifest.extractor, split.folder)
-    references, results = {}, {}
+    truths: dict[str, Truth] = {}
+    results: dict[str, str] = {}
     for shard in split.shards():
-        if examples := shard[part[0] :: part[1]]:
-            captions = captioner._from_features(torch.stack([example.regions for example in examples]), force)
-            for example, caption in zip(examples, captions, strict=True):
-                references[example.id], results[example.id] = example.captions, caption.caption
-    return references, results
+        examples = shard[part[0] :: part[1]]
+        truths |= truths_of(examples)
+        captions = caption_examples(captioner, examples, force, tags)
+        results |= {example.id: caption.caption for example, caption in zip(examples, captions, strict=True)}
+    return truths, results

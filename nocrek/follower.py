@@ -9,12 +9,12 @@ import torch
 from nocrek.index import Index
 from nocrek.knowledge import rows
 from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.knowledge.key_cache import KeyCache
 from nocrek.knowledge.keys import Snapshot, Vectors, make_snapshot
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import Model
-from nocrek.vision.siglip import Siglip
 from nocrek.vocabulary import Vocabulary
 
 _CALIBRATED_AT_ONCE = 4096
@@ -24,23 +24,23 @@ def _stored_vectors(cache: KeyCache, table: Any, entries: Sequence[Entry]) -> Ve
     return cache.vectors(entries, lambda entry: rows.read_photos(table, [entry.name]))
 
 
-def cache_keys(store: KnowledgeStore, encoder: Siglip) -> None:
+def cache_keys(store: KnowledgeStore, encoder: Encoder) -> None:
     with store._latest() as table:
         _stored_vectors(KeyCache(store._location, encoder), table, rows.read(table))
 
 
-def read_snapshot(store: KnowledgeStore, encoder: Siglip, width: int) -> Snapshot:
+def read_snapshot(store: KnowledgeStore, encoder: Encoder) -> Snapshot:
     """All of the latest version."""
     with store._latest() as table:
         entries = rows.read(table)
         vectors = _stored_vectors(KeyCache(store._location, encoder), table, entries)
-        return make_snapshot(table.version, entries, vectors, width)
+        return make_snapshot(table.version, entries, vectors, encoder)
 
 
 class Follower:
-    def __init__(self, store: KnowledgeStore, model: Model, encoder: Siglip, device: torch.device) -> None:
+    def __init__(self, store: KnowledgeStore, model: Model, encoder: Encoder, device: torch.device) -> None:
         self._store, self._model, self._device = store, model, device
-        self._cache = KeyCache(store._location, encoder)
+        self._encoder, self._cache = encoder, KeyCache(store._location, encoder)
         self._lock = threading.Lock()
         self.current = Vocabulary(0)
 
@@ -65,7 +65,7 @@ class Follower:
         return {entry.name for entry in before - after}, sorted(after - before, key=lambda entry: identity(entry.name))
 
     def _index(self, table: Any, entries: Sequence[Entry]) -> Index:
-        vectors, width = _stored_vectors(self._cache, table, entries), self._model.settings.network.feature_width
+        vectors = _stored_vectors(self._cache, table, entries)
         chunks = (entries[start : start + _CALIBRATED_AT_ONCE] for start in range(0, len(entries), _CALIBRATED_AT_ONCE))
-        snapshots = (make_snapshot(table.version, chunk, vectors, width) for chunk in chunks)
+        snapshots = (make_snapshot(table.version, chunk, vectors, self._encoder) for chunk in chunks)
         return Index.joined([Index.build(snapshot, self._model, self._device) for snapshot in snapshots])

@@ -12,7 +12,8 @@ from wordfreq import zipf_frequency
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.knowledge.keys import Snapshot
 from nocrek.models.bundle import Model
-from nocrek.models.retrieval import Keys, calibrate
+from nocrek.models.retrieval import Keys
+from nocrek.models.scoring import make_keys
 from nocrek.words import Phrase, find_phrases, number_forms, split_words
 
 
@@ -57,11 +58,10 @@ class Index:
             (zipf_frequency(entry.name, "en"), lexicon.knows(own[0][-1:]), any(map(lexicon.knows, own)))
             for entry, own in zip(snapshot.entries, forms, strict=True)
         ]
-        keys = calibrate(
+        keys = make_keys(
+            model,
             (snapshot.names.to(device), snapshot.definitions.to(device), snapshot.photos.to(device)),
             torch.tensor(facts, dtype=torch.float32, device=device).view(-1, 3).T,
-            model.calibration.to(device),
-            model.settings.retrieval,
         )
         roots = torch.tensor([lexicon.roots(own) for own in forms], device=device).view(-1, 2, 3)
         return cls(snapshot.entries, forms, keys, roots[..., :2].long(), roots[..., 2])

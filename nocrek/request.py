@@ -37,6 +37,7 @@ class Request:
     """Entries that may not be retrieved."""
     subset: list[int] | None
     may_force: bool
+    tags: tuple[str, ...] | None
 
     def restricted(self, scores: Tensor) -> Tensor:
         """Scores (photos, rows), with -inf for the entries that may not be retrieved."""
@@ -82,4 +83,6 @@ def resolve(wishes: Wishes, vocabulary: Vocabulary, lexicon: Lexicon, temporary:
             entry = Entry(word).over()
             entries.append(RequiredEntry(temporary(entry), entry, plural=False, stored=False))
     may_force = wishes.force and len(wishes.require) < MAX_CONSTRAINTS
-    return Request(vocabulary, wishes.require, entries, word_tokens, forbidden, excluded, subset, may_force)
+    return Request(
+        vocabulary, wishes.require, entries, word_tokens, forbidden, excluded, subset, may_force, wishes.tags
+    )

@@ -26,6 +26,10 @@ _LOCAL = {
     "NCCL_SOCKET_IFNAME": "lo",
     # Under `uv run`, Ray would copy the working folder and build an environment for each worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Nothing reads a private Ray's own metrics, and each wake-up of its processes stalls torch's threads.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
 }
 
 

@@ -10,10 +10,10 @@ from PIL import Image
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.follower import read_snapshot
 from nocrek.knowledge import keys
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import identity
 from nocrek.knowledge.files import default_entries
-from nocrek.vision.siglip import Siglip
-from nocrek.vision.spec import ExtractorSpec
+from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.words import plural_of
 
 NAMES = ["ox", "OX", "Café", "Cafe\u0301", "it's", "a') OR ('1'='1", 'a "b"/c\\', "<script>", "100%_", "熊猫"]
@@ -86,10 +86,10 @@ def test_a_failed_change_changes_nothing(cli, store, tmp_path):
 def test_keys_are_cached_by_encoder_without_a_new_version(store, tiny_checkpoints):
     spec = ExtractorSpec.named(str(tiny_checkpoints[0]))
     version = store.add("Rex", definition="a dog", photos=[Image.new("RGB", (9, 9), "red")])
-    first = read_snapshot(store, Siglip(spec, torch.device("cpu")), 32)
-    encoder = Siglip(spec, torch.device("cpu"))
-    second = read_snapshot(store, encoder, 32)
-    assert not {"vision", "_text"} & vars(encoder).keys()
+    first = read_snapshot(store, Encoder(spec, KeySpec(), 32, torch.device("cpu")))
+    encoder = Encoder(spec, KeySpec(), 32, torch.device("cpu"))
+    second = read_snapshot(store, encoder)
+    assert not {"vision", "_text"} & vars(encoder.extractor).keys()
     assert second.photos.norm() == pytest.approx(1, abs=0.01)
     assert torch.equal(first.definitions, second.definitions)
     assert store.version == second.version == version
@@ -101,7 +101,8 @@ def test_the_default_vocabulary_ships_with_all_its_keys():
     assert all(entry.definition for entry in entries)
     last_words = {entry.forms[0][-1] for entry in entries}
     assert last_words >= {"bottle", "bus", "couch", "microwave", "pizza", "racket", "suitcase", "zebra"}
-    assert keys.missing_vectors(entries, keys.shipped_vectors(ExtractorSpec()), None, None) == {}
+    encoder = keys.default_encoder(torch.device("cpu"))
+    assert keys.missing_vectors(entries, keys.shipped_vectors(encoder), encoder, None) == {}
 
 
 @pytest.mark.parametrize(

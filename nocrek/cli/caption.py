@@ -17,6 +17,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)")
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
     parser.add_argument("--vocabulary", action="append", metavar="WORD", help="retrieve only from these entries")
+    parser.add_argument("--tag", action="append", metavar="WORD", help="for vis2w: a thing in the photos")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.set_defaults(run=run)
 
@@ -26,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
     from nocrek.vision.images import photos_at
     from nocrek.wishes import Wishes
 
-    wishes = Wishes.checked(options.require, options.forbid, options.vocabulary, not options.no_force)
+    wishes = Wishes.checked(options.require, options.forbid, options.vocabulary, not options.no_force, options.tag)
     captioner = Captioner(options.model, options.knowledge, device=options.device)
     files, failed = [], False
 

@@ -2,63 +2,106 @@
 
 import argparse
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nocrek.cli.options import Commands, add_captioner_options, add_command, add_held_out_option
+from nocrek.cli.options import Commands, add_captioner_options, add_command, add_held_out_option, count
 from nocrek.errors import NocrekError
+
+if TYPE_CHECKING:
+    from nocrek.metrics.f1 import HeldOutWords
+    from nocrek.metrics.scores import Truth
+
+    Paired = tuple[dict[str, Truth], dict[str, str], HeldOutWords]
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", "Score a file of captions, or a model on a prepared split.")
     parser.add_argument("--references", metavar="COCO_JSON", help="the reference captions")
     parser.add_argument("--results", metavar="RESULTS_JSON", help='a list of {"image_id", "caption"}')
+    parser.add_argument("--boxes", metavar="COCO_JSON", help="with --references: COCO instances, for CHAIR")
     parser.add_argument("--data", help="the output of `nocrek prepare`")
     parser.add_argument("--split", default="val", help="the split of --data (default: val)")
     add_captioner_options(parser)
+    parser.add_argument("--tags", choices=("detected", "truth", "none"), help="for vis2w (default: detected)")
     parser.add_argument("--save-results", metavar="FILE", help="with --data: also write the captions")
+    parser.add_argument("--submission", metavar="FILE", help="check the captions for nocaps' server, and write them")
     add_held_out_option(parser, "the words for F1 (default: the split's, else the model's, else coco)")
+    parser.add_argument("--objects", metavar="FILE", help="CHAIR's classes and their synonyms (default: built in)")
+    parser.add_argument("--bootstrap", type=count(0), default=0, metavar="N", help="95%% intervals from N samples")
+    parser.add_argument("--spice", action="store_true", help="also SPICE, which downloads CoreNLP on first use")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
     from nocrek.data.held_out import parse_held_out
-    from nocrek.evaluation import caption_split, read_results
+    from nocrek.evaluation import check_submission, write_results
+    from nocrek.metrics.chair import Objects
     from nocrek.metrics.f1 import COCO_WORDS
     from nocrek.metrics.scores import score_captions
     from nocrek.storage import Location
 
     held_out = parse_held_out(options.held_out)
-    for_model = any((options.data, options.model, options.knowledge, options.save_results, options.no_force))
-    if options.references and options.results and not for_model:
-        references, results = read_results(Location.parse(options.references), Location.parse(options.results))
-    elif options.data and not (options.references or options.results):
-        from nocrek.captioner import Captioner
-        from nocrek.data.shards import Split
-
-        split = Split.open(Location.parse(options.data), options.split)
-        target = Location.parse(options.save_results) if options.save_results else None
-        if target:
-            target.parent.check_writable()
-        captioner = Captioner(options.model, options.knowledge, device=options.device)
-        references, results = caption_split(captioner, split, force=not options.no_force)
-        held_out = held_out or split.manifest.held_out or captioner._model.settings.held_out
-        if target:
-            rows = [{"image_id": _as_in_coco(key), "caption": text} for key, text in results.items()]
-            target.write(json.dumps(rows).encode())
-    else:
+    objects = Objects(Location.parse(options.objects)) if options.objects else None
+    saved, submission = (Location.parse(path) if path else None for path in (options.save_results, options.submission))
+    model_options = (options.data, options.model, options.knowledge, saved, options.no_force, options.tags)
+    from_files = options.references and options.results and not any(model_options)
+    if not (from_files or (options.data and not (options.references or options.results or options.boxes))):
         raise NocrekError("give either --references and --results, or --data (with --model, --split, --knowledge)")
-    scores = score_captions(references, results, held_out or COCO_WORDS)
+    for target in filter(None, (saved, submission)):
+        target.parent.check_writable()
+    truths, results, own_words = _from_files(options) if from_files else _from_model(options)
+    if saved:
+        write_results(saved, results)
+    if submission:
+        check_submission(results, truths)
+        write_results(submission, results)
+    if not any(truth.captions for truth in truths.values()):
+        if not (saved or submission):
+            raise NocrekError("these photos have no captions to score against; write yours with --submission")
+        print(json.dumps({"photos": len(results)}) if options.json else f"Wrote {len(results)} captions")
+        return
+    words = held_out or own_words or COCO_WORDS
+    scores = score_captions(truths, results, words, objects=objects, bootstrap=options.bootstrap, spice=options.spice)
     print(json.dumps(scores) if options.json else _report(scores))
 
 
-def _as_in_coco(key: str) -> int | str:
-    return int(key) if key.isdecimal() and str(int(key)) == key else key
+def _from_files(options: argparse.Namespace) -> "Paired":
+    from nocrek.data.annotations import attach_boxes, captioned, read_photos
+    from nocrek.evaluation import read_results, truths_of
+    from nocrek.storage import Location
+
+    references = Location.parse(options.references)
+    photos = captioned(read_photos(references))
+    if options.boxes:
+        attach_boxes(photos, Location.parse(options.boxes))
+    truths = truths_of(photos)
+    return truths, read_results(Location.parse(options.results), truths, references), {}
+
+
+def _from_model(options: argparse.Namespace) -> "Paired":
+    from nocrek.captioner import Captioner
+    from nocrek.data.shards import Split
+    from nocrek.evaluation import caption_split
+    from nocrek.storage import Location
+
+    split = Split.open(Location.parse(options.data), options.split)
+    captioner = Captioner(options.model, options.knowledge, device=options.device)
+    if options.tags and captioner._model.retrieves:
+        raise NocrekError("--tags is for vis2w models; this one retrieves its own words")
+    truths, results = caption_split(captioner, split, not options.no_force, tags=options.tags or "detected")
+    return truths, results, split.manifest.held_out or captioner._model.settings.held_out
 
 
 def _report(scores: dict[str, Any]) -> str:
-    lines = [f"{name:<12}{value:7.2f}" for name, value in scores.items() if isinstance(value, float)]
-    lines.append("F1 by word: " + ", ".join(f"{word} {value:.1f}" for word, value in scores["F1_by_word"].items()))
+    lines = []
+    for name, value in scores.items():
+        if isinstance(value, float):
+            interval = scores.get("intervals", {}).get(name)
+            lines.append(f"{name:<12}{value:7.2f}" + (" ({:.1f} to {:.1f})".format(*interval) if interval else ""))
+    for name, parts in scores.items():
+        if "_by_" in name and parts:
+            lines.append(f"{name.replace('_', ' ')}: " + ", ".join(f"{key} {it:.1f}" for key, it in parts.items()))
     lines.append(
         f"Covered {scores['photos']} of {scores['reference_photos']} photos; "
         f"{scores['novel_photos']} have a held-out word in a reference."

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nocrek.cli import wiktionary
+from nocrek.cli import research, wiktionary
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.cli.target import add_target_options, open_target, write_with_keys
 from nocrek.errors import NocrekError
@@ -57,6 +57,7 @@ def register(commands: Commands) -> None:
     parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back)
     parser.add_argument("version", type=count(1), metavar="VERSION")
     wiktionary.register(actions)
+    research.register(actions)
 
 
 def _state(reply: dict[str, Any]) -> str:

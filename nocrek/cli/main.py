@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, demo, evaluate, knowledge, prepare, serve, train
+from nocrek.cli import caption, demo, download, evaluate, knowledge, prepare, serve, table, train
 from nocrek.errors import NocrekError
 
 
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("nocrek", description="An image captioner that learns new words while it runs.")
     parser.add_argument("--version", action="version", version=f"nocrek {version('nocrek')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (caption, knowledge, serve, prepare, train, evaluate, demo):
+    for module in (caption, knowledge, serve, download, prepare, train, evaluate, table, demo):
         module.register(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

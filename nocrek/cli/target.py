@@ -41,12 +41,12 @@ def write_with_keys(options: argparse.Namespace, change: Callable[[Target], dict
     from nocrek.curator import Curator
     from nocrek.follower import Follower
     from nocrek.hardware import pick_device
+    from nocrek.knowledge.encoder import Encoder
     from nocrek.knowledge.store import KnowledgeStore
     from nocrek.models.bundle import Model
-    from nocrek.vision.siglip import Siglip
 
     store, model, device = KnowledgeStore(options.knowledge), Model.load(options.model), pick_device()
-    follower = Follower(store, model, Siglip(model.settings.extractor, device), device)
+    follower = Follower(store, model, Encoder(*model.settings.encoding, device), device)
     try:
         follower.refresh()
         reply = change(Curator(store, follower))

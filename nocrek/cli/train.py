@@ -8,7 +8,7 @@ from nocrek.cli.options import Commands, add_command
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train", "Train a model on prepared shards.")
     parser.epilog = "Example: nocrek train open data=shards output=runs/first workers=2 optim.epochs=4"
-    parser.add_argument("recipe", metavar="RECIPE", help="open, tiny, or a YAML file")
+    parser.add_argument("recipe", metavar="RECIPE", help="open, open-scst, paper, vis2w ... or a YAML file")
     parser.add_argument("changes", nargs="*", metavar="key=value", help="data= and output= are needed")
     parser.set_defaults(run=run)
 

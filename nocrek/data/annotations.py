@@ -30,6 +30,8 @@ class Photo:
     boxes: list[list[float]] = field(default_factory=list)
     """Empty, or for each tag x1, y1, x2, y2 as fractions of the photo."""
     split: str | None = None
+    domain: str = ""
+    """nocaps' "in", "near" or "out"."""
 
 
 @contextmanager
@@ -68,9 +70,11 @@ def find_captions(source: Location) -> Location:
 def read_photos(source: Location) -> list[Photo]:
     """The format is told from the content. Photos without a caption are kept."""
     document = read_json(source) if source.name.lower().endswith(".json") else None
+    if isinstance(document, list) and document and _is_note(document[0]):
+        document = {"annotations": document}  # Oscar's flat list.
     if not isinstance(document, dict):
         photos = _from_rows(read_rows(source, _COLUMNS, required=("image", "caption")))
-    elif "annotations" in document:
+    elif "annotations" in document or _lists_photos_only(document):
         with expecting(source, "COCO caption JSON"):
             photos = _from_coco(document)
     else:
@@ -80,15 +84,38 @@ def read_photos(source: Location) -> list[Photo]:
         raise NocrekError(f"{source}: two photos have the same id")
     for photo in photos:
         photo.captions = [caption for caption in photo.captions if split_words(caption)]
-    if not any(photo.captions for photo in photos):
+    if not (any(photo.captions for photo in photos) or _lists_photos_only(document)):
         raise NocrekError(f"{source}: holds no captions")
     return photos
 
 
+def captioned(photos: list[Photo]) -> list[Photo]:
+    """Those with a caption, or all of a test set that has none."""
+    return [photo for photo in photos if photo.captions] or photos
+
+
+def _is_note(item: Any) -> bool:
+    return isinstance(item, dict) and "image_id" in item and item.keys() <= {"image_id", "id", "caption"}
+
+
+def _lists_photos_only(document: Any) -> bool:
+    """As nocaps' image_info files do."""
+    images = document.get("images") if isinstance(document, dict) and "annotations" not in document else None
+    return bool(isinstance(images, list) and images and isinstance(images[0], dict) and "file_name" in images[0])
+
+
+def _domain(image: dict[str, Any]) -> str:
+    found = re.fullmatch(r"(in|near|out)(?:[-_ ]of)?[-_ ]domain", str(image.get("domain")).lower())
+    return found[1] if found else ""
+
+
 def _from_coco(document: dict[str, Any]) -> list[Photo]:
-    photos = [Photo(photo_id(image["id"]), str(image.get("file_name", ""))) for image in document.get("images", [])]
+    photos = [
+        Photo(photo_id(image["id"]), str(image.get("file_name", "")), domain=_domain(image))
+        for image in document.get("images", [])
+    ]
     by_id = {photo.id: photo for photo in photos}
-    for note in document["annotations"]:
+    for note in document.get("annotations", []):
         key = photo_id(note["image_id"])
         if key not in by_id:
             if "images" in document:
@@ -123,6 +150,17 @@ def _from_rows(rows: list[Row]) -> list[Photo]:
         photo.captions += map(tidy, row.texts("caption"))
         photo.tags = list(dict.fromkeys([*photo.tags, *row.items("tags")]))
     return list(photos.values())
+
+
+def keep_listed(photos: list[Photo], source: Location, key: str | None) -> list[Photo]:
+    """The photos whose ids a JSON file lists: as a list, as an object's keys, or as either under `key`."""
+    listed = read_json(source)
+    with expecting(source, "a JSON list of ids"):
+        ids = {photo_id(item) for item in (listed[key] if key else listed)}
+    if absent := sorted(ids - {photo.id for photo in photos}):
+        hint = "" if key or absent[0].isdecimal() else "; choose one of its lists with --id-list"
+        raise NocrekError(f"{source}: {len(absent)} of its ids have no captions here, such as {absent[0]!r}{hint}")
+    return [photo for photo in photos if photo.id in ids]
 
 
 def attach_boxes(photos: list[Photo], source: Location) -> None:

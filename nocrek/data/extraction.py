@@ -8,14 +8,15 @@ import pyarrow as pa
 import torch
 from tqdm import tqdm
 
+from nocrek.data.held_out import LeakFilter
 from nocrek.data.plan import ShardJob
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device, usable_cores
 from nocrek.runtime import SPARE_CPUS, quiet_ray_data, ray_session
 from nocrek.storage import Location
+from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
-from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
 _CORES_A_WORKER = 4
@@ -25,13 +26,13 @@ class _ShardWriter:
     def __init__(self, images: Location, spec: ExtractorSpec, threads: int) -> None:
         torch.set_num_threads(threads)
         self.images = images
-        self.extractor = Siglip(spec, pick_device())
+        self.extractor = open_extractor(spec, pick_device())
 
     def __call__(self, batch: pa.Table) -> dict[str, list[Any]]:
         job: ShardJob = pickle.loads(batch["job"][0].as_py())
         try:
             photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
-            write_shard(job.target, job.photos, self.extractor.regions(photos))
+            write_shard(job.target, job.photos, LeakFilter(job.hidden).clean_scenes(self.extractor.scenes(photos)))
         except NocrekError as error:
             # Returned, because Ray would print a raised error with its traceback.
             return {"photos": [0], "error": [str(error)]}
@@ -40,7 +41,7 @@ class _ShardWriter:
 
 def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, already_done: int) -> None:
     # Here a wrong checkpoint gives one short message, and local workers find the download done.
-    _ = Siglip(spec, torch.device("cpu")).vision
+    _ = open_extractor(spec, torch.device("cpu")).vision
     total = already_done + sum(len(job.photos) for job in jobs)
     with ray_session(cpus=usable_cores()) as resources:
         import ray.data

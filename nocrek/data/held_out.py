@@ -6,6 +6,7 @@ from dataclasses import replace
 from nocrek.data.annotations import Photo
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import COCO_WORDS, HeldOutWords
+from nocrek.vision.regions import Scenes
 from nocrek.words import holds, number_forms, split_words, tidy
 
 
@@ -34,6 +35,10 @@ class LeakFilter:
 
     def leaks(self, *texts: str) -> bool:
         return any(holds(split_words(text), self._phrases) for text in texts)
+
+    def clean_scenes(self, scenes: Scenes) -> Scenes:
+        """A detector knows the held-out classes too."""
+        return scenes._replace(detected=[[tag for tag in own if not self.leaks(tag)] for own in scenes.detected])
 
     def clean(self, photos: Sequence[Photo]) -> tuple[list[Photo], dict[str, int]]:
         """Drop the photos whose captions leak and the tags that do, and count both."""

@@ -13,6 +13,7 @@ from nocrek.data.annotations import Photo, split_name
 from nocrek.data.shards import FORMAT_VERSION, MANIFEST, Manifest
 from nocrek.documents import read_document
 from nocrek.errors import NocrekError
+from nocrek.metrics.f1 import HeldOutWords
 from nocrek.storage import Location
 from nocrek.vision.images import MAX_BYTES, decode_image
 from nocrek.vision.spec import ExtractorSpec
@@ -24,6 +25,8 @@ _SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
 class ShardJob:
     target: Location
     photos: list[Photo]
+    hidden: HeldOutWords
+    """Words to drop from the detected tags."""
 
 
 def assign_splits(
@@ -73,22 +76,32 @@ def check_photos(photos: Sequence[Photo], images: Location) -> tuple[dict[str, s
 
 
 def plan_shards(
-    folder: Location, photos: Sequence[Photo], digests: dict[str, str], spec: ExtractorSpec, shard_size: int
+    folder: Location,
+    photos: Sequence[Photo],
+    digests: dict[str, str],
+    spec: ExtractorSpec,
+    shard_size: int,
+    hidden: HeldOutWords,
 ) -> list[ShardJob]:
     """A shard is named after everything that goes into it, so one that exists need not be made again."""
     jobs = []
     for number, start in enumerate(range(0, len(photos), shard_size)):
         chunk = list(photos[start : start + shard_size])
-        content = [asdict(spec), [(p.id, p.file, p.captions, p.tags, p.boxes, digests[p.id]) for p in chunk]]
+        content: list[object] = [
+            asdict(spec),
+            [(p.id, p.file, p.captions, p.tags, p.boxes, digests[p.id]) for p in chunk],
+        ]
+        content += [[photo.domain for photo in chunk]] if any(photo.domain for photo in chunk) else []
+        content += [hidden] if spec.has_boxes else []
         digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
-        jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk))
+        jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk, hidden))
     return jobs
 
 
 def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
     if (folder / MANIFEST).exists():
         old = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
-        if (old.shards, old.held_out) != (manifest.shards, manifest.held_out):
+        if (old.shards, old.held_out, old.extractor) != (manifest.shards, manifest.held_out, manifest.extractor):
             what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
             raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
 

@@ -12,6 +12,7 @@ from nocrek.data.annotations import Photo
 from nocrek.documents import read_document, write_document
 from nocrek.errors import NocrekError, reason
 from nocrek.storage import Location
+from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
 FORMAT_VERSION = 1
@@ -26,6 +27,9 @@ SCHEMA = pa.schema(
         "regions": pa.int32(),
         # regions × width fp16 values. Parquet reads one blob much faster than a list of numbers.
         "features": pa.binary(),
+        # Optional: a shard without these has no detections and no domains.
+        "detected": pa.list_(pa.string()),
+        "domain": pa.string(),
     }
 )
 
@@ -37,6 +41,10 @@ class Example:
     tags: list[str]
     regions: Tensor
     """(regions, width) in fp16."""
+    boxes: list[list[float]] = field(default_factory=list)
+    """Empty, or the corners of each tag."""
+    detected: list[str] = field(default_factory=list)
+    domain: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Manifest:
         write_document(folder / MANIFEST, self, FORMAT_VERSION)
 
 
-def write_shard(target: Location, photos: Sequence[Photo], regions: Tensor) -> None:
+def write_shard(target: Location, photos: Sequence[Photo], scenes: Scenes) -> None:
     rows = [
         {
             "id": photo.id,
@@ -61,8 +69,10 @@ def write_shard(target: Location, photos: Sequence[Photo], regions: Tensor) -> N
             "tag_boxes": photo.boxes,
             "regions": len(features),
             "features": features.half().numpy().tobytes(),
+            "detected": detected,
+            "domain": photo.domain,
         }
-        for photo, features in zip(photos, regions, strict=True)
+        for photo, features, detected in zip(photos, scenes.regions, scenes.detected, strict=True)
     ]
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, use_dictionary=False, write_statistics=False)
@@ -76,6 +86,9 @@ def examples_of(table: pa.Table) -> list[Example]:
             row["captions"],
             row["tags"],
             torch.frombuffer(bytearray(row["features"]), dtype=torch.float16).view(row["regions"], -1),
+            row["tag_boxes"],
+            row.get("detected") or [],
+            row.get("domain") or "",
         )
         for row in table.to_pylist()
     ]
@@ -100,6 +113,9 @@ class Split:
 
     def __len__(self) -> int:
         return sum(self.manifest.shards.values())
+
+    def examples(self) -> Iterator[Example]:
+        return (example for shard in self.shards() for example in shard)
 
     def shards(self) -> Iterator[list[Example]]:
         for name, rows in self.manifest.shards.items():

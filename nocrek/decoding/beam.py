@@ -25,10 +25,18 @@ class DecodingConfig:
     """Added to the logit of a taught entry, in full if it scores very well."""
     repeat_penalty: float = 2.0
     """Taken off a word's logit for each time that the caption has said it."""
+    guards: bool = True
+    """Whether repeats and endings such as "with a" are ruled out."""
+    tag_constraints: int = 1
+    """For vis2w: how many of a photo's novel tags are forced."""
+    plural_tags: bool = True
+    """For vis2w: whether a tag with several instances may be said in the plural."""
 
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= 256 and self.max_words >= 4 and self.length_penalty >= 0):
             raise ValueError("beam must be 1 to 256, max_words at least 4, and length_penalty at least 0")
+        if not 0 <= self.tag_constraints <= 3:
+            raise ValueError("tag_constraints must be 0 to 3")
 
 
 def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tuple[list[list[int]], Tensor]:

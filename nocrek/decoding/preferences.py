@@ -7,7 +7,9 @@ from nocrek.decoding.beam import DecodingConfig, Step
 from nocrek.decoding.lexicon import END, Lexicon
 
 
-def with_preferences(step: Step, lexicon: Lexicon, confidence: Tensor, config: DecodingConfig) -> Step:
+def with_preferences(
+    step: Step, lexicon: Lexicon, confidence: Tensor, config: DecodingConfig, normalised: bool = True
+) -> Step:
     """Favour entries by their confidence (photos, slots) from 0 to 1, and discourage saying a word again."""
     words, device = len(lexicon.words), confidence.device
     bonus = config.entry_bonus * confidence.repeat_interleave(2, 1)[:, None]
@@ -18,6 +20,7 @@ def with_preferences(step: Step, lexicon: Lexicon, confidence: Tensor, config: D
     def nudged(history: Tensor, parents: Tensor) -> Tensor:
         log_probs = step(history, parents)
         log_probs[..., words:] += bonus
-        return log_probs.scatter_add_(-1, history, penalty[history]).log_softmax(-1)
+        log_probs.scatter_add_(-1, history, penalty[history])
+        return log_probs.log_softmax(-1) if normalised else log_probs
 
     return nudged

@@ -7,13 +7,19 @@ from torch import Tensor
 
 from nocrek.decoding.beam import Step
 from nocrek.decoding.lexicon import ARTICLES, END, UNKNOWN, Lexicon
-from nocrek.words import Phrase
+from nocrek.words import Phrase, split_words
 
 _NEVER_LAST = (*ARTICLES, "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "is", "are", "its", "his")
+_DANGLING = (*_NEVER_LAST, "her", "their", "by", "from", "near", "next", "while", "as", "that", "into", "has", "some")
 _SHORTEST_HALF = 3
 _ANY = -1
 
 Tokens = tuple[int, ...]
+
+
+def ends_badly(caption: str) -> bool:
+    """Whether it ends on a function word. This knows more of them than the rule forbids, since a few can be right."""
+    return split_words(caption)[-1:] in [(), *((word,) for word in _DANGLING)]
 
 
 def spellings(phrase: Phrase, lexicon: Lexicon, entry_forms: Sequence[Phrase]) -> Iterator[Tokens]:
@@ -53,9 +59,11 @@ def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Coll
     return runs | {(article, len(lexicon.words) + n) for article in articles for n in range(1, len(entry_forms), 2)}
 
 
-def with_rules(step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device) -> Step:
+def with_rules(
+    step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device, guards: bool = True
+) -> Step:
     """The same step, with -inf for each token that would break a rule. `runs` has an item for each photo."""
-    never_last = [END, *(lexicon.ids[word] for word in _NEVER_LAST if word in lexicon.ids)]
+    never_last = [END, *(lexicon.ids[word] for word in _NEVER_LAST if guards and word in lexicon.ids)]
     common = [(UNKNOWN,), *((token, END) for token in never_last)]
     longest = max(len(run) for own in (*runs, common) for run in own)
     most = max(map(len, runs))
@@ -72,8 +80,8 @@ def with_rules(step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]],
         said = history >= words
         bans += [torch.where(said, history, UNKNOWN), torch.where(said, words + ((history - words) ^ 1), UNKNOWN)]
         # No word twice in a row, and no three words twice.
-        bans.append(history[..., -1:])
-        if history.shape[-1] >= 3:
+        bans += [history[..., -1:]] if guards else []
+        if guards and history.shape[-1] >= 3:
             triples = history.unfold(-1, 3, 1)
             bans.append(torch.where((triples[..., :2] == history[..., None, -2:]).all(-1), triples[..., 2], UNKNOWN))
         return step(history, parents).scatter_(-1, torch.cat(bans, -1), -torch.inf)

@@ -6,9 +6,8 @@ import torch
 
 from nocrek.hardware import pick_device
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import loose_snapshot
+from nocrek.knowledge.keys import default_encoder, loose_snapshot
 from nocrek.models.bundle import Model
-from nocrek.vision.siglip import Siglip
 
 
 class SiglipLikeness:
@@ -16,7 +15,7 @@ class SiglipLikeness:
 
     def __init__(self) -> None:
         starter = Model.load()
-        self._calibration, self._encoder = starter.calibration, Siglip(starter.settings.extractor, pick_device())
+        self._calibration, self._encoder = starter.calibration, default_encoder(pick_device())
 
     def __call__(self, name: str, definitions: Sequence[str]) -> list[float]:
         found = loose_snapshot([Entry(name, text) for text in definitions], self._encoder)

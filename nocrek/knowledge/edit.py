@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import MAX_PHOTOS, Entry, digest
+from nocrek.knowledge.entry import FEATURE_MARK, MAX_PHOTOS, Entry, digest
 from nocrek.records import Upload
 from nocrek.vision.images import ImageSource, load_image
 
 _PHOTO_SIDE = 768
+_LARGEST_FEATURE = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,15 @@ class Edit:
 
 def _for_keeping(source: ImageSource | Upload) -> bytes:
     """A small upright JPEG without the original's metadata, such as where it was taken."""
+    given = source.data if isinstance(source, Upload) else source
+    if isinstance(given, bytes) and given.startswith(FEATURE_MARK) and len(given) <= _LARGEST_FEATURE:
+        return given
     image = load_image(source)
     image.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
     image.info.clear()
     data = io.BytesIO()
     image.save(data, "JPEG", quality=95, subsampling=0)
     # A photo that comes back from an export keeps its bytes, and so is not added a second time.
-    given = source.data if isinstance(source, Upload) else source
     return given if isinstance(given, bytes) and _same_header(given, data.getvalue()) else data.getvalue()
 
 

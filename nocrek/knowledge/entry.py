@@ -14,6 +14,8 @@ MAX_SYNONYMS = 50
 MAX_PHOTOS = 64
 MAX_ATTRIBUTION = 500
 DIGEST_BYTES = 16
+FEATURE_MARK = b"nocrek feature\n"
+"""Starts an example that is a box's feature, not a photo."""
 
 
 def identity(name: str) -> str:

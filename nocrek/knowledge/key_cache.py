@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from nocrek.errors import NocrekError
 from nocrek.knowledge import keys, tables
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry
 from nocrek.storage import Location
-from nocrek.vision.siglip import Siglip
 
 _SAVED_EVERY = 128  # entries
 _MAX_FILES = 32
@@ -21,14 +21,14 @@ _ROWS_A_FILE = 2048
 class KeyCache:
     """Nothing here is the only copy, so a cache that can't be read or written only costs time."""
 
-    def __init__(self, store: Location, encoder: Siglip) -> None:
-        self._location = store / "_keys" / keys.encoder_id(encoder.spec)
+    def __init__(self, store: Location, encoder: Encoder) -> None:
+        self._location = store / "_keys" / encoder.id
         self._encoder = encoder
-        self._shipped = keys.shipped_vectors(encoder.spec)
+        self._shipped = keys.shipped_vectors(encoder)
 
     def vectors(self, entries: Sequence[Entry], read_photos: Callable[[Entry], Mapping[str, bytes]]) -> keys.Vectors:
         """All that the entries need. Those that must be computed are saved as they come."""
-        needs = [keys.digests(entry) for entry in entries]
+        needs = [keys.digests(entry, self._encoder) for entry in entries]
         vectors = self._shipped | self._read({key for own in needs for key in own} - self._shipped.keys())
         lacking = [entry for entry, own in zip(entries, needs, strict=True) if not all(key in vectors for key in own)]
         with tqdm(None, "Computing keys", len(lacking), delay=5, leave=False, disable=None) as progress:

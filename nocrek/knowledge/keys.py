@@ -8,13 +8,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry, digest
 from nocrek.knowledge.files import default_entries
-from nocrek.vision.images import load_image
-from nocrek.vision.siglip import Siglip
-from nocrek.vision.spec import ExtractorSpec
+from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 _SHIPPED = Path(__file__).with_name("default_keys.safetensors")
+_SHIPPED_WIDTH = 768
+_TEXTS_AT_ONCE = 16  # Between them, another thread's word gets its turn.
 
 Vectors = dict[str, Tensor]
 
@@ -36,72 +37,68 @@ class Snapshot:
         return Snapshot(self.version, entries, self.names[rows], self.definitions[rows], self.photos[rows])
 
 
-def encoder_id(spec: ExtractorSpec) -> str:
-    # The grids play no part in keys.
-    return digest(f"{spec.kind} {spec.checkpoint} {spec.preprocessing}")
+def default_encoder(device: torch.device) -> Encoder:
+    return Encoder(ExtractorSpec(), KeySpec(), _SHIPPED_WIDTH, device)
 
 
-def _prompt(entry: Entry) -> str:
-    return f"a photo of a {entry.name}."
-
-
-def digests(entry: Entry) -> list[str]:
+def digests(entry: Entry, encoder: Encoder) -> list[str]:
     """Those of all the vectors that the entry needs."""
-    return [*(digest(text) for text in (_prompt(entry), entry.definition) if text), *entry.photos]
+    texts = encoder.prompt(entry), encoder.definition(entry)
+    return [*(digest(text) for text in texts if text), *encoder.photos(entry)]
 
 
-def shipped_vectors(spec: ExtractorSpec) -> Vectors:
+def shipped_vectors(encoder: Encoder) -> Vectors:
     """The default vocabulary's vectors, so that captioning with it needs no text encoder."""
-    if encoder_id(spec) != encoder_id(ExtractorSpec()):
+    if encoder.id != default_encoder(torch.device("cpu")).id:
         return {}
     tensors = load_file(_SHIPPED)
     return {bytes(key).hex(): row for key, row in zip(tensors["digests"].tolist(), tensors["vectors"], strict=True)}
 
 
 def missing_vectors(
-    entries: Sequence[Entry], known: Vectors, encoder: Siglip, read_photos: Callable[[Entry], Mapping[str, bytes]]
+    entries: Sequence[Entry], known: Vectors, encoder: Encoder, read_photos: Callable[[Entry], Mapping[str, bytes]]
 ) -> Vectors:
-    """Compute the vectors that the entries need and `known` lacks. Text that the encoder can't read gets zeros."""
-    # Each text, with the part of it that is the entry's own.
-    pairs = [pair for entry in entries for pair in ((_prompt(entry), entry.name), (entry.definition, entry.definition))]
-    texts = {text: own for text, own in pairs if text and digest(text) not in known}
+    """Compute the vectors that the entries need and `known` lacks."""
+    texts = {encoder.prompt(entry): entry.name for entry in entries}
+    texts |= {encoder.definition(entry): entry.definition for entry in entries}
+    wanted = [text for text in texts if text and digest(text) not in known]
     vectors: Vectors = {}
-    if texts:
-        readable = torch.tensor(encoder.can_read(list(texts.values())))[:, None]
-        vectors |= zip(map(digest, texts), encoder.texts(list(texts)) * readable, strict=True)
+    for start in range(0, len(wanted), _TEXTS_AT_ONCE):
+        chunk = wanted[start : start + _TEXTS_AT_ONCE]
+        vectors |= zip(map(digest, chunk), encoder.texts(chunk, [texts[text] for text in chunk]), strict=True)
     for entry in entries:
-        if wanted := [key for key in entry.photos if key not in known and key not in vectors]:
+        if lacking := [key for key in encoder.photos(entry) if key not in known and key not in vectors]:
             stored = read_photos(entry)
-            whole_photos = encoder.regions([load_image(stored[key]) for key in wanted])[:, 0]
-            vectors |= dict(zip(wanted, whole_photos, strict=True))
+            vectors |= {key: encoder.example(stored[key]) for key in lacking}
     return vectors
 
 
-def make_snapshot(version: int, entries: Sequence[Entry], vectors: Vectors, width: int) -> Snapshot:
-    names, definitions, photos = torch.zeros(3, len(entries), width)
+def make_snapshot(version: int, entries: Sequence[Entry], vectors: Vectors, encoder: Encoder) -> Snapshot:
+    names, definitions, photos = torch.zeros(3, len(entries), encoder.width)
     for row, entry in enumerate(entries):
-        names[row] = vectors[digest(_prompt(entry))]
-        if entry.definition:
-            definitions[row] = vectors[digest(entry.definition)]
-        if entry.photos:
-            photos[row] = torch.stack([vectors[key] for key in entry.photos]).float().mean(0)
+        if prompt := encoder.prompt(entry):
+            names[row] = vectors[digest(prompt)]
+        if definition := encoder.definition(entry):
+            definitions[row] = vectors[digest(definition)]
+        if examples := [vectors[key] for key in encoder.photos(entry) if vectors[key].any()]:
+            photos[row] = torch.stack(examples).float().mean(0)
     return Snapshot(version, tuple(entries), names, definitions, photos)
 
 
-def loose_snapshot(entries: Sequence[Entry], encoder: Siglip) -> Snapshot:
+def loose_snapshot(entries: Sequence[Entry], encoder: Encoder) -> Snapshot:
     """Entries that are in no store, and so have no photos, as version 0."""
-    vectors = shipped_vectors(encoder.spec)
+    vectors = shipped_vectors(encoder)
+    return make_snapshot(0, entries, vectors | missing_vectors(entries, vectors, encoder, lambda entry: {}), encoder)
+
+
+def _ship_default_vectors() -> None:
+    entries, encoder = default_entries(), default_encoder(torch.device("cpu"))
+    vectors = shipped_vectors(encoder)
     vectors |= missing_vectors(entries, vectors, encoder, lambda entry: {})
-    return make_snapshot(0, entries, vectors, len(next(iter(vectors.values()))))
-
-
-def ship_default_vectors(known: Vectors, encoder: Siglip) -> None:
-    entries = default_entries()
-    vectors = known | missing_vectors(entries, known, encoder, lambda entry: {})
-    keys = sorted({digest(text) for entry in entries for text in (_prompt(entry), entry.definition)})
-    digests = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
-    save_file({"digests": digests, "vectors": torch.stack([vectors[key] for key in keys])}, _SHIPPED)
+    keys = sorted({key for entry in entries for key in digests(entry, encoder)})
+    as_bytes = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
+    save_file({"digests": as_bytes, "vectors": torch.stack([vectors[key] for key in keys])}, _SHIPPED)
 
 
 if __name__ == "__main__":  # Run after editing default_vocabulary.csv.
-    ship_default_vectors(shipped_vectors(ExtractorSpec()), Siglip(ExtractorSpec(), torch.device("cpu")))
+    _ship_default_vectors()

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from nocrek.words import holds
 
 HeldOutWords = Mapping[str, Sequence[str]]
@@ -30,7 +32,7 @@ def mentions(captions: Sequence[str], spellings: Sequence[str]) -> bool:
     return any(holds(_words(caption), phrases) for caption in captions)
 
 
-def f1_score(positive: Sequence[bool], predicted: Sequence[bool]) -> float:
+def f1_score(positive: np.ndarray, predicted: np.ndarray) -> float:
     """From 0 to 100."""
-    hits = sum(a and b for a, b in zip(positive, predicted, strict=True))
-    return 200 * hits / (sum(positive) + sum(predicted)) if hits else 0.0
+    hits = int((positive & predicted).sum())
+    return 200 * hits / int(positive.sum() + predicted.sum()) if hits else 0.0

@@ -1,10 +1,10 @@
 """A trained model and its folder: model.json, lexicon.json and weights.safetensors."""
 
 import hashlib
-import json
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -15,22 +15,31 @@ from nocrek.documents import read_document, write_document
 from nocrek.errors import NocrekError, reason
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
+from nocrek.models.updown import UpDown, UpDownConfig
 from nocrek.storage import Location
-from nocrek.vision.spec import ExtractorSpec
+from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 FORMAT_VERSION = 1
 STARTER = Path(__file__).parents[1] / "starter"
 _CALIBRATION = "calibration."
 
+Network = TypeVar("Network", bound=NocRek | UpDown)
+
 
 @dataclass(frozen=True)
 class ModelSettings:
     extractor: ExtractorSpec
-    network: NetworkConfig
+    network: NetworkConfig | UpDownConfig
     retrieval: RetrievalConfig
     decoding: DecodingConfig
     held_out: dict[str, list[str]] = field(default_factory=dict)
     """The words that were kept out of training. Only a record: captioning never reads it."""
+    keys: KeySpec = field(default_factory=KeySpec)
+
+    @property
+    def encoding(self) -> tuple[ExtractorSpec, KeySpec, int]:
+        """What an Encoder needs to know."""
+        return self.extractor, self.keys, self.network.key_width
 
 
 def _folder(uri: str | os.PathLike[str] | None) -> Location:
@@ -47,13 +56,17 @@ def read_settings(uri: str | os.PathLike[str] | None) -> ModelSettings:
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Generic[Network]):
     settings: ModelSettings
     lexicon: Lexicon
     calibration: Calibration
-    network: NocRek
+    network: Network
     id: str = ""
     """A digest of the weights, words and settings that were loaded."""
+
+    @property
+    def retrieves(self) -> bool:
+        return isinstance(self.network, NocRek)
 
     def save(self, folder: Location) -> None:
         tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}
@@ -65,7 +78,10 @@ class Model:
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
         """The starter model by default."""
-        folder = _folder(uri)
+        return cls.read(_folder(uri))
+
+    @classmethod
+    def read(cls, folder: Location) -> "Model":
         settings = read_document(folder / "model.json", ModelSettings, FORMAT_VERSION)
         lexicon = read_document(folder / "lexicon.json", Lexicon, FORMAT_VERSION)
         if len(lexicon.words) != settings.network.words:
@@ -76,7 +92,8 @@ class Model:
             tensors = safetensors.torch.load(weights)
         except SafetensorError as error:
             raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
-        network = NocRek(settings.network)
+        config = settings.network
+        network = NocRek(config) if isinstance(config, NetworkConfig) else UpDown(config)
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
         statistics = {_CALIBRATION + item.name: item.name for item in fields(Calibration)}
         if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):
@@ -85,5 +102,7 @@ class Model:
             raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
         network.load_state_dict({name: tensors[name] for name in shapes})
         calibration = Calibration(**{name: tensors[key].float() for key, name in statistics.items()})
-        described = json.dumps([asdict(settings), lexicon.words]).encode()
-        return cls(settings, lexicon, calibration, network.eval(), hashlib.sha256(described + weights).hexdigest()[:16])
+        described = (folder / "model.json").read() + (folder / "lexicon.json").read()
+        return Model(
+            settings, lexicon, calibration, network.eval(), hashlib.sha256(described + weights).hexdigest()[:16]
+        )

@@ -4,7 +4,7 @@ Tokens below `config.words` are words. Token `words + 2 * slot` is the singular 
 slot of the prefix, and the next one is its plural.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,13 @@ from torch.nn.functional import dropout, gelu, linear, normalize
 
 from nocrek.decoding.lexicon import UNKNOWN
 from nocrek.models.transformer import Layer, LayerCache
+from nocrek.vision.spec import BOX_VALUES
 
 # Cosines are multiplied by 100, so at an ordinary learning rate an unscaled residual would swamp SigLIP.
 _RESIDUAL_SCALE = 0.004
 CONFIDENT_SCORE = 6.0
+MASK, ABSENT = -1, -2
+"""Tokens that are only read: a masked word, and the filling of step 1's text."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,22 @@ class NetworkConfig:
     positions: int
     dropout: float = 0.0
     feature_dropout: float = 0.0
+    boxes: bool = False
+    """Whether the regions are a detector's, with their places, where otherwise they are a grid's."""
+    keys: int = 0
+    """The keys' width, if they are not in the regions' own space."""
+    masked: bool = False
+    """Whether a word is predicted at a mask in its place, where otherwise the word before it does that."""
+    step_one_text: tuple[int, int] = (0, 0)
+    """The paper's L and N: the places for words and for tags that step 1 reads."""
+
+    @property
+    def appearance(self) -> int:
+        return self.feature_width - BOX_VALUES * self.boxes
+
+    @property
+    def key_width(self) -> int:
+        return self.keys or self.appearance
 
 
 @dataclass(frozen=True)
@@ -45,7 +64,7 @@ class Prefix:
     regions: Tensor
     """(photos, regions, feature width)"""
     keys: Tensor
-    """(photos, slots, feature width)"""
+    """(photos, slots, key width)"""
     scores: Tensor
     """(photos, slots); -inf marks an empty slot."""
     new: Tensor
@@ -67,7 +86,7 @@ class NocRek(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.config = config
-        width, features = config.width, config.feature_width
+        width, features, keys = config.width, config.appearance, config.key_width
         self.register_buffer("photo_mean", torch.zeros(features))
         self.layers = nn.ModuleList(
             Layer(width, config.heads, config.inner, config.dropout) for _ in range(config.layers)
@@ -76,21 +95,24 @@ class NocRek(nn.Module):
         self.word_table = nn.Embedding(config.words, width)
         self.position_table = nn.Embedding(config.positions, width)
         self.region_input = nn.Linear(features, width)
-        self.key_input = nn.Linear(features, width)
+        self.key_input = nn.Linear(keys, width)
         self.score_input = nn.Linear(3, width)
-        self.region_places = nn.Parameter(0.02 * torch.randn(config.regions, width))
+        self.region_places = nn.Parameter(0.02 * torch.randn(BOX_VALUES if config.boxes else config.regions, width))
         self.forms = nn.Parameter(0.02 * torch.randn(2, width))
-        self.residual = nn.Linear(width, features)
-        self.no_object = nn.Parameter(torch.randn(features))
+        self.residual = nn.Linear(width, keys)
+        self.no_object = nn.Parameter(torch.randn(keys))
         self.head = nn.Linear(width, width)
         self.head_norm = nn.LayerNorm(width)
         self.word_bias = nn.Parameter(torch.zeros(config.words))
         self.entry_output = nn.Linear(width, 2 * (width + 1))
         for layer in (self.word_table, self.position_table, self.region_input, self.key_input, self.score_input):
             nn.init.normal_(layer.weight, std=0.02)
-        for weights in (self.residual.weight, self.residual.bias, self.region_input.bias, self.key_input.bias):
-            nn.init.zeros_(weights)
-        nn.init.zeros_(self.score_input.bias)
+        for layer in (self.residual, self.region_input, self.key_input, self.score_input):
+            nn.init.zeros_(layer.bias)
+        if not config.keys:
+            nn.init.zeros_(self.residual.weight)
+        if config.masked or any(config.step_one_text):
+            self.mask = nn.Parameter(0.02 * torch.randn(width))
 
     def _vector_input(self, layer: nn.Linear, vectors: Tensor) -> Tensor:
         # Three times unit length gives outputs of about the size of BERT's word embeddings.
@@ -98,7 +120,10 @@ class NocRek(nn.Module):
         return layer(dropout(scaled, self.config.feature_dropout, self.training))
 
     def _embed_regions(self, regions: Tensor) -> Tensor:
-        return self._vector_input(self.region_input, regions - self.photo_mean) + self.region_places[: regions.shape[1]]
+        looks, boxes = regions[..., : self.config.appearance], regions[..., self.config.appearance :]
+        places = self.region_places
+        where = boxes.to(places.dtype) @ places if self.config.boxes else places[: regions.shape[1]]
+        return self._vector_input(self.region_input, looks - self.photo_mean) + where
 
     def _encode(self, x: Tensor, visible: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
@@ -108,10 +133,21 @@ class NocRek(nn.Module):
             keys_and_values.append(pair)
         return x, keys_and_values
 
-    def region_features(self, regions: Tensor) -> Tensor:
-        """Step 1: (photos, regions, feature width) unit vectors in fp32. Untrained, it is the identity."""
-        hidden, _ = self._encode(self._embed_regions(regions), None)
-        return normalize(regions.float() + _RESIDUAL_SCALE * self.residual(hidden).float(), dim=-1)
+    def region_features(self, regions: Tensor, text: Tensor | None = None) -> Tensor:
+        """Step 1: (photos, regions, key width) unit vectors in fp32. In SigLIP's space, it starts as the identity.
+
+        `text` (photos, L + N) has a masked caption and tags. At inference it is all masks.
+        """
+        inputs, present = self._embed_regions(regions), regions.any(-1)
+        if length := sum(self.config.step_one_text):
+            text = present.new_full((len(regions), length), MASK, dtype=torch.long) if text is None else text
+            words = torch.where((text == MASK)[..., None], self.mask, self.word_table(text.clamp(min=0)))
+            # Positions tell words from tags, where the paper has separators.
+            inputs = torch.cat([words + self.position_table.weight[:length], inputs], 1)
+            present = torch.cat([text != ABSENT, present], 1)
+        hidden, _ = self._encode(inputs, present[:, None])
+        output = self.residual(hidden[:, length:]).float()
+        return normalize(output if self.config.keys else regions.float() + _RESIDUAL_SCALE * output, dim=-1)
 
     def _embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
         """The prefix's inputs, which of them exist, and the inputs of entry tokens within a caption."""
@@ -122,12 +158,14 @@ class NocRek(nn.Module):
         entries = (
             keys + last_words[:, ::2] + self.score_input(3 * torch.stack([score, new, score * new], -1).to(keys.dtype))
         )
-        present = torch.cat([prefix.new.new_ones(regions.shape[:2]), prefix.scores.isfinite()], 1)
+        present = torch.cat([prefix.regions[:, : regions.shape[1]].any(-1), prefix.scores.isfinite()], 1)
         entry_tokens = (keys[:, :, None] + self.forms).flatten(1, 2) + last_words  # (photos, 2 * slots, width)
         return torch.cat([regions, entries], 1), present, entry_tokens
 
     def _embed_tokens(self, tokens: Tensor, positions: Tensor, entry_tokens: Tensor) -> Tensor:
-        words = self.word_table(tokens.clamp(max=self.config.words - 1))
+        words = self.word_table(tokens.clamp(0, self.config.words - 1))
+        if self.config.masked:
+            words = torch.where((tokens == MASK)[..., None], self.mask, words)
         slots = (tokens - self.config.words).clamp(min=0)
         entries = entry_tokens.gather(1, slots[..., None].expand_as(words))
         return torch.where((tokens < self.config.words)[..., None], words, entries) + self.position_table(positions)
@@ -157,14 +195,33 @@ class NocRek(nn.Module):
 
         A photo's captions stand in one row and share its prefix. Each starts at position 0 and sees only itself.
         """
+        visible = _causal(positions)
+        if not self.config.masked:
+            return self._read(prefix, tokens, positions, visible)
+        # Each token gets a mask after it, which sees what the token sees and itself, and which nothing else sees.
+        itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand_as(visible)
+        visible = torch.cat([torch.cat([visible, itself & False], 2), torch.cat([visible, itself], 2)], 1)
+        both = torch.cat([tokens, torch.full_like(tokens, MASK)], 1)
+        return self._read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
+
+    def at_masks(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
+        """Like `forward`, but each place's logits are for its own token, as masked-word training needs."""
+        return self._read(prefix, tokens, positions, _causal(positions))
+
+    def _read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
         inputs, present, entry_tokens = self._embed_prefix(prefix)
         length, n = inputs.shape[1], tokens.shape[1]
         visible = present.new_zeros(len(tokens), length + n, length + n)
         visible[:, :, :length] = present[:, None]
-        caption = (positions == 0).cumsum(1)
-        visible[:, length:, length:] = (caption[:, :, None] == caption[:, None]).tril()
+        visible[:, length:, length:] = among
         states, _ = self._encode(torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1), visible)
-        return self._logits(states[:, length:], prefix, self._entry_outputs(states[:, :length], prefix))
+        return self._logits(states[:, -(last or n) :], prefix, self._entry_outputs(states[:, :length], prefix))
+
+
+def _causal(positions: Tensor) -> Tensor:
+    """(photos, n, n): a token sees the earlier ones of its own caption."""
+    caption = (positions == 0).cumsum(1)
+    return (caption[:, :, None] == caption[:, None]).tril()
 
 
 class CachedDecoder:
@@ -182,10 +239,20 @@ class CachedDecoder:
 
         `parents` says which hypothesis of the previous call each one continues.
         """
-        network, tokens = self._network, history[..., -1]
-        positions = torch.full_like(tokens, history.shape[-1] - 1)
-        x = network.input_norm(network._embed_tokens(tokens, positions, self._entry_tokens))
-        for layer, cache in zip(network.layers, self._caches, strict=True):
+        tokens, position = history[..., -1], history.shape[-1] - 1
+        x = self._advance(tokens, position, parents, self._caches)
+        if self._network.config.masked:
+            # The appended mask is not kept: the word that is chosen takes its place.
+            same = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+            x = self._advance(torch.full_like(tokens, MASK), position + 1, same, [replace(it) for it in self._caches])
+        return self._network._logits(x, self._prefix, self._entry_outputs).log_softmax(-1)
+
+    def _advance(self, tokens: Tensor, position: int, parents: Tensor, caches: list[LayerCache]) -> Tensor:
+        network = self._network
+        x: Tensor = network.input_norm(
+            network._embed_tokens(tokens, torch.full_like(tokens, position), self._entry_tokens)
+        )
+        for layer, cache in zip(network.layers, caches, strict=True):
             assert isinstance(layer, Layer)
             x = layer.step(x, parents, cache, self._present)
-        return network._logits(x, self._prefix, self._entry_outputs).log_softmax(-1)
+        return x

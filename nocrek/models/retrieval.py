@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 POINTS = 100.0
 _LEVEL_ANCHORS = 20
+_SCORED_AT_ONCE = 2048  # keys; so that their cosines stay in the CPU's cache
 _CROWD_SHARE, _GENERAL_SHARE = 0.01, 0.05
 _ZIPF_RANGE = (2.5, 4.5)
 _AGREEMENT_RANGE = (0.15, 0.25)
@@ -46,6 +47,11 @@ class RetrievalConfig:
             raise ValueError("top_k must be between 1 and 50")
 
 
+def _pooled(cosines: Tensor) -> Tensor:
+    """(photos, keys) from (photos, regions, keys): half the whole photo, half the best region."""
+    return (cosines[:, 0] + cosines.amax(1)) / 2
+
+
 @dataclass(frozen=True)
 class Calibration:
     """Statistics of the training photos and the training vocabulary."""
@@ -63,15 +69,14 @@ class Calibration:
     def to(self, device: torch.device) -> "Calibration":
         return Calibration(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
+    def level(self, regions: Tensor) -> Tensor:
+        """(photos, 1): a photo's mean with the anchors that suit it best."""
+        best = _pooled(regions @ self.anchors.T).topk(min(_LEVEL_ANCHORS, len(self.anchors)))
+        return best.values.mean(1, keepdim=True)
+
     def text_points(self, regions: Tensor, keys: Tensor) -> Tensor:
-        """(photos, keys), above the photo's level: its mean with the anchors that suit it best."""
-
-        def cosines(vectors: Tensor) -> Tensor:
-            each = regions @ vectors.T  # (photos, regions, vectors)
-            return (each[:, 0] + each.amax(1)) / 2
-
-        level = cosines(self.anchors).topk(min(_LEVEL_ANCHORS, len(self.anchors))).values.mean(1, keepdim=True)
-        return POINTS * (cosines(keys) - level)
+        """(photos, keys), above the photo's level."""
+        return POINTS * (_pooled(regions @ keys.T) - self.level(regions))
 
     def centred_photos(self, photos: Tensor) -> Tensor:
         return normalize(photos - self.photo_mean, dim=-1)
@@ -164,9 +169,16 @@ def score_entries(
 ) -> Tensor:
     """(photos, entries), from the frozen regions and step 1's features of them."""
     total = region_logits(features, calibration.anchors, no_object).logsumexp(-1, keepdim=True)
-    learned = (POINTS * features @ keys.text.T - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY
+    both, level = torch.cat([regions, POINTS * features], 1), calibration.level(regions)
+    frozen, learned = [], []
+    for text in keys.text.split(_SCORED_AT_ONCE):
+        cosines, logits = (both @ text.T).chunk(2, 1)  # Each (photos, regions, keys).
+        frozen.append(POINTS * (_pooled(cosines) - level))
+        learned.append((logits - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY)
     # Step 1 was trained against names, so it has no say about a bare definition.
     weight = keys.trust * torch.where(keys.new, config.learned_weight_new, config.learned_weight)
-    by_text = calibration.text_points(regions, keys.text) + keys.text_offset + weight * learned
-    by_photo = config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo.T + keys.photo_offset
-    return torch.maximum(by_text, by_photo)
+    scores = torch.cat(frozen, 1) + keys.text_offset + weight * torch.cat(learned, 1)
+    shown = keys.photo_offset.isfinite()
+    by_photo = config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo[shown].T
+    scores[..., shown] = torch.maximum(scores[..., shown], by_photo + keys.photo_offset[shown])
+    return scores

@@ -17,6 +17,7 @@ from nocrek.follower import Follower
 from nocrek.hardware import pick_device
 from nocrek.index import Index
 from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.keys import loose_snapshot
 from nocrek.knowledge.store import KnowledgeStore
@@ -24,7 +25,6 @@ from nocrek.models.bundle import Model
 from nocrek.records import Upload
 from nocrek.serving.calls import answering, listen_on_this_node_only
 from nocrek.serving.settings import ServerSettings
-from nocrek.vision.siglip import Siglip
 
 _POLL_SECONDS = 1.0
 _EXPORT_CHUNK = 1 << 20
@@ -40,7 +40,7 @@ class Knowledge:
         torch.set_num_threads(threads)
         assert settings.knowledge
         model, store, cpu = Model.load(settings.model), KnowledgeStore(settings.knowledge), pick_device("cpu")
-        encoder = Siglip(model.settings.extractor, cpu)
+        encoder = Encoder(*model.settings.encoding, cpu)
         self._follower = Follower(store, model, encoder, cpu)
         self._curator = Curator(store, self._follower)
         self._model_id, self._problem = model.id, ""

@@ -17,7 +17,7 @@ from nocrek.storage import Location
 
 _SPARE_REQUESTS = 64
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}
-_WATCHED = {"health_check_period_s": 1, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
+_WATCHED = {"health_check_period_s": 2, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
 
 
 def _absolute(uri: str) -> str:
@@ -75,7 +75,7 @@ def bind(settings: ServerSettings, cores: int) -> Any:
     scaling = {
         "min_replicas": settings.replicas,
         "max_replicas": settings.most_replicas,
-        "target_ongoing_requests": BATCH / 2,
+        "target_ongoing_requests": BATCH,
         "look_back_period_s": 10,
         "metrics_interval_s": 2,
         "upscale_delay_s": 5,

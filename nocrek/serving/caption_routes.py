@@ -20,11 +20,15 @@ def caption_routes(replicas: Any, metrics: Metrics) -> APIRouter:
     @router.post("/v1/captions", response_model=CaptionReply, openapi_extra=_BODY)
     async def caption(request: Request, response: Response, query: Annotated[CaptionOptions, Query()]) -> Any:
         """Caption one photo, sent as the body or as a form's file. Options stand in the query or in the form."""
-        photo, fields = await read_one_file(request, "photo", ("require", "forbid", "vocabulary"))
+        photo, fields = await read_one_file(request, "photo", ("require", "forbid", "vocabulary", "tag"))
         form = build(CaptionOptions, fields, "the form")
         subset = [*query.vocabulary, *form.vocabulary] or None
         wishes = Wishes.checked(
-            query.require + form.require, query.forbid + form.forbid, subset, query.force and form.force
+            query.require + form.require,
+            query.forbid + form.forbid,
+            subset,
+            query.force and form.force,
+            query.tag + form.tag or None,
         )
         reply = await call(replicas.caption, photo, wishes)
         metrics.batch.observe(reply["batch"])

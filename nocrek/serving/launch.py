@@ -13,12 +13,12 @@ from nocrek.client import Client
 from nocrek.errors import NocrekError, reason
 from nocrek.follower import cache_keys
 from nocrek.hardware import pick_device, usable_cores
+from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import Model
 from nocrek.runtime import last_cause, on_cluster, ray_session
 from nocrek.serving.application import bind, located
 from nocrek.serving.settings import ServerSettings
-from nocrek.vision.siglip import Siglip
 
 _NAME = "nocrek"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -49,8 +49,8 @@ def _free_port(host: str, port: int) -> int:
 def _compute_keys(settings: ServerSettings) -> None:
     """Here downloads and missing keys show their progress, and a failure gives one short message."""
     model = Model.load(settings.model)
-    encoder = Siglip(model.settings.extractor, pick_device(None if settings.device == "auto" else settings.device))
-    _ = encoder.vision
+    encoder = Encoder(*model.settings.encoding, pick_device(None if settings.device == "auto" else settings.device))
+    _ = encoder.extractor.vision
     cache_keys(KnowledgeStore(str(settings.knowledge)), encoder)
 
 

@@ -21,7 +21,7 @@ class Metrics:
             "nocrek_request_seconds", "Time to answer", ["method", "route"], buckets=_SECONDS, registry=registry
         )
         self.batch = Histogram(
-            "nocrek_batch_size", "The size of each caption's batch", buckets=(1, 2, 4, 8, 16), registry=registry
+            "nocrek_batch_size", "The size of each caption's batch", buckets=(1, 2, 4, 8), registry=registry
         )
         queue = Gauge("nocrek_queue_depth", "Requests under way", ["kind"], registry=registry)
         queue.labels("captions").set_function(lambda: self.under_way["captions"])

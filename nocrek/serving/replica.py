@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from PIL import Image
 from ray import serve
-from torch import Tensor
 
 from nocrek.captioner import Captioner
 from nocrek.errors import NocrekError
-from nocrek.generation import Caption
+from nocrek.generation.caption import Caption
 from nocrek.records import Upload
 from nocrek.serving.calls import answering, call, listen_on_this_node_only
 from nocrek.serving.settings import BATCH, ServerSettings
 from nocrek.vision.images import load_image
+from nocrek.vision.regions import Scenes
 from nocrek.vocabulary import Part, Vocabulary
 from nocrek.wishes import Wishes
 from nocrek.words import article_for, holds, split_words
@@ -26,17 +26,23 @@ Task = tuple[Image.Image, Wishes]
 Result = dict[str, Any] | NocrekError
 
 
+def _load(settings: ServerSettings, threads: int) -> Captioner:
+    torch.set_num_threads(threads)
+    captioner = Captioner(settings.model, device=None if settings.device == "auto" else settings.device)
+    captioner._encoder.extractor.scenes([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
+    article_for("warm-up")
+    return captioner
+
+
 class Captioning:
     def __init__(self, settings: ServerSettings, threads: int, knowledge: Any) -> None:
         listen_on_this_node_only()
-        torch.set_num_threads(threads)
-        self._captioner = Captioner(settings.model, device=None if settings.device == "auto" else settings.device)
-        self._encoder, self._knowledge = self._captioner._encoder, knowledge
-        self._encoder.regions([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
-        article_for("warm-up")
-        self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
         # Two decoders bound the memory that huge photos can take.
         self._decoders, self._worker = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
+        # Torch runs on the worker alone: each calling thread gets its own OpenMP team, and spare teams slow all.
+        self._captioner = self._worker.submit(_load, settings, threads).result()
+        self._extractor, self._knowledge = self._captioner._encoder.extractor, knowledge
+        self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
 
     async def _latest(self) -> Vocabulary:
         """Asked for each batch, after its requests came: so it has every write that was acknowledged before them."""
@@ -57,7 +63,7 @@ class Captioning:
     @answering
     async def caption(self, photo: Upload, wishes: Wishes) -> Result:
         # Decoded before it joins a batch, so that a bad image fails alone.
-        image = await asyncio.wrap_future(self._decoders.submit(lambda: self._encoder.reduce(load_image(photo))))
+        image = await asyncio.wrap_future(self._decoders.submit(lambda: self._extractor.reduce(load_image(photo))))
         result: Result = await self._batched((image, wishes))
         return result
 
@@ -67,21 +73,21 @@ class Captioning:
         return await asyncio.wrap_future(self._worker.submit(self._caption_all, tasks, vocabulary))
 
     def _caption_all(self, tasks: list[Task], vocabulary: Vocabulary) -> list[Result]:
-        regions = self._encoder.regions([image for image, _ in tasks])
+        scenes = self._extractor.scenes([image for image, _ in tasks])
         results: dict[int, Result] = {}
         for wishes in {wishes for _, wishes in tasks}:
             places = [place for place, task in enumerate(tasks) if task[1] == wishes]
-            results |= zip(places, self._caption_alike(regions[places], wishes, vocabulary), strict=True)
+            results |= zip(places, self._caption_alike(scenes.of(places), wishes, vocabulary), strict=True)
         served = {"batch": len(tasks), "replica": serve.get_replica_context().replica_id.unique_id}
         return [result | served if isinstance(result, dict) else result for _, result in sorted(results.items())]
 
-    def _caption_alike(self, regions: Tensor, wishes: Wishes, vocabulary: Vocabulary) -> list[Result]:
+    def _caption_alike(self, scenes: Scenes, wishes: Wishes, vocabulary: Vocabulary) -> list[Result]:
         try:
-            captions = self._captioner._generate(regions, self._captioner._resolve(wishes, vocabulary))
+            captions = self._captioner._generate(scenes, self._captioner._resolve(wishes, vocabulary))
         except NocrekError as error:
-            if len(regions) == 1:
+            if len(scenes.regions) == 1:
                 return [error]
-            return [self._caption_alike(one, wishes, vocabulary)[0] for one in regions.split(1)]
+            return [self._caption_alike(scenes.of([n]), wishes, vocabulary)[0] for n in range(len(scenes.regions))]
         model = self._captioner._model.id
         return [asdict(caption) | {"met": _met(caption, vocabulary), "model": model} for caption in captions]
 

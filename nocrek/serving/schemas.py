@@ -10,6 +10,7 @@ class CaptionOptions(BaseModel):
     require: list[str] = Field([], description="Words that must be said; at most 3.")
     forbid: list[str] = Field([], description="Words that must not be said; at most 200.")
     vocabulary: list[str] = Field([], description="If given, only these entries are retrieved; at most 1,000.")
+    tag: list[str] = Field([], description="For vis2w models: the things in the photo, once for each instance.")
     force: bool = Field(True, description="Whether a well-fitting new word is forced.")
 
 

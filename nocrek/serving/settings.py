@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 MAX_BODY = 64 << 20
-BATCH = 16
+BATCH = 8
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import torch
 
 from nocrek.hardware import trains_in_bf16
 from nocrek.training.initial import PRETRAINED
-from nocrek.training.objective import Objective
 from nocrek.training.recipe import Recipe
 
 
@@ -26,16 +25,16 @@ def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
     }
 
 
-def _optimizer(objective: Objective, recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
-    for name, weights in objective.network.named_parameters():
+    for name, weights in objective.get_submodule("network").named_parameters():
         rate = recipe.optim.lr if name.startswith(PRETRAINED) else recipe.optim.new_lr
         groups.setdefault((rate, recipe.optim.weight_decay if weights.dim() > 1 else 0.0), []).append(weights)
     settings = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
     return torch.optim.AdamW(settings, betas=(0.9, 0.98), eps=1e-6, fused=True)
 
 
-def start_engine(objective: Objective, recipe: Recipe, steps: int, device: torch.device) -> Any:
+def start_engine(objective: torch.nn.Module, recipe: Recipe, steps: int, device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type  # Read on import.
     import deepspeed
 

@@ -10,14 +10,15 @@ from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.transformer import Layer
 from nocrek.training.recipe import Recipe
 from nocrek.training.survey import Survey
-from nocrek.vision.siglip import quiet_loading
+from nocrek.vision.checkpoints import quiet_loading
+from nocrek.vision.spec import ExtractorSpec
 
 _POSITIONS = 40
 PRETRAINED = ("layers.", "input_norm.", "word_table.", "position_table.")
 """Prefixes of the names of the weights that come from the checkpoint."""
 
 
-def load_bert(recipe: Recipe) -> tuple[Any, Any]:
+def _load_bert(recipe: Recipe) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
     name = recipe.model.checkpoint
@@ -33,20 +34,26 @@ def load_bert(recipe: Recipe) -> tuple[Any, Any]:
 
 
 @torch.no_grad()
-def initial_network(recipe: Recipe, found: Survey, regions: int, bert: Any, tokenizer: Any) -> NocRek:
+def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRek:
+    bert, tokenizer = _load_bert(recipe)
+    text = recipe.model.step_one_words, recipe.model.step_one_tags
     torch.manual_seed(recipe.seed)
     config = NetworkConfig(
         words=len(found.lexicon.words),
-        feature_width=len(found.calibration.photo_mean),
-        regions=regions,
+        feature_width=found.feature_width,
+        regions=spec.regions,
         caption_regions=recipe.model.caption_regions,
         width=bert.config.hidden_size,
         heads=bert.config.num_attention_heads,
         inner=bert.config.intermediate_size,
         layers=recipe.model.layers,
-        positions=max(_POSITIONS, recipe.decoding.max_words + 1),
+        positions=max(_POSITIONS, recipe.decoding.max_words + 2, sum(text)),
         dropout=recipe.model.dropout,
         feature_dropout=recipe.model.feature_dropout,
+        boxes=spec.has_boxes,
+        keys=len(found.calibration.definition_mean) if recipe.model.keys else 0,
+        masked=recipe.model.masked,
+        step_one_text=text,
     )
     network, weights, embeddings = NocRek(config), bert.state_dict(), bert.embeddings
     for index, layer in enumerate(network.layers):
@@ -59,6 +66,10 @@ def initial_network(recipe: Recipe, found: Survey, regions: int, bert: Any, toke
     for token, pieces in enumerate(tokenizer(texts, add_special_tokens=False).input_ids):
         network.word_table.weight[token] = embeddings.word_embeddings.weight[pieces or [tokenizer.unk_token_id]].mean(0)
     network.photo_mean.copy_(found.calibration.photo_mean)
+    if hasattr(network, "mask"):
+        network.mask.copy_(embeddings.word_embeddings.weight[tokenizer.mask_token_id])
+    if config.keys:  # Centred keys have no typical one.
+        return network
     # "No object" starts as the typical name, at the length at which Adam's steps turn it slowly.
     typical = found.calibration.anchors.mean(0)
     network.no_object.copy_(typical / typical.norm() * config.feature_width**0.5)

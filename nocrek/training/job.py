@@ -1,8 +1,9 @@
 """Checks a recipe against its data, and makes everything that the workers start from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from nocrek.captioner import read_knowledge
@@ -10,15 +11,21 @@ from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device
+from nocrek.knowledge.encoder import Encoder
+from nocrek.knowledge.entry import identity
 from nocrek.knowledge.keys import Snapshot
 from nocrek.knowledge.store import KnowledgeStore
+from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
 from nocrek.storage import Location
-from nocrek.training.initial import initial_network, load_bert
+from nocrek.training.initial import initial_network
+from nocrek.training.objective import Objective
 from nocrek.training.recipe import Recipe
+from nocrek.training.scst import SelfCritical, reward_scorer
 from nocrek.training.survey import survey
-from nocrek.vision.siglip import Siglip
-from nocrek.vision.spec import ExtractorSpec
+from nocrek.training.vis2w import UpDownObjective, initial_updown
+from nocrek.vision.checkpoints import config_of
+from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
 
 
 @dataclass(frozen=True)
@@ -32,13 +39,27 @@ class Job:
     knowledge: Snapshot
     """With the held-out words, for validation."""
     example_photos: Tensor
+    scorer: CiderD | None = None
+    """The reward, in stage 2."""
+
+    def stage_two(self, model: Model) -> "Job":
+        recipe = self.recipe
+        settings = replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding)
+        model = replace(model, settings=settings)
+        return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=reward_scorer(self.train))
+
+    def objective(self, device: torch.device) -> torch.nn.Module:
+        if not self.model.retrieves:
+            return UpDownObjective(self.model, self.recipe.loss, device)
+        first = Objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
+        return SelfCritical(first, self.scorer, self.recipe.scst) if self.scorer else first
 
     @property
     def steps_per_epoch(self) -> int:
         return len(self.train) // self.recipe.optim.batch_size
 
 
-def _open_splits(recipe: Recipe, spec: ExtractorSpec) -> tuple[Split, Split | None]:
+def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
     root = Location.parse(recipe.data)
     train, val = Split.open(root, recipe.train_split), None
     if recipe.val_split:
@@ -47,9 +68,16 @@ def _open_splits(recipe: Recipe, spec: ExtractorSpec) -> tuple[Split, Split | No
         val = Split.open(root, recipe.val_split)
         for _ in val.shards():  # A damaged shard should stop the run now, not after the first epoch.
             pass
-    for split in filter(None, (train, val)):
-        spec.require(split.manifest.extractor, split.folder)
-    if len(train) < recipe.optim.batch_size:
+    spec = train.manifest.extractor
+    if recipe.extractor and anchored(recipe.extractor) != spec.checkpoint:
+        raise NocrekError(
+            f"{train.folder}: these features come from {spec}, but the recipe's extractor is {recipe.extractor}"
+        )
+    if val:
+        spec.require(val.manifest.extractor, val.folder)
+    if recipe.scst.epochs and len(train) < recipe.scst.batch_size:
+        raise NocrekError(f"{train.folder}: has {len(train)} photos, fewer than scst.batch_size")
+    if not recipe.start and len(train) < recipe.optim.batch_size:
         raise NocrekError(f"{train.folder}: has {len(train)} photos, fewer than optim.batch_size")
     return train, val
 
@@ -62,24 +90,54 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     # Ray Train would silently resume a run whose folder it finds.
     if not output.is_vacant():
         raise NocrekError(f"{output}: already holds files; choose another output")
-    spec = ExtractorSpec.named(recipe.extractor)
-    train, val = _open_splits(recipe, spec)
+    train, val = _open_splits(recipe)
+    spec, held_out = train.manifest.extractor, train.manifest.held_out
     store = KnowledgeStore(recipe.knowledge) if recipe.knowledge else None
     output.check_writable()
-    bert, tokenizer = load_bert(recipe)
-
-    width = next(train.shards())[0].regions.shape[1]
-    knowledge = read_knowledge(store, Siglip(spec, pick_device()), width)
-    leak_filter = LeakFilter(train.manifest.held_out)
-    allowed = knowledge.where(lambda entry: not leak_filter.leaks(*entry.texts))
-    if not allowed.entries:
-        raise NocrekError(f"{recipe.knowledge}: has no entries that training may use")
-    found = survey(train, allowed, recipe.model.min_word_count, recipe.seed)
-    say(
-        f"{len(train)} photos, {len(found.lexicon.words)} words, {len(allowed.entries)} entries "
-        f"({len(knowledge.entries) - len(allowed.entries)} more hold a held-out word and are left out)"
+    model = Model.load(recipe.start) if recipe.start else None
+    if model:
+        model.settings.extractor.require(spec, train.folder)
+        if not model.retrieves:
+            raise NocrekError(f"{recipe.start}: stage 2 is NOC-REK's, and this is an UpDown model")
+    keys, width = model.settings.encoding[1:] if model else _keys(recipe, train)
+    knowledge = read_knowledge(store, Encoder(spec, keys, width, pick_device()))
+    allowed = (
+        knowledge.where(lambda entry: False) if keys.kind == "examples" else _for_training(knowledge, recipe, train)
     )
-    network = initial_network(recipe, found, spec.regions, bert, tokenizer)
-    settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, train.manifest.held_out)
-    model = Model(settings, found.lexicon, found.calibration, network)
+    found = survey(train, allowed, recipe.model.min_word_count, recipe.seed)
+    if model is None:
+        network = (
+            initial_updown(recipe, found, train) if keys.kind == "examples" else initial_network(recipe, found, spec)
+        )
+        settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
+        model = Model(settings, found.lexicon, found.calibration, network)
+    entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
+    say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if model.retrieves else ""))
     return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos)
+
+
+def _keys(recipe: Recipe, train: Split) -> tuple[KeySpec, int]:
+    """The kind of keys, and their width."""
+    spec, width = train.manifest.extractor, next(train.examples()).regions.shape[1]
+    if recipe.model.family != "nocrek":
+        return KeySpec("examples"), width - BOX_VALUES * spec.has_boxes
+    if recipe.model.keys:
+        return KeySpec("bert", anchored(recipe.model.keys)), config_of(recipe.model.keys)["hidden_size"]
+    if spec.has_boxes:
+        raise NocrekError(f"{train.folder}: features of {spec} need keys from BERT; set model.keys, as `paper` does")
+    return KeySpec(), width
+
+
+def _for_training(knowledge: Snapshot, recipe: Recipe, train: Split) -> Snapshot:
+    leak_filter = LeakFilter(train.manifest.held_out)
+    has_text = (knowledge.names.any(-1) | knowledge.definitions.any(-1)).tolist()
+    wanted = {identity(entry.name) for entry, usable in zip(knowledge.entries, has_text, strict=True) if usable}
+    if recipe.loss.only_tagged:
+        wanted &= {identity(tag) for example in train.examples() for tag in example.tags or example.detected}
+    allowed = knowledge.where(lambda entry: identity(entry.name) in wanted and not leak_filter.leaks(*entry.texts))
+    if not allowed.entries:
+        tagged = ", since loss.only_tagged asks for the classes of the split's tags" if recipe.loss.only_tagged else ""
+        raise NocrekError(
+            f"{recipe.knowledge or 'the default vocabulary'}: has no entries that training may use{tagged}"
+        )
+    return allowed

@@ -3,13 +3,14 @@
 import logging
 import sys
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import yaml
 
 from nocrek.errors import NocrekError
 from nocrek.hardware import usable_cores
+from nocrek.models.bundle import Model
 from nocrek.runtime import last_cause, quiet_ray_data, ray_session
 from nocrek.storage import Location
 from nocrek.training.job import Job, make_job
@@ -35,7 +36,14 @@ def train(recipe: Recipe) -> Location:
             raise NocrekError(f"workers={recipe.workers} needs {recipe.workers + 1} CPUs, and Ray has {cpus}")
         (job.output / "recipe.yaml").write(yaml.safe_dump(asdict(recipe), sort_keys=False).encode())
         _say(f"Training on {recipe.workers} {'GPU' if use_gpu else 'CPU'} worker(s), ZeRO stage {recipe.zero}")
-        _fit(job, use_gpu, threads)
+        model = job.model
+        if not recipe.start:
+            first = replace(job, output=job.output / "stage1") if recipe.scst.epochs else job
+            _fit(first, use_gpu, threads)
+            model = Model.read(first.output / "model")
+        if recipe.scst.epochs:
+            _say("Stage 2: self-critical training")
+            _fit(job.stage_two(model), use_gpu, threads)
     return job.output / "model"
 
 

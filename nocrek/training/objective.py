@@ -1,6 +1,5 @@
-"""The cross-entropy stage: the Hungarian loss plus the caption loss. It knows nothing of distribution."""
+"""NOC-REK's stage 1: the Hungarian loss plus the caption loss. It knows nothing of distribution."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
-from torch.nn.utils.rnn import pad_sequence
 
 from nocrek.data.shards import Example
 from nocrek.decoding.lexicon import END
@@ -17,93 +15,98 @@ from nocrek.knowledge.keys import Snapshot
 from nocrek.models.bundle import Model
 from nocrek.models.matching import hungarian_loss, pad_targets
 from nocrek.models.nocrek import Prefix
-from nocrek.models.retrieval import region_logits, score_entries
+from nocrek.models.scoring import matching_logits, score
+from nocrek.training.masking import masked, pack_masked, step_one_text
+from nocrek.training.packing import Generators, generators, pack, smoothed_loss, some_captions, uniform
 from nocrek.training.recipe import LossConfig
 from nocrek.words import split_words
 
-_PADDING = -1
-
-Generators = Sequence[np.random.Generator]
+Rows = list[list[int]]
+"""Some entries for each photo."""
 
 
 class Objective(nn.Module):
-    """Losses are means over photos, and each photo draws from its own generator.
-
-    So a batch gives the same gradient however it is divided among workers and micro-batches.
-    """
-
     def __init__(
         self, model: Model, knowledge: Snapshot, example_photos: Tensor, config: LossConfig, device: torch.device
     ) -> None:
         super().__init__()
         self.network = model.network
-        self._model, self._config, self._device = model, config, device
-        self._index = index = Index.build(knowledge, model, device)
-        self._calibration = model.calibration.to(device)
-        vectors = (knowledge.names, knowledge.definitions, example_photos)
-        kinds = self._calibration.centred(*(tensor.to(device) for tensor in vectors))
-        self._kinds = torch.where(kinds.any(-1, keepdim=True), kinds, index.keys.token)  # (3, entries, width)
+        self.model, self.config, self._device = model, config, device
+        self.index = index = Index.build(knowledge, model, device)
+        self._kinds = index.keys.token.expand(3, -1, -1)  # (3, entries, width)
+        if model.settings.keys.kind == "siglip":
+            vectors = (knowledge.names, knowledge.definitions, example_photos)
+            kinds = model.calibration.to(device).centred(*(tensor.to(device) for tensor in vectors))
+            self._kinds = torch.where(kinds.any(-1, keepdim=True), kinds, self._kinds)
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
-        rngs = [np.random.default_rng([*seed, zlib.crc32(example.id.encode())]) for example in examples]
-        regions = torch.stack([example.regions for example in examples]).to(self._device, torch.float32)
-        features = self.network.region_features(regions)
-        retrieval = self._retrieval_loss(features, examples, rngs)
-        prefix, rows = self._retrieve(regions, features.detach(), rngs)
+        rngs = generators(examples, seed)
+        retrieval, prefix, rows, _ = self.first_step(examples, rngs)
         caption = self._caption_loss(prefix, rows, examples, rngs)
-        return {"loss": caption + self._config.retrieval_weight * retrieval, "caption": caption, "retrieval": retrieval}
+        return {"loss": caption + self.config.retrieval_weight * retrieval, "caption": caption, "retrieval": retrieval}
 
-    def _retrieval_loss(self, features: Tensor, examples: Sequence[Example], rngs: Generators) -> Tensor:
-        index, config = self._index, self._config
-        targets = []
+    def first_step(self, examples: Sequence[Example], rngs: Generators) -> tuple[Tensor, Prefix, Rows, Rows]:
+        """The retrieval loss, the prefix, the entries in it, and the entries that should have been retrieved."""
+        index, config = self.index, self.config
+        regions = torch.stack([example.regions for example in examples]).to(self._device, torch.float32)
+        features, present = self.network.region_features(regions, self._text(examples, rngs)), regions.any(-1)
+        targets = [
+            index.names.mentioned([*example.captions, *(example.tags or example.detected)]) for example in examples
+        ]
+        padded = [
+            pad_targets(own, count, len(index.entries), config.padding_ratio, rng)
+            for own, count, rng in zip(targets, present.sum(1).tolist(), rngs, strict=True)
+        ]
+        logits = matching_logits(self.model, features, index.keys.text)
+        loss = hungarian_loss(logits, padded, config.no_object_weight, present).mean()
+        return loss, *self._retrieve(regions, features.detach(), rngs), targets
+
+    def _text(self, examples: Sequence[Example], rngs: Generators) -> Tensor | None:
+        """A masked caption and the tags, if step 1 reads them."""
+        if not any(self.network.config.step_one_text):
+            return None
+        rows, lexicon = [], self.model.lexicon
         for example, rng in zip(examples, rngs, strict=True):
-            named = index.names.mentioned([*example.captions, *example.tags])
-            targets.append(pad_targets(named, features.shape[1], len(index.entries), config.padding_ratio, rng))
-        logits = region_logits(features, index.keys.text, self.network.no_object)
-        return hungarian_loss(logits, targets, config.no_object_weight).mean()
+            caption = self._masked(lexicon.encode(split_words(some_captions(example, 1, rng)[0]), ()), rng)
+            tags = split_words(" ".join(dict.fromkeys(example.detected or example.tags)))
+            rows.append(step_one_text(caption, lexicon.encode(tags, ()), self.network.config))
+        return torch.stack(rows).to(self._device)
 
-    def _uniform(self, rngs: Generators, *shape: int) -> Tensor:
-        return torch.from_numpy(np.stack([rng.random(shape, np.float32) for rng in rngs], 1)).to(self._device)
+    def _masked(self, tokens: list[int], rng: np.random.Generator) -> list[int]:
+        return masked(tokens, self.config.mask_share, self.config.most_masked, rng)
 
     @torch.no_grad()
-    def _retrieve(self, regions: Tensor, features: Tensor, rngs: Generators) -> tuple[Prefix, list[list[int]]]:
-        """The prefix, and the rows of its entries."""
-        index, config, retrieval = self._index, self._config, self._model.settings.retrieval
+    def _retrieve(self, regions: Tensor, features: Tensor, rngs: Generators) -> tuple[Prefix, Rows]:
+        index, config, retrieval = self.index, self.config, self.model.settings.retrieval
         count = len(index.entries)
-        kept, disguised = self._uniform(rngs, 2, count)
+        kept, disguised = uniform(rngs, (2, count), self._device).unbind(1)
         keys = replace(index.keys, new=index.keys.new | (disguised < config.disguise_share))
-        scores = score_entries(regions, features, self.network.no_object, keys, self._calibration, retrieval)
+        scores = score(self.model, regions, features, keys)
         # Each photo sees from none to all of the knowledge, or the model would lean on this very vocabulary.
-        share = 1.5 * self._uniform(rngs, 1, 1)[0] - 0.1
+        share = 1.5 * uniform(rngs, (1,), self._device) - 0.1
         top, rows = scores.masked_fill(kept >= share, -torch.inf).topk(min(retrieval.top_k, count))
 
         # A new word's key may be of any kind and like no key seen here, so new entries get blurred keys.
-        kind, other, blur = self._uniform(rngs, 3, rows.shape[1])
+        kind, other, blur = uniform(rngs, (3, rows.shape[1]), self._device).unbind(1)
         blurred = self._kinds[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]
         return Prefix(regions, tokens, top, new, index.root_words[rows], index.root_priors[rows]), present
 
-    def _pack(self, example: Example, rows: list[int], rng: np.random.Generator) -> Tensor:
-        """(n, 3): the input, position and target of each token of the photo's captions."""
-        forms = [form for row in rows for form in self._index.forms[row]]
-        packed: list[tuple[int, int, int]] = []
-        for choice in rng.permutation(len(example.captions))[: self._config.captions_per_photo]:
-            tokens = self._model.lexicon.encode(split_words(example.captions[choice]), forms)
-            packed += zip([END, *tokens], range(self.network.config.positions), [*tokens, END], strict=False)
-        return torch.tensor(packed)
-
-    def _caption_loss(
-        self, prefix: Prefix, rows: list[list[int]], examples: Sequence[Example], rngs: Generators
-    ) -> Tensor:
-        packed = [self._pack(*photo) for photo in zip(examples, rows, rngs, strict=True)]
-        padded = pad_sequence(packed, batch_first=True, padding_value=_PADDING).to(self._device)
-        real = padded[..., 0] != _PADDING
-        inputs, positions, targets = padded.clamp(min=0).unbind(-1)
-        log_probs = self.network(prefix, inputs, positions).log_softmax(-1)
-        right = log_probs.gather(-1, targets[..., None])[..., 0]
-        # Empty slots and replaced words have no probability, and get none from smoothing.
-        anything = log_probs.nan_to_num(neginf=0).mean(-1)
-        losses = -torch.lerp(right, anything, self._config.label_smoothing)
-        return ((losses * real).sum(1) / real.sum(1)).mean()
+    def _caption_loss(self, prefix: Prefix, rows: Rows, examples: Sequence[Example], rngs: Generators) -> Tensor:
+        captions = []
+        for example, own, rng in zip(examples, rows, rngs, strict=True):
+            forms = [form for row in own for form in self.index.forms[row]]
+            texts = some_captions(example, self.config.captions_per_photo, rng)
+            captions.append([[*self.model.lexicon.encode(split_words(text), forms), END] for text in texts])
+        positions = self.network.config.positions
+        if self.network.config.masked:
+            captions = [[tokens[: positions - 1] for tokens in own] for own in captions]
+            shown = [[self._masked(tokens, rng) for tokens in own] for own, rng in zip(captions, rngs, strict=True)]
+            packed = pack_masked(captions, shown, positions, self._device)
+            logits = self.network.at_masks(prefix, packed.inputs, packed.positions)
+        else:
+            packed = pack(captions, positions, self._device)
+            logits = self.network(prefix, packed.inputs, packed.positions)
+        return smoothed_loss(logits, packed.targets, packed.real, self.config.label_smoothing)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +27,16 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 @dataclass(frozen=True)
 class ModelConfig:
+    family: Literal["nocrek", "vis2w", "updown"] = "nocrek"
+    hidden: Annotated[int, Field(ge=2)] = 256
+    """The width of UpDown's LSTMs."""
+    keys: str | None = None
+    """A BERT checkpoint that turns definitions into keys. By default SigLIP makes the keys."""
+    masked: bool = False
+    """Train on masked words, and decode by appending a mask."""
+    step_one_words: Annotated[int, Field(ge=0, le=200)] = 0
+    step_one_tags: Annotated[int, Field(ge=0, le=200)] = 0
+    """The paper's L and N: the places in step 1 for a masked caption and for tags."""
     checkpoint: str = "sentence-transformers/all-MiniLM-L6-v2"
     """A BERT checkpoint: a Hugging Face name or a folder."""
     layers: Count = 3
@@ -49,6 +59,10 @@ class LossConfig:
     disguise_share: Share = 0.3
     """How often a taught word is shown as a new one, with a blurred key of any kind."""
     captions_per_photo: Count = 5
+    only_tagged: bool = False
+    """Train only with the entries that are classes of the training split's tags."""
+    mask_share: Share = 0.15
+    most_masked: Count = 3
 
 
 @dataclass(frozen=True)
@@ -68,17 +82,42 @@ class OptimConfig:
 
 
 @dataclass(frozen=True)
+class ScstConfig:
+    epochs: Annotated[int, Field(ge=0)] = 0
+    """With 0 there is no stage 2."""
+    batch_size: Count = 16
+    accumulation: Count = 1
+    lr: Amount = 7e-5
+    alpha: Amount = 0.3
+    """The reward for each distinct retrieved entry that a caption says."""
+    only_targets: bool = True
+    """Whether that entry must also be in the photo's captions or tags."""
+    invention_penalty: Amount = 0.1
+    """For each entry that a caption says and that is in neither."""
+    samples: Count = 5
+    baseline: Literal["leave-one-out", "greedy"] = "leave-one-out"
+    temperature: Annotated[float, Field(ge=0.05, le=10)] = 0.8
+    """Below 1, fewer samples are spoilt by the words that label smoothing left a chance."""
+
+    def __post_init__(self) -> None:
+        if self.baseline == "leave-one-out" and self.samples < 2:
+            raise ValueError("the leave-one-out baseline needs at least 2 samples")
+
+
+@dataclass(frozen=True)
 class Recipe:
     data: str = ""
     """The output of `nocrek prepare`."""
     output: str = ""
     """A new folder for checkpoints, logs and the model."""
+    start: str | None = None
+    """A trained model, from which only stage 2 is run."""
     train_split: str = "train"
     val_split: str | None = "val"
     knowledge: str | None = None
     """A store; by default the built-in vocabulary. Entries that hold a held-out word are used in validation only."""
-    extractor: str = ExtractorSpec.checkpoint
-    """The SigLIP checkpoint that the shards must come from."""
+    extractor: str | None = ExtractorSpec.checkpoint
+    """The checkpoint that the shards must come from, or null for any."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     workers: Count = 1
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -88,12 +127,28 @@ class Recipe:
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
+    scst: ScstConfig = field(default_factory=ScstConfig)
     retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)
     decoding: DecodingConfig = field(default_factory=DecodingConfig)
 
     def __post_init__(self) -> None:
-        if self.optim.batch_size % (self.workers * self.optim.accumulation):
-            raise ValueError("optim.batch_size must be a multiple of workers × optim.accumulation")
+        stages: dict[str, tuple[OptimConfig | ScstConfig, bool]] = {
+            "optim": (self.optim, not self.start),
+            "scst": (self.scst, self.scst.epochs > 0),
+        }
+        for name, (stage, runs) in stages.items():
+            if runs and stage.batch_size % (self.workers * stage.accumulation):
+                raise ValueError(f"{name}.batch_size must be a multiple of workers × {name}.accumulation")
+        if self.scst.epochs and self.model.family != "nocrek":
+            raise ValueError("stage 2 is NOC-REK's; set scst.epochs=0 for UpDown")
+        if self.start and not self.scst.epochs:
+            raise ValueError("start skips stage 1, so scst.epochs must be at least 1")
+
+    def for_stage_two(self) -> "Recipe":
+        """With stage 2's schedule under `optim`."""
+        scst = self.scst
+        sizes = {"epochs": scst.epochs, "batch_size": scst.batch_size, "accumulation": scst.accumulation}
+        return replace(self, optim=replace(self.optim, lr=scst.lr, new_lr=scst.lr, **sizes))
 
     @property
     def micro_batch(self) -> int:

@@ -17,6 +17,7 @@ from nocrek.errors import NocrekError
 from nocrek.index import Names
 from nocrek.knowledge.keys import Snapshot
 from nocrek.models.retrieval import Calibration
+from nocrek.vision.regions import appearance
 from nocrek.words import split_words
 
 _LONGEST_PHRASE = 3
@@ -33,6 +34,7 @@ class Survey:
     calibration: Calibration
     example_photos: Tensor
     """(entries, width): the mean of a few photos whose captions name the entry, or zeros."""
+    feature_width: int
 
 
 def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) -> Survey:
@@ -41,19 +43,23 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     sampled = iter(rng.permutation(len(split)) < _MAX_SAMPLE)
     words: Counter[str] = Counter()
     phrases: Counter[str] = Counter()
-    sample = []
+    sample, spec, width = [], split.manifest.extractor, 0
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
-    for example in (example for shard in split.shards() for example in shard):
-        if leak_filter.leaks(*example.captions, *example.tags):
+    with_photos = bool(knowledge.names.any())
+    for example in split.examples():
+        if leak_filter.leaks(*example.captions, *example.tags, *example.detected):
             raise NocrekError(f"{split.folder}: photo {example.id} has a held-out word in its captions or tags")
+        if not example.captions:
+            raise NocrekError(f"{split.folder}: photo {example.id} has no caption to train on")
         captions = [split_words(caption) for caption in example.captions]
         words.update(word for caption in captions for word in caption)
         spans = range(1, _LONGEST_PHRASE + 1)
         phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
-        whole = example.regions[0].float()
+        regions, width = example.regions.float(), example.regions.shape[1]
+        whole = appearance(regions[regions.any(-1)].mean(0), spec) if spec.has_boxes else regions[0]
         if next(sampled):
             sample.append(whole)
-        for row in names.mentioned(example.captions):
+        for row in names.mentioned(example.captions) if with_photos else ():
             if example_counts[row] < _EXAMPLE_PHOTOS:
                 example_sums[row] += whole
                 example_counts[row] += 1
@@ -66,10 +72,15 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
-    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos)
+    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos, width)
 
 
 def _calibration(photos: Tensor, knowledge: Snapshot, rng: np.random.Generator) -> Calibration:
+    if not knowledge.names.any():  # The papers' keys need only their means.
+        mean = knowledge.definitions.sum(0) / max(1, len(knowledge.definitions))
+        return Calibration(
+            normalize(knowledge.definitions - mean, dim=-1)[:_MAX_ANCHORS], mean, photos[:0], photos.mean(0)
+        )
     clusters = max(1, min(_MAX_CLUSTERS, len(photos) // 4))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # An empty cluster keeps its last centre, which does no harm.

@@ -18,11 +18,10 @@ from nocrek.captioner import Captioner
 from nocrek.data.shards import Example, Split, examples_of
 from nocrek.errors import NocrekError
 from nocrek.evaluation import caption_split
-from nocrek.metrics.scores import score_captions
+from nocrek.metrics.scores import Truth, score_captions
 from nocrek.training.engine import start_engine
 from nocrek.training.job import Job
 from nocrek.training.logs import RunLog
-from nocrek.training.objective import Objective
 
 _SHUFFLE_BUFFER = 2048
 _PROGRESS_SECONDS = 30
@@ -61,13 +60,13 @@ def _gathered(value: Any) -> list[Any]:
 def _validate(job: Job, val: Split, device: torch.device) -> dict[str, float]:
     # Read directly: Ray Train's equal shards would drop the remainder.
     captioner = Captioner._of(job.model, job.knowledge, device)
-    references: dict[str, list[str]] = {}
+    references: dict[str, Truth] = {}
     results: dict[str, str] = {}
     for wanted, said in _gathered(caption_split(captioner, val, part=(dist.get_rank(), dist.get_world_size()))):
         references |= wanted
         results |= said
-    scores = score_captions(references, results, job.train.manifest.held_out, use_java=False)
-    return {f"val_{name}": scores[name] for name in ("CIDEr", "F1")}
+    scores = score_captions(references, results, job.train.manifest.held_out, use_java=False, brief=True)
+    return {f"val_{name}": scores[name] for name in ("CIDEr", "F1", "CHAIRs") if name in scores}
 
 
 def train_worker(config: dict[str, Any]) -> None:
@@ -76,7 +75,7 @@ def train_worker(config: dict[str, Any]) -> None:
     say = config["messages"].put if rank == 0 else lambda message: None
     torch.set_num_threads(config["threads"])
     torch.manual_seed(recipe.seed + rank)
-    objective = Objective(job.model, job.training_knowledge, job.example_photos, recipe.loss, device)
+    objective = job.objective(device)
     steps = recipe.optim.epochs * job.steps_per_epoch
     engine = start_engine(objective, recipe, steps, device)
     log = RunLog(job.output)

@@ -1,8 +1,6 @@
 """SigLIP as the region extractor, and as the encoder of keys in the same space."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,39 +9,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
-from tqdm import tqdm
 
-from nocrek.errors import MissingCheckpoint, NocrekError, reason
+from nocrek.errors import NocrekError
+from nocrek.vision.checkpoints import cached_first, quiet_loading
+from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
 _IMAGE_BATCH = 8
 _TEXT_BATCH = 16
-
-
-@contextmanager
-def quiet_loading(checkpoint: str) -> Iterator[None]:
-    """Load from the Hub without its report of unused weights, and with a short error."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def _cached_first(kind: Any, checkpoint: str, **options: Any) -> Any:
-    """Ask the Hub only for what is not on disk, so that captioning works offline without a wait."""
-    try:
-        return kind.from_pretrained(checkpoint, local_files_only=True, **options)
-    except (OSError, ValueError):
-        return kind.from_pretrained(checkpoint, **options)
 
 
 def cell_masks(grids: Sequence[int], side: int) -> Tensor:
@@ -67,15 +40,18 @@ class Siglip:
             raise NocrekError(f"this release has no extractor for {spec}")
         self.spec = spec
         self.device = device
-        self._tokenizing = threading.Lock()  # A tokenizer keeps its padding as state.
 
     def _tower(self, class_name: str) -> Any:
         import transformers
 
         with quiet_loading(self.spec.checkpoint):
-            if (found := _cached_first(transformers.AutoConfig, self.spec.checkpoint).model_type) != "siglip":
-                raise ValueError(f"it is a {found} model, not SigLIP")
-            tower = _cached_first(getattr(transformers, class_name), self.spec.checkpoint, dtype=torch.float32)
+            if (
+                found := cached_first(transformers.AutoConfig.from_pretrained, self.spec.checkpoint).model_type
+            ) != "siglip":
+                raise ValueError(f"it is a {found} model, not SigLIP or DETR")
+            tower = cached_first(
+                getattr(transformers, class_name).from_pretrained, self.spec.checkpoint, dtype=torch.float32
+            )
         return tower.to(self.device).eval()
 
     @cached_property
@@ -89,6 +65,10 @@ class Siglip:
         tower = self._tower("SiglipTextModel")
         with quiet_loading(self.spec.checkpoint):
             return AutoTokenizer.from_pretrained(self.spec.checkpoint), tower
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._text[0]
 
     def reduce(self, image: Image.Image) -> Image.Image:
         """The photo at the size that the encoder reads."""
@@ -105,6 +85,12 @@ class Siglip:
             pooled.append(self.pool(self.vision(pixel_values=scaled).last_hidden_state))
         return torch.cat(pooled)
 
+    def scenes(self, images: Sequence[Image.Image]) -> Scenes:
+        return Scenes(self.regions(images), [[] for _ in images])
+
+    def examples(self, images: Sequence[Image.Image]) -> Tensor:
+        return self.regions(images)[:, 0]
+
     def pool(self, patches: Tensor) -> Tensor:
         """Run SigLIP's attention pooling once for each cell, with the other patches masked out."""
         head = self.vision.head
@@ -113,20 +99,12 @@ class Siglip:
         pooled = head.attention(probes, patches, patches, attn_mask=~inside, need_weights=False)[0]
         return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=-1).half().cpu()
 
-    def can_read(self, texts: Sequence[str]) -> list[bool]:
-        """Whether the tokenizer knows any letter or digit of each text."""
-        tokenizer, _ = self._text
-        with self._tokenizing:
-            ids = tokenizer(list(texts), verbose=False).input_ids
-            return [any(map(str.isalnum, text)) for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
-
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
         """(texts, width) unit vectors in fp16."""
         tokenizer, tower = self._text
         # SigLIP pools the last position, so it needs the padding that it was trained with.
         length = tower.config.max_position_embeddings
-        with self._tokenizing:
-            ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
-        batches = tqdm(ids.input_ids.split(_TEXT_BATCH), "Encoding texts", delay=20, leave=False, disable=None)
+        ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        batches = ids.input_ids.split(_TEXT_BATCH)
         return torch.cat([normalize(tower(b.to(self.device)).pooler_output, dim=-1).half().cpu() for b in batches])

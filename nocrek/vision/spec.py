@@ -1,32 +1,63 @@
-"""The name of a kind of features. Shards and models both carry it, and must agree."""
+"""The names of kinds of features and keys. Shards and models both carry them, and must agree."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nocrek.errors import NocrekError
+
+ROIS = 50
+BOX_VALUES = 6
+"""A detector's region ends with x1, y1, x2, y2, width and height, as fractions of the photo."""
+
+
+def anchored(checkpoint: str) -> str:
+    """A folder must be found from any working directory."""
+    return str(Path(checkpoint).resolve()) if Path(checkpoint).is_dir() else checkpoint
 
 
 @dataclass(frozen=True)
 class ExtractorSpec:
     kind: str = "siglip"
+    """Or "detr", or "imported" for features from a file."""
     checkpoint: str = "google/siglip-base-patch16-224"
-    """A Hugging Face name or a folder."""
+    """A Hugging Face name or a folder; for imported features, any name."""
     preprocessing: str = "upright-rgb-squash-bicubic"
     grids: tuple[int, ...] = (1, 2, 3)
     """Each n adds the cells of an n × n grid as regions. The first region is the whole photo."""
 
     @classmethod
     def named(cls, checkpoint: str) -> "ExtractorSpec":
-        # A folder must be found from any working directory.
-        return cls(checkpoint=str(Path(checkpoint).resolve()) if Path(checkpoint).is_dir() else checkpoint)
+        return cls(checkpoint=anchored(checkpoint))
+
+    @classmethod
+    def detr(cls, checkpoint: str, side: int) -> "ExtractorSpec":
+        return cls("detr", anchored(checkpoint), f"upright-rgb-bicubic-long-side-{side}", ())
+
+    @classmethod
+    def imported(cls, name: str) -> "ExtractorSpec":
+        return cls("imported", name, "as-given", ())
 
     def __str__(self) -> str:
-        return f"{self.checkpoint} ({self.kind}, grids {list(self.grids)}, {self.preprocessing})"
+        grids = f", grids {list(self.grids)}" if self.grids else ""
+        return f"{self.checkpoint} ({self.kind}{grids}, {self.preprocessing})"
+
+    @property
+    def has_boxes(self) -> bool:
+        return not self.grids
 
     @property
     def regions(self) -> int:
-        return sum(n * n for n in self.grids)
+        return ROIS if self.has_boxes else sum(n * n for n in self.grids)
 
     def require(self, found: "ExtractorSpec", where: object) -> None:
         if found != self:
             raise NocrekError(f"{where}: these features come from {found}, but {self} is needed; prepare them again")
+
+
+@dataclass(frozen=True)
+class KeySpec:
+    kind: Literal["siglip", "bert", "examples"] = "siglip"
+    """From names, definitions and photos by the extractor; from definitions by BERT; or from examples alone."""
+    checkpoint: str = ""
+    """BERT's."""

@@ -1,42 +1,22 @@
-"""From region features to captions: retrieve, choose what to force, and search."""
+"""NOC-REK: retrieve, choose what to force, and search."""
 
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from nocrek.decoding.beam import beam_search
 from nocrek.decoding.preferences import with_preferences
-from nocrek.decoding.rules import banned_runs, with_rules
-from nocrek.errors import NocrekError
+from nocrek.generation.caption import Caption, Retrieved
+from nocrek.generation.search import in_groups, search
 from nocrek.index import Index
 from nocrek.knowledge.entry import Entry
+from nocrek.models import scoring
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE, CachedDecoder, Prefix
-from nocrek.models.retrieval import score_entries
 from nocrek.request import Request
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
 _CONSTRAINT_SCORE = 4.0
-
-
-@dataclass(frozen=True)
-class Retrieved:
-    name: str
-    score: float
-
-
-@dataclass(frozen=True)
-class Caption:
-    caption: str
-    retrieved: tuple[Retrieved, ...]
-    """The entries that the model could choose from, best first."""
-    forced: tuple[str, ...]
-    """The required words, and the new word that scored high enough to be forced, if any."""
-    knowledge_version: int
-
-    def __str__(self) -> str:
-        return self.caption
 
 
 @dataclass(frozen=True)
@@ -60,11 +40,10 @@ class _Plan:
 def generate(model: Model, regions: Tensor, request: Request) -> list[Caption]:
     """Captions for regions (photos, regions, width) in fp32 on the model's device."""
     plans = _plan(model, regions, request)
-    texts: dict[int, str] = {}
-    # Each constraint doubles the search, so photos with equally many are searched together.
-    for count in {len(plan.forced) for plan in plans}:
-        group = [photo for photo, plan in enumerate(plans) if len(plan.forced) == count]
-        texts |= zip(group, _search(model, regions[group], [plans[photo] for photo in group], request), strict=True)
+    texts = in_groups(
+        [len(plan.forced) for plan in plans],
+        lambda group: _search(model, regions[group], [plans[photo] for photo in group], request),
+    )
     captions = []
     for photo, plan in enumerate(plans):
         slots = sorted((slot for slot in plan.slots if slot.stored), key=lambda slot: -round(slot.score, 3))
@@ -74,11 +53,11 @@ def generate(model: Model, regions: Tensor, request: Request) -> list[Caption]:
 
 
 def _plan(model: Model, regions: Tensor, request: Request) -> list[_Plan]:
-    features, calibration = model.network.region_features(regions), model.calibration.to(regions.device)
+    features = model.network.region_features(regions)
     vocabulary, config = request.vocabulary, model.settings.retrieval
 
     def score(index: Index) -> Tensor:
-        return score_entries(regions, features, model.network.no_object, index.keys, calibration, config)
+        return scoring.score(model, regions, features, index.keys)
 
     def slot(row: int, points: float, must_say: tuple[int, int] | None = None) -> _Slot:
         return _Slot(vocabulary.entry(row), *vocabulary.locate(row), points, must_say)
@@ -104,9 +83,9 @@ def _plan(model: Model, regions: Tensor, request: Request) -> list[_Plan]:
     return plans
 
 
-def _prefix(regions: Tensor, plans: list[_Plan]) -> Prefix:
+def _prefix(regions: Tensor, plans: list[_Plan], key_width: int) -> Prefix:
     shape = len(plans), max(1, *(len(plan.slots) for plan in plans))
-    keys = regions.new_zeros(*shape, regions.shape[-1])
+    keys = regions.new_zeros(*shape, key_width)
     scores, new = regions.new_full(shape, -torch.inf), regions.new_zeros(shape, dtype=torch.bool)
     root_words, root_priors = regions.new_zeros(*shape, 2, 2, dtype=torch.long), regions.new_zeros(*shape, 2)
     for photo, plan in enumerate(plans):
@@ -120,24 +99,15 @@ def _prefix(regions: Tensor, plans: list[_Plan]) -> Prefix:
 
 
 def _search(model: Model, regions: Tensor, plans: list[_Plan], request: Request) -> list[str]:
-    lexicon, config = model.lexicon, model.settings.decoding
-    constraints, runs = [], []
+    words, constraints = len(model.lexicon.words), []
     for plan in plans:
-        constraints += [[token, token] for token in request.word_tokens]
+        wanted = [(token, token) for token in request.word_tokens]
         for place, slot in enumerate(plan.slots):
             if slot.must_say:
-                constraints.append([len(lexicon.words) + 2 * place + form for form in slot.must_say])
-        forms = [form for slot in plan.slots for form in slot.entry.forms]
-        runs.append(banned_runs(lexicon, forms, request.forbidden))
-    prefix = _prefix(regions, plans)
+                wanted.append((words + 2 * place + slot.must_say[0], words + 2 * place + slot.must_say[1]))
+        constraints.append(wanted)
+    prefix = _prefix(regions, plans, model.network.config.key_width)
     confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
-    step = with_preferences(CachedDecoder(model.network, prefix), lexicon, confidence, config)
-    step = with_rules(step, lexicon, runs, regions.device)
-    wanted = torch.tensor(constraints, dtype=torch.long, device=regions.device)
-    found, scores = beam_search(step, wanted.view(len(plans), len(plans[0].forced), 2), config)
-    if not scores.isfinite().all():
-        raise NocrekError("no caption can hold the required words and avoid the forbidden ones")
-    return [
-        lexicon.render(tokens, [text for slot in plan.slots for text in (slot.entry.name, slot.entry.plural)])
-        for tokens, plan in zip(found, plans, strict=True)
-    ]
+    step = with_preferences(CachedDecoder(model.network, prefix), model.lexicon, confidence, model.settings.decoding)
+    entries = [[slot.entry for slot in plan.slots] for plan in plans]
+    return search(model, step, entries, constraints, request.forbidden, regions.device)

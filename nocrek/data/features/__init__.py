@@ -1,0 +1,1 @@
+"""Readers of the region features that other projects publish."""

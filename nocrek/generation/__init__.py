@@ -1,0 +1,1 @@
+"""From region features to captions, for each family of models."""

@@ -1,0 +1,47 @@
+"""A detector's boxes as the fixed number of regions that models read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nocrek.vision.spec import BOX_VALUES, ROIS, ExtractorSpec
+
+
+class Scenes(NamedTuple):
+    regions: Tensor
+    """(photos, regions, width) in fp16, exactly as shards hold them."""
+    detected: list[list[str]]
+    """The class of each detected object, surest first."""
+
+    def of(self, places: Sequence[int]) -> "Scenes":
+        return Scenes(self.regions[list(places)], [self.detected[place] for place in places])
+
+
+def as_regions(features: Tensor, corners: Tensor) -> Tensor:
+    """The first 50 boxes, filled up with rows of zeros, which models mask."""
+    corners = corners.clamp(0, 1)
+    rows = torch.cat([features, corners, corners[:, 2:] - corners[:, :2]], 1)[:ROIS]
+    return torch.nn.functional.pad(rows, (0, 0, 0, ROIS - len(rows))).half()
+
+
+def appearance(regions: Tensor, spec: ExtractorSpec) -> Tensor:
+    """Without their places."""
+    return regions[..., :-BOX_VALUES] if spec.has_boxes else regions
+
+
+def corners_of(regions: Tensor, spec: ExtractorSpec) -> Tensor:
+    """(regions, 4) for one photo's regions."""
+    if spec.has_boxes:
+        return regions[:, -BOX_VALUES:-2].float()
+    cells = [(x / n, y / n, (x + 1) / n, (y + 1) / n) for n in spec.grids for y in range(n) for x in range(n)]
+    return torch.tensor(cells)
+
+
+def overlaps(first: Tensor, second: Tensor) -> Tensor:
+    """Intersection over union (n, m) of corners (n, 4) and (m, 4)."""
+    first = first[:, None]
+    shared = (first[..., 2:].minimum(second[:, 2:]) - first[..., :2].maximum(second[:, :2])).clamp(min=0).prod(-1)
+    areas = [(boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second)]
+    return shared / (areas[0] + areas[1] - shared).clamp(min=1e-9)

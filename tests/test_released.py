@@ -1,0 +1,24 @@
+"""Files that earlier releases wrote. The store's test is in test_versions.py."""
+
+from pathlib import Path
+
+import torch
+
+from nocrek import Captioner
+from nocrek.data.shards import Split
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.keys import Snapshot
+from nocrek.models.bundle import Model
+from nocrek.storage import Location
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_the_first_releases_model_and_shards_give_its_captions():
+    examples = list(Split.open(Location.parse(RELEASED / "shards-1"), "val").examples())
+    assert (examples[0].captions, examples[0].tags, examples[0].boxes) == (["a red ox"], ["ox"], [[0, 0, 0.5, 0.5]])
+    regions = torch.stack([example.regions for example in examples])
+    keys = regions[:, 0].float()
+    knowledge = Snapshot(0, (Entry("ox").over(), Entry("Elk").over()), keys, 0 * keys, 0 * keys)
+    captions = Captioner._of(Model.load(RELEASED / "model-1"), knowledge, torch.device("cpu"))._from_features(regions)
+    assert [(it.caption, it.retrieved[0].score) for it in captions] == [("yak ox", 63.59), ("yak near yak Elk", 74.72)]
