@@ -1,7 +1,6 @@
 """`nocrek serve` with no arguments, the starter model and a real browser."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -84,10 +83,6 @@ def test_a_word_is_taught_and_rolled_back_by_keyboard(page, server):
     expect(card.locator(".caption")).to_contain_text("Roadrunner RX-7")
     expect(card.locator(".before")).to_have_text(f"Before: {before}")
     expect(page.locator("#nearest")).to_contain_text("motorcycle")
-    if target := os.environ.get("NOCREK_SCREENSHOT"):
-        expect(page.locator("[aria-busy=true]")).to_have_count(0)
-        expect(page.locator("#notice")).to_be_empty()
-        page.screenshot(path=target)
     tab_to(page, f"Roll back: to version {version}")
     page.keyboard.press("Enter")
     expect(card.locator(".caption")).to_have_text(f"After: {before}")

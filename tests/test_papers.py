@@ -132,7 +132,7 @@ def test_training_scoring_and_decoding_by_masks_agree(paper):
 def test_the_paper_recipe_learns_and_counts_entries_without_a_definition(paper, words):
     assert [entry.name for entry in paper.training_knowledge.entries] == CLASSES[:3]
     captioner, examples = Captioner(paper.output.path, words), list(paper.train.examples())
-    captions = caption_examples(captioner, examples, force=False)
+    captions = caption_examples(Captioner._of(paper.model, paper.training_knowledge, CPU), examples, force=False)
     assert sum(it.tags[0] in said.caption for it, said in zip(examples, captions, strict=True)) >= 10
     assert captioner._vocabulary().unusable == ["undefined"]
     assert paper.stage_two(paper.model).objective(CPU)(examples[:2], (0, 0))["reward_cider"] > 0

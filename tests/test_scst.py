@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from nocrek.decoding.lexicon import END
-from nocrek.decoding.sampling import sample
+from nocrek.decoding.sampling import likeliest, sample
 from nocrek.metrics.cider import CiderD
 from nocrek.models.nocrek import CachedDecoder
 from nocrek.training.packing import generators
@@ -57,6 +57,12 @@ def test_samples_follow_the_distribution_at_the_temperature():
     assert best == [2, 2, 2]
     assert drawn.count([END]) / len(drawn) == pytest.approx(0.04 / 0.68, abs=0.012)
     assert all(1 not in tokens and END not in tokens[:-1] for tokens in drawn)
+
+
+def test_a_beam_holds_the_likeliest_whole_captions():
+    chances = torch.tensor([[0.1, 0.6, 0.3], [0.7, 0.05, 0.25], [0.9, 0.06, 0.04]])  # By the last token.
+    (found,) = likeliest(lambda history, parents: chances.log()[history[..., -1]], (1, 3, 6), 0, CPU)
+    assert found == [[1, END], [2, END], [1, 2, END]]  # 0.42, 0.27 and 0.135; next is END alone, at 0.1.
 
 
 def test_samples_are_scored_by_the_policy_that_drew_them(job):

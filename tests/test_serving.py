@@ -110,6 +110,14 @@ def test_an_edit_keeps_what_is_left_out_and_clears_what_is_empty(server, photo):
     assert server.entry("GET", "Rex").json() == entry | {"definition": "", "photo_count": 0}
 
 
+def test_a_key_marks_a_retry_only_of_the_same_request(server):
+    def put(definition):
+        return server.entry("PUT", "elk", json={"definition": definition}, headers={"Idempotency-Key": "1"}).json()
+
+    first = put("a deer")["version"]
+    assert [put(text)["version"] for text in ("a deer", "a moose", "a deer")] == [first, first + 1, first]
+
+
 def test_an_entry_that_the_model_cannot_read_is_counted(server):
     assert server.entry("PUT", "熊猫").json()["usable"] is False
     assert server.get("/v1/status")["unusable_names"] == ["熊猫"]

@@ -12,6 +12,9 @@ from torch.nn.functional import dropout, linear, normalize, relu
 
 from nocrek.vision.spec import BOX_VALUES
 
+# Adam moves every weight alike, so a layer with 2,048 inputs needs small ones, or it saturates the LSTMs.
+_REGION_LENGTH, _OUTPUT_SCALE = 3.0, 0.25
+
 State = tuple[Tensor, Tensor, Tensor, Tensor]
 """The output and the cell of the attention LSTM and of the language LSTM, each (n, hidden)."""
 Memory = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -43,6 +46,7 @@ class UpDown(nn.Module):
         self.register_buffer("photo_mean", torch.zeros(config.key_width))
         self.register_buffer("class_keys", torch.zeros(len(config.classes), config.key_width))
         self.region_input = nn.Linear(config.feature_width, hidden)
+        nn.init.normal_(self.region_input.weight, std=0.2)
         self.embedding = nn.Embedding(config.words, hidden)
         self.attention_lstm = nn.LSTMCell(3 * hidden, hidden)
         self.language_lstm = nn.LSTMCell(2 * hidden, hidden)
@@ -53,14 +57,17 @@ class UpDown(nn.Module):
             # The paper's f_u and f_m, each for the singular and for the plural.
             self.to_inputs = nn.ModuleList(nn.Linear(config.key_width, hidden) for _ in range(2))
             self.to_outputs = nn.ModuleList(nn.Linear(config.key_width, hidden) for _ in range(2))
+            for layer in self.to_inputs:
+                nn.init.normal_(layer.get_parameter("weight"))  # As the words' own embeddings.
             self.class_bias = nn.Parameter(torch.zeros(2 * len(config.classes)))
 
     def converted(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Input and output embeddings (..., 2n, hidden) for unit keys (..., n, key width)."""
         keys = keys.to(self.output.weight.dtype)
-        # Scaled to the sizes at which words' own embeddings start.
-        inputs = torch.stack([layer(keys * keys.shape[-1] ** 0.5) for layer in self.to_inputs], -2)
-        return inputs.flatten(-3, -2), torch.stack([layer(keys) for layer in self.to_outputs], -2).flatten(-3, -2)
+        inputs = torch.stack([layer(keys) for layer in self.to_inputs], -2)
+        return inputs.flatten(-3, -2), torch.stack(
+            [layer(_OUTPUT_SCALE * keys) for layer in self.to_outputs], -2
+        ).flatten(-3, -2)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor]:
         """The paper's U, M and b, over words and known classes."""
@@ -72,7 +79,7 @@ class UpDown(nn.Module):
 
     def remember(self, regions: Tensor) -> Memory:
         width, present = self.config.key_width, regions.any(-1)
-        looks = normalize(regions[..., :width] - self.photo_mean, dim=-1) * width**0.5
+        looks = normalize(regions[..., :width] - self.photo_mean, dim=-1) * _REGION_LENGTH
         inputs = torch.cat([looks, regions[..., width:]], -1).to(self.output.weight.dtype)
         values = dropout(relu(self.region_input(inputs)), self.config.dropout, self.training) * present[..., None]
         return values, self.attention_keys(values), present, values.sum(1) / present.sum(1, keepdim=True)

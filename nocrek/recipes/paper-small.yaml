@@ -7,6 +7,6 @@ model:
 loss:
   only_tagged: true
 optim:
-  epochs: 3
+  epochs: 2
 decoding:
   force_threshold: 6

@@ -7,5 +7,5 @@ model:
 loss:
   label_smoothing: 0
 optim:
-  epochs: 4
+  epochs: 3
   new_lr: 3e-3

@@ -3,7 +3,6 @@
 Only entries stand under /v1/knowledge/, so that any text can be a name, "history" and "a/b" too.
 """
 
-import hashlib
 import uuid
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
@@ -14,7 +13,7 @@ from fastapi.security import HTTPBearer
 
 from nocrek.documents import build
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import MAX_DEFINITION, MAX_PHOTOS, Entry, checked_name, identity
+from nocrek.knowledge.entry import MAX_DEFINITION, MAX_PHOTOS, Entry, checked_name, digest, identity
 from nocrek.serving import schemas
 from nocrek.serving.bodies import is_multipart, read_form, read_json, read_one_file
 from nocrek.serving.calls import call
@@ -39,17 +38,19 @@ Offset = Annotated[int, Query(ge=0, le=2**31)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
-async def _request_id(
-    request: Request,
+async def _request_key(
     idempotency_key: Annotated[str | None, Header(description="Send the same again with a retry.")] = None,
     _: Annotated[Any, Depends(HTTPBearer(auto_error=False))] = None,  # For OpenAPI: the gate checks the token.
 ) -> str:
-    """Stored with the commit, so that a retry after a crash finds it and is not applied twice."""
-    text = f"{idempotency_key or uuid.uuid4()} {request.method} {request.scope['path']}"
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+    return idempotency_key or uuid.uuid4().hex
 
 
-RequestId = Annotated[str, Depends(_request_id)]
+Key = Annotated[str, Depends(_request_key)]
+
+
+def _request_id(key: str, *content: object) -> str:
+    """Stored with the commit, so that a retry after a crash finds it. With other content, it is another request."""
+    return digest(ascii([key, *content]))
 
 
 def knowledge_routes(actor: Any) -> APIRouter:
@@ -67,7 +68,7 @@ def knowledge_routes(actor: Any) -> APIRouter:
         return await call(actor.read, "get", checked_name(name))
 
     @router.put(_ENTRY, response_model=schemas.Saved, openapi_extra=_ENTRY_BODY)
-    async def put_entry(name: str, request: Request, request_id: RequestId) -> Any:
+    async def put_entry(name: str, request: Request, key: Key) -> Any:
         """Add or update a word. Every caption that is asked for after the reply can use it."""
         multipart = is_multipart(request)
         photos, values = await read_form(request, ["synonyms"]) if multipart else ([], await read_json(request))
@@ -82,24 +83,24 @@ def knowledge_routes(actor: Any) -> APIRouter:
         if len(photos) > MAX_PHOTOS:
             raise NocrekError(f"{entry.name!r} would have more than {MAX_PHOTOS} photos")
         cleared = given.model_fields_set & {"definition", "plural", "synonyms", "attribution"}
-        return await call(
-            actor.put, entry, photos, cleared | ({"photos"} if given.replace_photos else set()), request_id
-        )
+        cleared |= {"photos"} if given.replace_photos else set()
+        request_id = _request_id(key, entry, sorted(cleared), [digest(photo.data) for photo in photos])
+        return await call(actor.put, entry, photos, cleared, request_id)
 
     @router.delete(_ENTRY, response_model=schemas.Written)
-    async def remove_entry(name: str, request_id: RequestId) -> Any:
-        return await call(actor.write, "remove", [checked_name(name)], request_id)
+    async def remove_entry(name: str, key: Key) -> Any:
+        return await call(actor.write, "remove", [checked_name(name)], _request_id(key, "remove", [name]))
 
     @router.delete("/v1/knowledge", response_model=schemas.Written)
-    async def remove_entries(name: Annotated[list[str], Query(max_length=MAX_PAGE)], request_id: RequestId) -> Any:
+    async def remove_entries(name: Annotated[list[str], Query(max_length=MAX_PAGE)], key: Key) -> Any:
         """Remove all of the names, or none if one is unknown."""
-        return await call(actor.write, "remove", [checked_name(one) for one in name], request_id)
+        return await call(actor.write, "remove", [checked_name(one) for one in name], _request_id(key, "remove", name))
 
     @router.post("/v1/import", response_model=schemas.Imported, openapi_extra=_FILE_BODY)
-    async def import_entries(request: Request, request_id: RequestId) -> Any:
+    async def import_entries(request: Request, key: Key) -> Any:
         """Add or update every row of a CSV or JSONL file, or none. The reply waits for all their keys."""
         file, _ = await read_one_file(request, "CSV or JSONL file")
-        return await call(actor.import_file, file, request_id, patience=None)
+        return await call(actor.import_file, file, _request_id(key, "import", digest(file.data)), patience=None)
 
     @router.get("/v1/export", response_class=StreamingResponse)
     async def export_entries(format: Literal["jsonl", "csv"] = "jsonl") -> StreamingResponse:
@@ -126,9 +127,9 @@ def knowledge_routes(actor: Any) -> APIRouter:
         return await call(actor.read, "history", offset, limit)
 
     @router.post("/v1/rollback", response_model=schemas.Written, openapi_extra=_ROLLBACK_BODY)
-    async def roll_back(request: Request, request_id: RequestId) -> Any:
+    async def roll_back(request: Request, key: Key) -> Any:
         """Make an old version's entries the newest version. The history keeps all versions."""
         wanted = build(schemas.Rollback, await read_json(request), "the body")
-        return await call(actor.write, "roll_back", wanted.version, request_id)
+        return await call(actor.write, "roll_back", wanted.version, _request_id(key, "rollback", wanted.version))
 
     return router

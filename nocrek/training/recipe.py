@@ -95,11 +95,15 @@ class ScstConfig:
     invention_penalty: Amount = 0.1
     """For each entry that a caption says and that is in neither."""
     samples: Count = 5
+    draw: Literal["random", "beam"] = "random"
+    """A beam takes the likeliest captions, as Cornia et al. (2020) do."""
     baseline: Literal["leave-one-out", "greedy"] = "leave-one-out"
     temperature: Annotated[float, Field(ge=0.05, le=10)] = 0.8
     """Below 1, fewer samples are spoilt by the words that label smoothing left a chance."""
 
     def __post_init__(self) -> None:
+        if self.draw == "beam" and self.baseline == "greedy":
+            raise ValueError("a beam needs the leave-one-out baseline")
         if self.baseline == "leave-one-out" and self.samples < 2:
             raise ValueError("the leave-one-out baseline needs at least 2 samples")
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from nocrek.data.shards import Example, Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS
 from nocrek.decoding.rules import ends_badly
-from nocrek.decoding.sampling import sample
+from nocrek.decoding.sampling import likeliest, sample
 from nocrek.metrics.cider import CiderD
 from nocrek.models.nocrek import CachedDecoder, Prefix
 from nocrek.training.objective import Objective
-from nocrek.training.packing import generators, pack, uniform
+from nocrek.training.packing import Generators, generators, pack, uniform
 from nocrek.training.recipe import ScstConfig
 from nocrek.words import Phrase, split_words
 
@@ -58,11 +58,7 @@ class SelfCritical(nn.Module):
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
         config, rngs = self._config, generators(examples, seed)
         retrieval, prefix, rows, targets = self._first_step(examples, rngs)
-        greedy, device = config.baseline == "greedy", prefix.regions.device
-        steps = self._model.settings.decoding.max_words + 1
-        with torch.no_grad():
-            numbers = uniform(rngs, (config.samples + greedy, steps), device)
-            drawn = sample(CachedDecoder(self.network, prefix), numbers, config.temperature, greedy)
+        drawn, device = self._draw(prefix, rngs), prefix.regions.device
         terms = [self._terms(*photo) for photo in zip(examples, drawn, rows, targets, strict=True)]
         cider, words, invented, bad = torch.tensor(terms, device=device).unbind(1)  # Each (photos, samples).
         samples = [own[: config.samples] for own in drawn]
@@ -75,6 +71,14 @@ class SelfCritical(nn.Module):
             **{name: values[:, : config.samples].mean() for name, values in logged.items()},
             "length": torch.tensor(fmean(len(tokens) - (END in tokens) for own in samples for tokens in own)),
         }
+
+    @torch.no_grad()
+    def _draw(self, prefix: Prefix, rngs: Generators) -> list[list[list[int]]]:
+        config, decoding, device = self._config, self._model.settings.decoding, prefix.regions.device
+        step, greedy, steps = CachedDecoder(self.network, prefix), config.baseline == "greedy", decoding.max_words + 1
+        if config.draw == "beam":
+            return likeliest(step, (len(rngs), config.samples, steps), decoding.length_penalty, device)
+        return sample(step, uniform(rngs, (config.samples + greedy, steps), device), config.temperature, greedy)
 
     def _terms(
         self, example: Example, samples: list[list[int]], rows: list[int], targets: Collection[int]

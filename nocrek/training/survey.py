@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
-from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.errors import NocrekError
 from nocrek.index import Names
 from nocrek.knowledge.keys import Snapshot
@@ -35,6 +35,7 @@ class Survey:
     example_photos: Tensor
     """(entries, width): the mean of a few photos whose captions name the entry, or zeros."""
     feature_width: int
+    word_counts: Counter[str]
 
 
 def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) -> Survey:
@@ -43,7 +44,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     sampled = iter(rng.permutation(len(split)) < _MAX_SAMPLE)
     words: Counter[str] = Counter()
     phrases: Counter[str] = Counter()
-    sample, spec, width = [], split.manifest.extractor, 0
+    sample, spec, width, caption_count = [], split.manifest.extractor, 0, 0
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
     with_photos = bool(knowledge.names.any())
     for example in split.examples():
@@ -53,6 +54,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
             raise NocrekError(f"{split.folder}: photo {example.id} has no caption to train on")
         captions = [split_words(caption) for caption in example.captions]
         words.update(word for caption in captions for word in caption)
+        caption_count += len(captions)
         spans = range(1, _LONGEST_PHRASE + 1)
         phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
         regions, width = example.regions.float(), example.regions.shape[1]
@@ -69,10 +71,11 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
         words=(*SPECIAL_WORDS, *sorted(word for word, count in words.items() if count >= min_word_count)),
         familiar={phrase: count for phrase, count in sorted(phrases.items()) if count >= enough},
     )
+    words[SPECIAL_WORDS[END]] = caption_count
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
-    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos, width)
+    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos, width, words)
 
 
 def _calibration(photos: Tensor, knowledge: Snapshot, rng: np.random.Generator) -> Calibration:

@@ -1,6 +1,7 @@
 """Training UpDown, with or without vis2w's converters: every next token, with classes as their own tokens."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +43,15 @@ def initial_updown(recipe: Recipe, found: Survey, split: Split) -> UpDown:
     )
     network = UpDown(config)
     network.photo_mean.copy_(found.calibration.photo_mean)
+    # Without the words' frequencies as biases, the LSTMs saturate to stand in for them, and learn little else.
+    total = found.word_counts.total()
+
+    def log_shares(texts: Iterable[str]) -> Tensor:
+        return torch.tensor([math.log((1 + found.word_counts[text.split()[-1]]) / total) for text in texts])
+
+    network.output.bias.copy_(log_shares(found.lexicon.words))
     if means:
+        network.class_bias.copy_(log_shares(text for pair in config.classes for text in pair))
         network.class_keys.copy_(normalize(torch.stack(list(means.values())) - network.photo_mean, dim=-1))
     return network
 
