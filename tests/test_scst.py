@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -66,6 +67,7 @@ def test_a_beam_holds_the_likeliest_whole_captions():
 
 
 def test_samples_are_scored_by_the_policy_that_drew_them(job):
+    job = replace(job, recipe=replace(job.recipe, scst=replace(job.recipe.scst, temperature=0.7)))
     second, batch = job.stage_two(job.model), next(job.train.shards())[:2]
     objective, temperature = second.objective(CPU).train(), second.recipe.scst.temperature
     _, prefix, _, _ = objective._first_step(batch, generators(batch, (0, 0)))

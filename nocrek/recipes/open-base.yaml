@@ -1,4 +1,5 @@
 # Both stages of `open` with BERT-base, for full COCO on GPUs. It has not been run at that size.
+base: open-scst
 model:
   checkpoint: google-bert/bert-base-uncased
   layers: 12

@@ -1,4 +1,7 @@
-# Both stages of `open`. The starter model is trained with this; start=MODEL skips stage 1.
+# Both stages of `open`; start=MODEL skips stage 1. These are the best settings on coco-mini val (see docs/results.md).
 base: open
 scst:
-  epochs: 3
+  epochs: 2
+  draw: beam
+  alpha: 0.05
+  invention_penalty: 0.05

@@ -25,9 +25,7 @@ scst:
   lr: 8e-7
   alpha: 0.3
   only_targets: false
-  invention_penalty: 0
   baseline: greedy
-  temperature: 1
 decoding:
   max_words: 34
   force_threshold: 6

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from PIL import Image
 from ray import serve
 
@@ -15,6 +14,7 @@ from nocrek.errors import NocrekError
 from nocrek.generation.caption import Caption
 from nocrek.records import Upload
 from nocrek.serving.calls import answering, call, listen_on_this_node_only
+from nocrek.serving.lanes import Lanes
 from nocrek.serving.settings import BATCH, ServerSettings
 from nocrek.vision.images import load_image
 from nocrek.vision.regions import Scenes
@@ -26,8 +26,7 @@ Task = tuple[Image.Image, Wishes]
 Result = dict[str, Any] | NocrekError
 
 
-def _load(settings: ServerSettings, threads: int) -> Captioner:
-    torch.set_num_threads(threads)
+def _load(settings: ServerSettings) -> Captioner:
     captioner = Captioner(settings.model, device=None if settings.device == "auto" else settings.device)
     captioner._encoder.extractor.scenes([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
     article_for("warm-up")
@@ -38,9 +37,8 @@ class Captioning:
     def __init__(self, settings: ServerSettings, threads: int, knowledge: Any) -> None:
         listen_on_this_node_only()
         # Two decoders bound the memory that huge photos can take.
-        self._decoders, self._worker = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
-        # Torch runs on the worker alone: each calling thread gets its own OpenMP team, and spare teams slow all.
-        self._captioner = self._worker.submit(_load, settings, threads).result()
+        self._decoders, self._lanes = ThreadPoolExecutor(2), Lanes(threads)
+        self._captioner = self._lanes.whole.submit(_load, settings).result()
         self._extractor, self._knowledge = self._captioner._encoder.extractor, knowledge
         self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
 
@@ -67,10 +65,13 @@ class Captioning:
         result: Result = await self._batched((image, wishes))
         return result
 
-    @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.01)
+    @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.01, max_concurrent_batches=2)
     async def _batched(self, tasks: list[Task]) -> Sequence[Result]:
         vocabulary = await self._latest()
-        return await asyncio.wrap_future(self._worker.submit(self._caption_all, tasks, vocabulary))
+        on_cpu = self._captioner._device.type == "cpu"
+        results = await self._lanes.run(lambda some: self._caption_all(some, vocabulary), tasks, on_cpu)
+        served = {"batch": len(tasks), "replica": serve.get_replica_context().replica_id.unique_id}
+        return [result | served if isinstance(result, dict) else result for result in results]
 
     def _caption_all(self, tasks: list[Task], vocabulary: Vocabulary) -> list[Result]:
         scenes = self._extractor.scenes([image for image, _ in tasks])
@@ -78,8 +79,7 @@ class Captioning:
         for wishes in {wishes for _, wishes in tasks}:
             places = [place for place, task in enumerate(tasks) if task[1] == wishes]
             results |= zip(places, self._caption_alike(scenes.of(places), wishes, vocabulary), strict=True)
-        served = {"batch": len(tasks), "replica": serve.get_replica_context().replica_id.unique_id}
-        return [result | served if isinstance(result, dict) else result for _, result in sorted(results.items())]
+        return [results[place] for place in range(len(tasks))]
 
     def _caption_alike(self, scenes: Scenes, wishes: Wishes, vocabulary: Vocabulary) -> list[Result]:
         try:

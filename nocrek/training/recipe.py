@@ -87,18 +87,18 @@ class ScstConfig:
     """With 0 there is no stage 2."""
     batch_size: Count = 16
     accumulation: Count = 1
-    lr: Amount = 7e-5
+    lr: Amount = 3e-5
     alpha: Amount = 0.3
     """The reward for each distinct retrieved entry that a caption says."""
     only_targets: bool = True
     """Whether that entry must also be in the photo's captions or tags."""
-    invention_penalty: Amount = 0.1
+    invention_penalty: Amount = 0.0
     """For each entry that a caption says and that is in neither."""
     samples: Count = 5
     draw: Literal["random", "beam"] = "random"
     """A beam takes the likeliest captions, as Cornia et al. (2020) do."""
     baseline: Literal["leave-one-out", "greedy"] = "leave-one-out"
-    temperature: Annotated[float, Field(ge=0.05, le=10)] = 0.8
+    temperature: Annotated[float, Field(ge=0.05, le=10)] = 1.0
     """Below 1, fewer samples are spoilt by the words that label smoothing left a chance."""
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """DETR in the place of the papers' Faster R-CNN: its boxes, with features pooled from its backbone."""
 
 import re
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -54,6 +55,7 @@ class Detr:
     def __init__(self, spec: ExtractorSpec, device: torch.device) -> None:
         self.spec, self.device = spec, device
         self._side = int(spec.preprocessing.rpartition("-")[2])
+        self._last = threading.local()
 
     @cached_property
     def vision(self) -> Any:
@@ -72,6 +74,8 @@ class Detr:
             )
             if report["missing_keys"]:
                 raise ValueError(f"the weight {min(report['missing_keys'])} is missing")
+        # The model does not return its backbone's map.
+        model.model.input_projection.register_forward_pre_hook(lambda _, maps: setattr(self._last, "grid", maps[0][0]))
         return model.to(self.device).eval()
 
     def reduce(self, image: Image.Image) -> Image.Image:
@@ -83,11 +87,8 @@ class Detr:
     def _detect(self, image: Image.Image) -> tuple[Tensor, Tensor, Tensor]:
         """The backbone's map, and each query's logits and box. One photo at a time, since padding would change them."""
         pixels = (torch.from_numpy(np.array(self.reduce(image))) / 255 - _MEAN) / _SPREAD
-        grids: list[Tensor] = []
-        projection = self.vision.model.input_projection
-        with projection.register_forward_pre_hook(lambda _, inputs: grids.append(inputs[0][0])):
-            found = self.vision(pixel_values=pixels.permute(2, 0, 1)[None].to(self.device))
-        return grids[0].cpu(), found.logits[0].cpu(), found.pred_boxes[0].cpu()
+        found = self.vision(pixel_values=pixels.permute(2, 0, 1)[None].to(self.device))
+        return self._last.grid.cpu(), found.logits[0].cpu(), found.pred_boxes[0].cpu()
 
     def scenes(self, images: Sequence[Image.Image]) -> Scenes:
         regions, detected = [], []
