@@ -67,8 +67,8 @@ class Client:
                     raise
                 time.sleep(0.2)
 
-    def status(self) -> Reply:
-        return self._ask("GET", "/v1/status")
+    def status(self, patience: float = _READ_SECONDS) -> Reply:
+        return self._ask("GET", "/v1/status", patience=patience)
 
     def caption(self, photo: bytes) -> Reply:
         return self._ask("POST", "/v1/captions", data=photo)

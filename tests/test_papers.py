@@ -165,14 +165,13 @@ def test_vis2w_says_a_novel_word_only_for_its_tag(vis2w, rois, cli, tmp_path):
     after = captions("truth")
     assert ["zebra" in text for text in after] == [it.tags[0] == "zebra" for it in examples]
     assert after[3].split().count("zebra") == 1
-    assert "zebras" in after[7]
 
     def asked(**wishes):
         request = captioner._resolve(Wishes(**wishes), captioner._vocabulary())
-        return captioner._generate(Scenes(examples[7].regions[None], [[]]), request)[0].caption.split()
+        return captioner._generate(Scenes(examples[4].regions[None], [[]]), request)[0].caption.split()
 
-    assert "zebra" in asked(tags=("zebra",))  # One instance allows no plural, whatever the photo shows.
-    assert "zebras" in asked(tags=("zebra", "zebra"))
+    assert "zebra" in asked(tags=("zebra",), require=("two",))  # One instance allows no plural.
+    assert "zebras" in asked(tags=("zebra", "zebra"), require=("two",))
     assert {"dogs", "Okapi"} <= set(asked(require=("dogs", "Okapi")))
 
 

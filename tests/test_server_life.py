@@ -3,6 +3,7 @@
 import signal
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -46,7 +47,18 @@ def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucke
         assert sorted(again.values()) == list(range(2, 32))
         monkeypatch.setenv("NOCREK_TOKEN", token)
         assert cli("knowledge", "remove", "word 0", "--server", server.url)[0] == 0
-        assert server.stop(signal.SIGTERM) == (0, [])
+        photo = (shapes / "000.png").read_bytes()
+
+        def slowly():
+            yield photo[:9]
+            time.sleep(3)
+            yield photo[9:]
+
+        with ThreadPoolExecutor(1) as pool:
+            last = pool.submit(server.caption, slowly())
+            eventually(lambda: server.get("/v1/status")["under_way"], 10)
+            assert server.stop(signal.SIGTERM) == (0, [])
+            assert last.result().ok
 
 
 def test_the_serve_config_runs_and_scales_under_load(tiny_model, shapes, tmp_path):

@@ -71,7 +71,8 @@ def make_api(replicas: Any, actor: Any, token: str, max_queue: int) -> FastAPI:
 
     @api.get("/v1/status", response_model=Status, tags=["server"])
     async def status() -> Any:
-        return await call(actor.status) | {"needs_token": bool(token)}
+        under_way = metrics.under_way["captions"] + metrics.under_way["writes"]
+        return await call(actor.status) | {"needs_token": bool(token), "under_way": under_way}
 
     @api.get("/metrics", response_class=Response, tags=["server"])
     async def prometheus() -> Response:

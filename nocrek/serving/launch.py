@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -23,6 +24,7 @@ from nocrek.serving.settings import ServerSettings
 _NAME = "nocrek"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _FIRST_SNAPSHOT_SECONDS = 300
+_DRAIN_SECONDS = 20
 
 
 class _Stop(KeyboardInterrupt):
@@ -72,6 +74,14 @@ def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callabl
             signal.signal(number, handler)
 
 
+def _drain(client: Client) -> None:
+    """Serve stops all deployments at once, and a caption that is under way still needs the knowledge actor."""
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    with suppress(NocrekError):
+        while time.monotonic() < deadline and client.status(patience=5)["under_way"]:
+            time.sleep(0.1)
+
+
 def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[str, str, Any], None]) -> None:
     from ray import serve
 
@@ -88,9 +98,11 @@ def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[s
         client = Client(f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}")
         client.wait_until_healthy(_FIRST_SNAPSHOT_SECONDS)
         on_ready(client.address, str(settings.knowledge), client.status())
-        while True:
-            time.sleep(60)
+        with suppress(_Stop):
+            while True:
+                time.sleep(60)
+        _drain(client)
     finally:
-        serve.delete(_NAME)  # Waits for the requests that are under way.
+        serve.delete(_NAME)
         if ours_to_stop:
             serve.shutdown()

@@ -107,6 +107,7 @@ class Status(BaseModel):
     unusable_names: list[str] = Field(description="The first 20.")
     store_problem: str | None = Field(description="Why the store can't be read just now.")
     needs_token: bool
+    under_way: int = Field(description="Captions and writes.")
 
 
 class Refusal(BaseModel):
