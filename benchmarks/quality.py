@@ -50,7 +50,7 @@ class Benchmark:
     def __init__(self, model: str | None, split: Split, store: KnowledgeStore, vocabulary: Path) -> None:
         self.split, self.store, self.vocabulary = split, store, vocabulary
         self.captioner = Captioner(model, store, device="cpu")
-        self.examples: list[Example] = [example for shard in split.shards() for example in shard]
+        self.examples: list[Example] = list(split.examples())
         self.regions = torch.stack([example.regions for example in self.examples])
 
     def reset(self) -> None:

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from nocrek.errors import NocrekError
+import yaml
+
+from nocrek.errors import NocrekError, reason
 from nocrek.storage import Location
 
 MAX_FILE_BYTES = 2 << 30
@@ -95,6 +97,13 @@ def _likely_encodings(data: bytes) -> list[str]:
 
 def read_json(source: Source) -> Any:
     return parse_json(read_text(source), source)
+
+
+def read_yaml(source: Source) -> Any:
+    try:
+        return yaml.safe_load(read_text(source))
+    except yaml.YAMLError as error:
+        raise NocrekError(f"{source}: not valid YAML: {reason(error)}") from error
 
 
 def parse_json(text: str, source: Source, first_line: int = 1) -> Any:

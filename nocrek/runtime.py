@@ -68,9 +68,8 @@ def on_cluster() -> bool:
 @contextmanager
 def ray_session(cpus: int) -> Iterator[dict[str, float]]:
     """Use the cluster at RAY_ADDRESS, or start a local Ray for `cpus` cores of work. Yields its resources."""
-    address = os.environ.get("RAY_ADDRESS", "local")
     with ExitStack() as stack:
-        if address == "local":
+        if not on_cluster():
             stack.enter_context(_environment(_LOCAL))
         import ray
 
@@ -78,7 +77,7 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
         warnings.filterwarnings("ignore", message="lance is not fork-safe")
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            if address == "local":
+            if not on_cluster():
                 with _environment({"HOME": stack.enter_context(_private_home())}):
                     stack.callback(ray.shutdown)  # Before the private home goes.
                     ray.init(
@@ -90,6 +89,7 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
                         log_to_driver=False,
                     )
             else:
+                address = os.environ["RAY_ADDRESS"]
                 try:
                     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
                 except (ConnectionError, ValueError) as error:

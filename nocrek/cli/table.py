@@ -2,7 +2,7 @@
 
 import argparse
 
-from nocrek.cli.options import Commands, add_command, count
+from nocrek.cli.options import Commands, add_command, add_device_option, count
 from nocrek.errors import NocrekError
 
 _OF_NOCREK, _OF_EXPANSION = ("scores", "knowledge", "retrieval"), ("constraints", "examples")
@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--examples", default="val", metavar="SPLIT", help="has vis2w's example boxes (default: val)")
     parser.add_argument("--repeats", type=count(2), default=50, metavar="N", help="draws of examples (default: 50)")
     parser.add_argument("--spice", action="store_true", help="also SPICE, which downloads CoreNLP on first use")
-    parser.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: a GPU if there is one)")
+    add_device_option(parser)
     parser.set_defaults(run=run)
 
 

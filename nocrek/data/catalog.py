@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-import yaml
 from pydantic import ConfigDict, Field
 from tqdm import tqdm
 
 from nocrek.data.annotations import expecting
 from nocrek.data.download import download, unpack
 from nocrek.documents import build
-from nocrek.errors import NocrekError, reason
-from nocrek.records import read_json, read_text
+from nocrek.errors import NocrekError
+from nocrek.records import read_json, read_yaml
 from nocrek.storage import Location
 from nocrek.vision.images import decode_image
 
@@ -41,10 +40,7 @@ class Dataset:
 
     @classmethod
     def read(cls, source: Location) -> "Dataset":
-        try:
-            return build(cls, yaml.safe_load(read_text(source)), source)
-        except yaml.YAMLError as error:
-            raise NocrekError(f"{source}: not valid YAML: {reason(error)}") from error
+        return build(cls, read_yaml(source), source)
 
     def fetch(self, folder: Path, photos: bool) -> None:
         with Location.parse(folder).naming_errors():

@@ -4,8 +4,7 @@ import io
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
-from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import FEATURE_MARK, MAX_PHOTOS, Entry, digest
+from nocrek.knowledge.entry import FEATURE_MARK, Entry, digest
 from nocrek.records import Upload
 from nocrek.vision.images import ImageSource, load_image
 
@@ -24,8 +23,7 @@ class Edit:
     @classmethod
     def of(cls, entry: Entry, photos: Iterable[ImageSource | Upload] = (), cleared: Collection[str] = ()) -> "Edit":
         sources = list(photos)
-        if len(sources) > MAX_PHOTOS:
-            raise NocrekError(f"{entry.name!r} would have more than {MAX_PHOTOS} photos")
+        entry.check_photo_count(len(sources))
         kept = {digest(data): data for data in map(_for_keeping, sources)}
         return cls(replace(entry, photos=tuple(kept)), kept, cleared)
 

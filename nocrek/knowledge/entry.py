@@ -71,12 +71,15 @@ class Entry:
             attribution=_checked_text(attribution, "attribution", MAX_ATTRIBUTION),
         )
 
+    def check_photo_count(self, count: int) -> None:
+        if count > MAX_PHOTOS:
+            raise NocrekError(f"{self.name!r} would have more than {MAX_PHOTOS} photos")
+
     def over(self, old: "Entry | None" = None) -> "Entry":
         """This entry as an update: what it leaves empty is kept from `old`, and photos add up."""
         old = old or Entry(self.name)
         photos = tuple(dict.fromkeys(old.photos + self.photos))
-        if len(photos) > MAX_PHOTOS:
-            raise NocrekError(f"{self.name!r} would have more than {MAX_PHOTOS} photos")
+        self.check_photo_count(len(photos))
         return replace(
             self,
             definition=self.definition or old.definition,

@@ -44,9 +44,8 @@ class Knowledge:
         self._follower = Follower(store, model, encoder, cpu)
         self._curator = Curator(store, self._follower)
         self._model_id, self._problem = model.id, ""
-        loose_snapshot(
-            [Entry("warm-up").over()], encoder
-        )  # Loads all now, so that the first word is as quick as the rest.
+        # Loads the text encoder now, so that the first word is as quick as the rest.
+        loose_snapshot([Entry("warm-up").over()], encoder)
         self._follower.refresh()
         # Imports have a line of their own: computing their keys can take long, and must not hold up one word.
         self._writes, self._imports = ThreadPoolExecutor(1), ThreadPoolExecutor(1)

@@ -13,7 +13,7 @@ from fastapi.security import HTTPBearer
 
 from nocrek.documents import build
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import MAX_DEFINITION, MAX_PHOTOS, Entry, checked_name, digest, identity
+from nocrek.knowledge.entry import MAX_DEFINITION, Entry, checked_name, digest, identity
 from nocrek.serving import schemas
 from nocrek.serving.bodies import is_multipart, read_form, read_json, read_one_file
 from nocrek.serving.calls import call
@@ -80,8 +80,7 @@ def knowledge_routes(actor: Any) -> APIRouter:
             raise NocrekError(
                 "the name in the body is not the one in the path; to rename, add one and remove the other"
             )
-        if len(photos) > MAX_PHOTOS:
-            raise NocrekError(f"{entry.name!r} would have more than {MAX_PHOTOS} photos")
+        entry.check_photo_count(len(photos))
         cleared = given.model_fields_set & {"definition", "plural", "synonyms", "attribution"}
         cleared |= {"photos"} if given.replace_photos else set()
         request_id = _request_id(key, entry, sorted(cleared), [digest(photo.data) for photo in photos])

@@ -3,11 +3,9 @@
 import json
 from collections.abc import Iterator
 
-import yaml
-
 from nocrek.data.features.rows import WIDTH, FeatureRow, decoded, key_of, reading, surest_first, tsv_rows
-from nocrek.errors import NocrekError, reason
-from nocrek.records import read_text
+from nocrek.errors import NocrekError
+from nocrek.records import read_yaml
 from nocrek.storage import Location
 from nocrek.vision.spec import BOX_VALUES
 
@@ -17,10 +15,7 @@ def is_oscar(source: Location) -> bool:
 
 
 def named_file(source: Location, key: str) -> Location | None:
-    try:
-        document = yaml.safe_load(read_text(source))
-    except yaml.YAMLError as error:
-        raise NocrekError(f"{source}: not valid YAML: {reason(error)}") from error
+    document = read_yaml(source)
     return source.parent / str(document[key]) if isinstance(document, dict) and document.get(key) else None
 
 
