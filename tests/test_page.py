@@ -41,6 +41,8 @@ def page(browser, server):
     page, faults = browser.new_page(viewport={"width": 1200, "height": 800}), []
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)
+    # Chromium reports choosers only some time after the first listener comes, so a quick key press would be missed.
+    page.on("filechooser", lambda chooser: None)
     page.on("request", lambda request: server.url in request.url or faults.append(request.url))
     page.goto(server.url)
     yield page
