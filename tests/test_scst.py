@@ -28,7 +28,8 @@ def test_the_reward_is_pycocoevalcaps_cider(photos):
     wanted = {n: [" ".join(words) for words in references] for n, (_, references) in enumerate(photos)}
     _, expected = Cider().compute_score(wanted, {n: [" ".join(said)] for n, (said, _) in enumerate(photos)})
     scorer = CiderD(references for _, references in photos)
-    assert [scorer.scores([said], references)[0] for said, references in photos] == pytest.approx(expected, abs=1e-9)
+    found = scorer.scores([[said] for said, _ in photos], [references for _, references in photos])
+    assert found[:, 0] == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("greedy", [False, True])
@@ -94,7 +95,7 @@ def test_the_reward_counts_distinct_right_entries_and_the_end(job):
     circle, square, first = names.index("circle"), names.index("square"), len(lexicon.words)
     whole = lexicon.encode(split_words(example.captions[0]), [("circle",)])
     samples = [[*whole, END], whole, [first, first + 1, first + 2, END], [first, lexicon.ids["a"], END]]
-    cider, words, invented, bad = objective._terms(example, samples, [circle, square], [circle])
+    cider, words, invented, bad = objective._terms([example], [samples], [[circle, square]], [[circle]])[:, 0].tolist()
     assert cider[0] > cider[1] > cider[2]
     assert (words, invented, bad) == ([1, 1, 1, 1], [0, 0, 1, 0], [False, True, False, True])
 

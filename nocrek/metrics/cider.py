@@ -1,56 +1,98 @@
-"""CIDEr-D with fixed document frequencies, as a reward. pycocoevalcap takes them from the batch that it scores."""
+"""CIDEr-D with fixed document frequencies, as a reward. pycocoevalcap takes them from the batch that it scores.
 
-import math
-from collections import Counter
+An n-gram is a 64-bit hash here, so that NumPy scores a whole batch at once.
+"""
+
+import hashlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
+
+import numpy as np
 
 from nocrek.words import Phrase
 
 _LONGEST = 4
 _SIGMA = 6.0
+_PHOTOS_AT_ONCE = 2048
+_NEXT_WORD, _OWNER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+
+Groups = Sequence[Sequence[Phrase]]
+"""Some sentences for each photo."""
 
 
-class _Vector(NamedTuple):
-    weights: dict[Phrase, float]
-    norms: list[float]
-    """For each length of n-gram."""
-    length: int
+@lru_cache(maxsize=2**17)
+def _code(word: str) -> int:
+    return int.from_bytes(hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest())
 
 
-def _ngrams(words: Phrase) -> Iterable[Phrase]:
-    return (words[start : start + n] for n in range(1, _LONGEST + 1) for start in range(len(words) - n + 1))
+def _within(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Keys that are equal only for the same n-gram of the same owner."""
+    return hashes + owners.astype(np.uint64) * _OWNER
+
+
+class _Grams(NamedTuple):
+    """`photo` and `length` have an item for each sentence, the others for each n-gram."""
+
+    hash: np.ndarray
+    order: np.ndarray
+    sentence: np.ndarray
+    photo: np.ndarray
+    length: np.ndarray
+
+
+def _grams(groups: Groups) -> _Grams:
+    sentences = list(chain.from_iterable(groups))
+    lengths = np.fromiter(map(len, sentences), np.int64)
+    codes = np.fromiter(map(_code, chain.from_iterable(sentences)), np.uint64)
+    owners = np.repeat(np.arange(len(sentences)), lengths)
+    found, hashes = [], codes
+    for order in range(_LONGEST):
+        inside = owners[: len(hashes)] == owners[order:]
+        found.append((hashes[inside], np.full(inside.sum(), order), owners[order:][inside]))
+        hashes = hashes[:-1] * _NEXT_WORD + codes[order + 1 :]
+    hashes, orders, owners = map(np.concatenate, zip(*found, strict=True))
+    return _Grams(hashes, orders, owners, np.repeat(np.arange(len(groups)), list(map(len, groups))), lengths)
 
 
 class CiderD:
     def __init__(self, corpus: Iterable[Sequence[Phrase]]) -> None:
         """`corpus` has each photo's references."""
-        counts: Counter[Phrase] = Counter()
-        photos = 0
-        for references in corpus:
-            counts.update({gram for words in references for gram in _ngrams(words)})
-            photos += 1
-        self._rarest = math.log(photos)
+        remaining, seen, photos = iter(corpus), [], 0
+        while groups := list(islice(remaining, _PHOTOS_AT_ONCE)):
+            grams = _grams(groups)
+            seen.append(grams.hash[np.unique(_within(grams.hash, grams.photo[grams.sentence]), return_index=True)[1]])
+            photos += len(groups)
+        hashes, counts = np.unique(np.concatenate(seen), return_counts=True)
+        self._rarest = np.log(photos)
         # An n-gram of one photo weighs as much as an unseen one, and most are of one photo.
-        self._weights = {gram: self._rarest - math.log(count) for gram, count in counts.items() if count > 1}
+        self._hashes = np.append(hashes[counts > 1], np.uint64(2**64 - 1))
+        self._weights = np.append(self._rarest - np.log(counts[counts > 1]), self._rarest)
 
-    def _vector(self, words: Phrase) -> _Vector:
-        weights = {gram: n * self._weights.get(gram, self._rarest) for gram, n in Counter(_ngrams(words)).items()}
-        squares = [0.0] * _LONGEST
-        for gram, weight in weights.items():
-            squares[len(gram) - 1] += weight * weight
-        return _Vector(weights, [math.sqrt(square) for square in squares], max(0, len(words) - 1))
+    def _vectors(self, groups: Groups) -> tuple[_Grams, np.ndarray, np.ndarray]:
+        """Each sentence's distinct n-grams, their weights, and 1 / the norm of those of their order."""
+        grams = _grams(groups)
+        _, first, counts = np.unique(_within(grams.hash, grams.sentence), return_index=True, return_counts=True)
+        grams = grams._replace(hash=grams.hash[first], order=grams.order[first], sentence=grams.sentence[first])
+        places = np.searchsorted(self._hashes, grams.hash)
+        weights = counts * np.where(self._hashes[places] == grams.hash, self._weights[places], self._rarest)
+        vector = grams.sentence * _LONGEST + grams.order
+        norms = np.sqrt(np.bincount(vector, weights * weights))[vector]
+        return grams, weights, 1 / np.where(norms > 0, norms, 1)
 
-    def scores(self, captions: Sequence[Phrase], references: Sequence[Phrase]) -> list[float]:
-        """Of one photo's captions; a good one gets about 1."""
-        wanted = [self._vector(words) for words in references]
-        said = map(self._vector, captions)
-        return [10 * sum(_similarity(own, other) for other in wanted) / len(wanted) for own in said]
+    def scores(self, captions: Groups, references: Groups) -> np.ndarray:
+        """(photos, captions), for equally many captions of each photo. A good one gets about 1."""
+        said, own, own_scale = self._vectors(captions)
+        wanted, other, other_scale = self._vectors(references)
+        # Pair each n-gram of a caption with the same one in each reference of its photo.
+        keys = _within(wanted.hash, wanted.photo[wanted.sentence])
+        order, sought = keys.argsort(), _within(said.hash, said.photo[said.sentence])
+        start, end = np.searchsorted(keys[order], sought, "left"), np.searchsorted(keys[order], sought, "right")
+        left = np.repeat(np.arange(len(sought)), end - start)
+        right = order[np.arange(len(left)) + np.repeat(end - np.cumsum(end - start), end - start)]
 
-
-def _similarity(said: _Vector, wanted: _Vector) -> float:
-    total = 0.0
-    for gram, weight in said.weights.items():
-        if other := wanted.weights.get(gram):
-            total += min(weight, other) * other / (said.norms[len(gram) - 1] * wanted.norms[len(gram) - 1])
-    return total / _LONGEST * math.exp(-((said.length - wanted.length) ** 2) / (2 * _SIGMA**2))
+        gaps = said.length[said.sentence[left]] - wanted.length[wanted.sentence[right]]
+        terms = np.minimum(own[left], other[right]) * other[right] * own_scale[left] * other_scale[right]
+        totals = np.bincount(said.sentence[left], terms * np.exp(-(gaps**2) / (2 * _SIGMA**2)), len(said.length))
+        return np.asarray(10 / _LONGEST * totals.reshape(len(captions), -1) / np.bincount(wanted.photo)[:, None])

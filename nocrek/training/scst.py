@@ -1,6 +1,6 @@
 """Stage 2: self-critical sequence training (Rennie et al., 2017), with NOC-REK's reward for retrieved words."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 import torch
@@ -12,7 +12,7 @@ from nocrek.decoding.rules import ends_badly
 from nocrek.decoding.sampling import likeliest, sample
 from nocrek.metrics.cider import CiderD
 from nocrek.models.nocrek import CachedDecoder, Prefix
-from nocrek.training.objective import Objective
+from nocrek.training.objective import Objective, Rows
 from nocrek.training.packing import Generators, generators, pack, uniform
 from nocrek.training.recipe import ScstConfig
 from nocrek.words import Phrase, split_words
@@ -59,8 +59,7 @@ class SelfCritical(nn.Module):
         config, rngs = self._config, generators(examples, seed)
         retrieval, prefix, rows, targets = self._first_step(examples, rngs)
         drawn, device = self._draw(prefix, rngs), prefix.regions.device
-        terms = [self._terms(*photo) for photo in zip(examples, drawn, rows, targets, strict=True)]
-        cider, words, invented, bad = torch.tensor(terms, device=device).unbind(1)  # Each (photos, samples).
+        cider, words, invented, bad = self._terms(examples, drawn, rows, targets).to(device)
         samples = [own[: config.samples] for own in drawn]
         rewards = cider + config.alpha * words - config.invention_penalty * invented
         policy = policy_loss(self.log_probs(prefix, samples), rewards)
@@ -80,22 +79,22 @@ class SelfCritical(nn.Module):
             return likeliest(step, (len(rngs), config.samples, steps), decoding.length_penalty, device)
         return sample(step, uniform(rngs, (config.samples + greedy, steps), device), config.temperature, greedy)
 
-    def _terms(
-        self, example: Example, samples: list[list[int]], rows: list[int], targets: Collection[int]
-    ) -> list[list[float]]:
-        """For each sample: CIDEr-D, the paper's C, the entries that it invents, and whether it ends badly."""
+    def _terms(self, examples: Sequence[Example], drawn: list[list[list[int]]], rows: Rows, targets: Rows) -> Tensor:
+        """(4, photos, samples): CIDEr-D, the paper's C, the entries that are invented, and whether it ends badly."""
         index, lexicon = self._index, self._model.lexicon
-        spellings = [text for row in rows for text in (index.entries[row].name, index.entries[row].plural)]
-        texts = [lexicon.render([token for token in tokens if token != END], spellings) for tokens in samples]
-        said = [_ended(text) if END in own else split_words(text) for text, own in zip(texts, samples, strict=True)]
-        named = [set(index.names.mentioned([text])) for text in texts]
-        rewarded = set(rows).intersection(targets) if self._config.only_targets else set(rows)
-        return [
-            self._scorer.scores(said, [_ended(text) for text in example.captions]),
-            [len(own & rewarded) for own in named],
-            [len(own.difference(targets)) for own in named],
-            [END not in own or ends_badly(text) for text, own in zip(texts, samples, strict=True)],
-        ]
+        said: list[list[Phrase]] = []
+        counts = []
+        for samples, own, right in zip(drawn, rows, targets, strict=True):
+            spellings = [text for row in own for text in (index.entries[row].name, index.entries[row].plural)]
+            rewarded = set(own).intersection(right) if self._config.only_targets else set(own)
+            said.append([])
+            for tokens in samples:
+                text = lexicon.render([token for token in tokens if token != END], spellings)
+                said[-1].append(_ended(text) if END in tokens else split_words(text))
+                named = set(index.names.mentioned([text]))
+                counts.append((len(named & rewarded), len(named - set(right)), END not in tokens or ends_badly(text)))
+        cider = self._scorer.scores(said, [[_ended(text) for text in example.captions] for example in examples])
+        return torch.cat([torch.from_numpy(cider).float()[None], torch.tensor(counts).T.view(3, *cider.shape)])
 
     def log_probs(self, prefix: Prefix, samples: list[list[list[int]]]) -> Tensor:
         """(photos, samples), at the temperature that they were drawn with."""
