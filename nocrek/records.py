@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError
 from nocrek.storage import Location
 
 MAX_FILE_BYTES = 2 << 30
@@ -99,11 +99,19 @@ def read_json(source: Source) -> Any:
     return parse_json(read_text(source), source)
 
 
-def read_yaml(source: Source) -> Any:
+class _UniqueKeys(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(source: Source, unique_keys: bool = False) -> Any:
     try:
-        return yaml.safe_load(read_text(source))
+        return yaml.load(read_text(source), _UniqueKeys if unique_keys else yaml.SafeLoader)
     except yaml.YAMLError as error:
-        raise NocrekError(f"{source}: not valid YAML: {reason(error)}") from error
+        raise NocrekError(f"{source}: not valid YAML: {' '.join(str(error).split())[:200]}") from error
 
 
 def parse_json(text: str, source: Source, first_line: int = 1) -> Any:

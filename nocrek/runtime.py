@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import secrets
+import socket
 import sys
 import tempfile
 import warnings
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from nocrek.errors import NocrekError, reason
 
-SPARE_CPUS = 2
+_SPARE_CPUS = 2
 """Logical CPUs beyond the workers'. With none to spare, Ray Data waits for ever."""
 
 _LOCAL = {
@@ -34,7 +35,7 @@ _LOCAL = {
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -65,12 +66,29 @@ def on_cluster() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") != "local"
 
 
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        advice = "give auto or the head's HOST:6379 on one of its nodes, or use `ray job submit` from elsewhere"
+        raise NocrekError(f"Ray address {address}: {advice}")
+    try:
+        if address != "auto":  # Ray would try for many minutes.
+            host, _, port = address.rpartition(":")
+            if not host or not port.isdecimal():
+                raise ValueError("it must be auto or HOST:PORT")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+        raise NocrekError(f"Ray address {address}: can't join this cluster: {reason(error)}") from error
+
+
 @contextmanager
-def ray_session(cpus: int) -> Iterator[dict[str, float]]:
-    """Use the cluster at RAY_ADDRESS, or start a local Ray for `cpus` cores of work. Yields its resources."""
+def ray_session(cpus: int) -> Iterator[None]:
+    """Use the cluster at RAY_ADDRESS, or start a local Ray for `cpus` cores of work."""
     with ExitStack() as stack:
         if not on_cluster():
-            stack.enter_context(_environment(_LOCAL))
+            stack.enter_context(environment(_LOCAL))
         import ray
 
         # Lance warns at every fork, but Ray forks only to start its programs.
@@ -78,23 +96,19 @@ def ray_session(cpus: int) -> Iterator[dict[str, float]]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if not on_cluster():
-                with _environment({"HOME": stack.enter_context(_private_home())}):
+                with environment({"HOME": stack.enter_context(_private_home())}):
                     stack.callback(ray.shutdown)  # Before the private home goes.
                     ray.init(
                         "local",
-                        num_cpus=cpus + SPARE_CPUS,
+                        num_cpus=cpus + _SPARE_CPUS,
                         include_dashboard=False,
                         _node_ip_address="127.0.0.1",
                         logging_level=logging.ERROR,
                         log_to_driver=False,
                     )
             else:
-                address = os.environ["RAY_ADDRESS"]
-                try:
-                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-                except (ConnectionError, ValueError) as error:
-                    raise NocrekError(f"RAY_ADDRESS={address}: no cluster answers: {reason(error)}") from error
-        yield ray.cluster_resources()
+                _join(os.environ["RAY_ADDRESS"])
+        yield
 
 
 def last_cause(error: BaseException) -> str:

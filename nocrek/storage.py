@@ -1,24 +1,45 @@
 """A file or folder on disk or in an S3 bucket."""
 
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, wraps
 from pathlib import Path
-from urllib.parse import parse_qsl
+from typing import Any, TypeVar, cast
+from urllib.parse import parse_qsl, urlencode
 
 from pyarrow import fs
 
 from nocrek.errors import NocrekError, reason
 
 _URI_OPTIONS = ("endpoint_override", "scheme", "region")
+_RETRY_SECONDS = 2
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @cache
 def _s3(endpoint: str | None, region: str) -> fs.FileSystem:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+
+
+def _patient(method: Method) -> Method:
+    @wraps(method)
+    def repeated(place: "Location", *arguments: Any, **options: Any) -> Any:
+        deadline = time.monotonic() + place.patience
+        while True:
+            try:
+                return method(place, *arguments, **options)
+            except NocrekError as error:
+                away = place.on_s3 and type(error.__cause__) is OSError and "ACCESS_DENIED" not in str(error)
+                if not away or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_RETRY_SECONDS)
+
+    return cast(Method, repeated)
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,8 @@ class Location:
     on_s3: bool = False
     endpoint: str | None = None
     region: str = ""
+    patience: float = field(default=0, compare=False)
+    """Seconds for which S3 is asked again while it fails."""
 
     @classmethod
     def parse(cls, uri: "str | os.PathLike[str]") -> "Location":
@@ -44,6 +67,12 @@ class Location:
 
     def __str__(self) -> str:
         return f"s3://{self.path}" if self.on_s3 else self.path
+
+    @property
+    def uri(self) -> str:
+        """What `parse` turns into this location on any machine."""
+        options = {"endpoint_override": self.endpoint, "region": self.region}
+        return f"{self}?{urlencode(options)}" if self.endpoint else str(self)
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, path=f"{self.path.rstrip('/')}/{name}" if self.on_s3 else str(Path(self.path, name)))
@@ -70,6 +99,7 @@ class Location:
         except OSError as error:
             raise NocrekError(f"{self}: {reason(error)}") from error
 
+    @_patient
     def _info(self) -> fs.FileInfo:
         with self.naming_errors():
             return self.filesystem.get_file_info(self.path)
@@ -84,11 +114,13 @@ class Location:
         """Missing, or an empty folder."""
         return not self.exists() or (self.is_folder() and not self.children())
 
+    @_patient
     def children(self) -> list[str]:
         with self.naming_errors():
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(info.base_name for info in found)
 
+    @_patient
     def read(self, limit: int | None = None) -> bytes:
         """The file's bytes. A file of more than `limit` bytes is refused unread."""
         if not self.on_s3 and self.is_folder():
@@ -98,6 +130,7 @@ class Location:
                 raise NocrekError(f"{self}: the file is larger than the limit of {limit >> 20} MB")
             return bytes(file.read())
 
+    @_patient
     def write(self, data: bytes) -> None:
         """Readers see the whole file or none of it."""
         with self.naming_errors():
@@ -114,9 +147,15 @@ class Location:
             finally:
                 partial.unlink(missing_ok=True)
 
+    @_patient
     def delete(self) -> None:
-        with self.naming_errors():
+        with self.naming_errors(), suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path)
+
+    @_patient
+    def delete_folder(self) -> None:
+        with self.naming_errors(), suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
 
     def check_writable(self) -> None:
         probe = self / f".probe-{uuid.uuid4().hex}"

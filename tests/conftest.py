@@ -1,14 +1,12 @@
 import os
 import shutil
-import socket
-import subprocess
-import time
 import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+from servers import Minio
 
 # No test may reach a real account, a cloud's metadata address or someone's cluster.
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
@@ -44,28 +42,12 @@ def java():
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     program = shutil.which("minio") or missing("MinIO (minio-server from conda-forge)")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    folder = tmp_path_factory.mktemp("minio")
-    environment = os.environ | {
-        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
-        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "HOME": str(folder),
-    }
-    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(300):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    server = Minio(program, tmp_path_factory.mktemp("minio"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.kill()
 
 
 @pytest.fixture
@@ -73,9 +55,9 @@ def bucket(minio, monkeypatch):
     """The address of a new bucket on a real S3 server."""
     import boto3
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.url)
     name = f"test-{uuid.uuid4().hex[:12]}"
-    boto3.client("s3", endpoint_url=minio).create_bucket(Bucket=name)
+    boto3.client("s3", endpoint_url=minio.url).create_bucket(Bucket=name)
     return f"s3://{name}"
 
 

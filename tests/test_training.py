@@ -1,34 +1,28 @@
 """Real runs on a local Ray, with DeepSpeed."""
 
-import io
 import json
 import shutil
 
 import pytest
 import torch
+from runs import final_weights, plain_loop
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.storage import Location
+from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
 
 
-def weights_after(epoch, run):
-    file = Location.parse(f"{run}/checkpoints/epoch-{epoch:04d}/engine/mp_rank_00_model_states.pt")
-    return torch.load(io.BytesIO(file.read()), weights_only=False)["module"]
-
-
-def test_two_workers_give_one_workers_weights(cli, tiny_settings, job, tmp_path):
-    # A batch is the whole split, so the global batches are the same however Ray Data deals the rows.
-    common = [*tiny_settings, "optim.batch_size=32", "optim.epochs=3", "val_split=null"]
-    layouts = {"one": [], "zero1": ["workers=2", "zero=1"], "zero2": ["workers=2", "zero=2", "optim.accumulation=2"]}
-    for name, layout in layouts.items():
-        status, _, messages = cli("train", "tiny", *common, *layout, f"output={tmp_path / name}")
-        assert status == 0, messages
-    expected = weights_after(3, tmp_path / "one")
-    assert (expected["network.head.weight"] - job.model.network.head.weight).abs().max() > 1e-3
-    for name in ("zero1", "zero2"):
-        torch.testing.assert_close(weights_after(3, tmp_path / name), expected, atol=2e-5, rtol=0)
+def test_two_workers_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
+    settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "val_split=null", f"output={tmp_path}"]
+    status, _, messages = cli("train", "tiny", *settings, "workers=2", "zero=2", "optim.accumulation=2")
+    assert status == 0, messages
+    job = make_job(load_recipe("tiny", settings), print)
+    before = job.model.network.head.weight.detach().clone()
+    expected = plain_loop(job, [[(2, 3)], [(2, 3)]])
+    assert (expected["head.weight"] - before).abs().max() > 1e-3
+    torch.testing.assert_close(final_weights(tmp_path), expected, atol=2e-5, rtol=0)
 
 
 def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, tiny_checkpoints, tmp_path):
@@ -48,11 +42,13 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
     epochs = [json.loads(line) for line in (folder / "metrics.jsonl").read().splitlines()]
     assert [epoch["epoch"] for epoch in epochs] == [1, 2, 3, 4]
     assert epochs[-1]["caption"] < epochs[0]["caption"]
-    assert [name for name in (folder / "checkpoints").children() if "epoch" in name] == ["epoch-0003", "epoch-0004"]
+    best = max(epochs, key=lambda epoch: epoch["val_CIDEr"] + epoch["val_F1"])["epoch"]
+    assert {int(name[5:]) for name in (folder / "checkpoints").children()} == {6 * best, 18, 24}
+    assert (folder / "best/model.json").exists()
     for name in (folder / "tensorboard").children():
         (tmp_path / name).write_bytes((folder / "tensorboard" / name).read())
     events = EventAccumulator(str(tmp_path)).Reload()
-    assert len(events.Scalars("train/loss")) == 20
+    assert len(events.Scalars("train/loss")) == 24
     assert len(events.Scalars("epoch/val_F1")) == 4
     assert load_recipe(f"{run}/recipe.yaml").optim.lr == 5e-3
 

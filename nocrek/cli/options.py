@@ -34,6 +34,10 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: a GPU if there is one)")
 
 
+def add_address_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--address", help="a Ray cluster: auto or HOST:PORT (default: RAY_ADDRESS, or a private Ray)")
+
+
 def add_held_out_option(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument(
         "--held-out",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from nocrek.cli.options import Commands, add_command, add_held_out_option, count
+from nocrek.cli.options import Commands, add_address_option, add_command, add_held_out_option, count
 from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
 
@@ -50,6 +50,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--shard-size", type=int, default=128, help="photos in a shard (default: 128)")
     parser.add_argument("--skip-bad", action="store_true", help="leave out missing and corrupt photos")
     parser.add_argument("--overwrite", action="store_true", help="replace a split that was prepared differently")
+    add_address_option(parser)
     parser.set_defaults(run=run)
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from nocrek.cli.messages import report_unusable
-from nocrek.cli.options import Commands, add_command
+from nocrek.cli.options import Commands, add_address_option, add_command
 
 _SETTINGS = ("model", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue")
 
@@ -21,6 +21,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: GPUs if there are any")
     parser.add_argument("--threads", type=int, metavar="N", help="cores for each replica (default: an equal share)")
     parser.add_argument("--max-queue", type=int, metavar="N", help="requests under way before 503 (default: 64)")
+    add_address_option(parser)
     parser.set_defaults(run=run)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from nocrek.cli.options import Commands, add_command
+from nocrek.cli.options import Commands, add_address_option, add_command
 
 
 def register(commands: Commands) -> None:
@@ -10,6 +10,8 @@ def register(commands: Commands) -> None:
     parser.epilog = "Example: nocrek train open data=shards output=runs/first workers=2 optim.epochs=4"
     parser.add_argument("recipe", metavar="RECIPE", help="open, open-scst, paper, vis2w ... or a YAML file")
     parser.add_argument("changes", nargs="*", metavar="key=value", help="data= and output= are needed")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in output=, on any number of workers")
+    add_address_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -19,4 +21,4 @@ def run(options: argparse.Namespace) -> None:
     recipe = load_recipe(options.recipe, options.changes)
     from nocrek.training.launch import train
 
-    print(f"Exported the model to {train(recipe)}")
+    print(f"Exported the model to {train(recipe, options.resume)}")

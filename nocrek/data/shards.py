@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from nocrek.data.annotations import Photo
+from nocrek.data.parquet import naming_damage, read_table
 from nocrek.documents import read_document, write_document
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError
 from nocrek.storage import Location
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
@@ -123,10 +124,5 @@ class Split:
 
 
 def read_shard(source: Location, rows: int) -> list[Example]:
-    try:
-        examples = examples_of(pq.ParquetFile(pa.BufferReader(source.read())).read())
-        if len(examples) != rows:
-            raise ValueError(f"it has {len(examples)} rows, not {rows}")
-    except (pa.ArrowException, OSError, KeyError, ValueError, RuntimeError) as error:
-        raise NocrekError(f"{source}: damaged shard ({reason(error)}); delete it and prepare again") from error
-    return examples
+    with naming_damage(source):
+        return examples_of(read_table(source, rows))

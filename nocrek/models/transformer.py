@@ -72,3 +72,9 @@ class Layer(nn.Module):
         weights = torch.cat([to_prefix, to_own], -1).softmax(-1)
         on_prefix, on_own = weights.split([to_prefix.shape[-1], to_own.shape[-1]], -1)
         return self._finish(x, on_prefix @ cache.prefix[1] + (on_own[..., None] * cache.own[1]).sum(-2))
+
+
+def compile_layers(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, Layer):
+            layer.compile(dynamic=True)

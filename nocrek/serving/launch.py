@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from nocrek.client import Client
+from nocrek.cluster.capacity import require_shared
 from nocrek.errors import NocrekError, reason
 from nocrek.follower import cache_keys
 from nocrek.hardware import pick_device, usable_cores
@@ -20,6 +21,7 @@ from nocrek.models.bundle import Model
 from nocrek.runtime import last_cause, on_cluster, ray_session
 from nocrek.serving.application import bind, located
 from nocrek.serving.settings import ServerSettings
+from nocrek.storage import Location
 
 _NAME = "nocrek"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -66,6 +68,8 @@ def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callabl
         with ray_session(cpus=settings.threads_of(usable_cores()) * settings.most_replicas):
             for number in _SIGNALS:
                 signal.signal(number, _stop)  # Ray has put in its own.
+            if settings.model:
+                require_shared({"model": Location.parse(settings.model)}, print)
             _serve(settings, host, port, on_ready)
     except _Stop:
         pass

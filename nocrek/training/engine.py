@@ -4,10 +4,14 @@ import os
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from nocrek.hardware import trains_in_bf16
+from nocrek.models.transformer import compile_layers
 from nocrek.training.initial import PRETRAINED
 from nocrek.training.recipe import Recipe
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
@@ -16,16 +20,19 @@ def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
         "gradient_accumulation_steps": recipe.optim.accumulation,
         "gradient_clipping": recipe.optim.clip,
         "bf16": {"enabled": bf16},
-        # The default buckets are 2 GB each, far more than these models' gradients.
-        "zero_optimization": {"stage": recipe.zero, "reduce_bucket_size": 2**25, "allgather_bucket_size": 2**25},
+        "zero_optimization": {
+            # In stage 0, DeepSpeed gives no access to the fp32 weights behind bf16 ones, which checkpoints need.
+            "stage": max(recipe.zero, int(bf16)),
+            # The default buckets are 2 GB each, far more than these models' gradients.
+            "reduce_bucket_size": 2**25,
+            "allgather_bucket_size": 2**25,
+        },
         "zero_allow_untested_optimizer": True,
         "steps_per_print": 2**31,
-        # Workers share no disk: each must write all that it needs into its own checkpoint folder.
-        "checkpoint": {"use_node_local_storage": True},
     }
 
 
-def _optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
     for name, weights in objective.get_submodule("network").named_parameters():
         rate = recipe.optim.lr if name.startswith(PRETRAINED) else recipe.optim.new_lr
@@ -34,19 +41,70 @@ def _optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimi
     return torch.optim.AdamW(settings, betas=(0.9, 0.98), eps=1e-6, fused=True)
 
 
-def start_engine(objective: torch.nn.Module, recipe: Recipe, steps: int, device: torch.device) -> Any:
+def start_engine(
+    objective: torch.nn.Module,
+    recipe: Recipe,
+    steps: int,
+    device: torch.device,
+    resumed: tuple[int, dict[str, Tensor]] | None = None,
+) -> Any:
+    """`resumed` is a step, and what `state_of` gave after it."""
     os.environ["DS_ACCELERATOR"] = device.type  # Read on import.
     import deepspeed
 
     # This optional CPU op takes over a minute to compile and needs g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     bf16 = trains_in_bf16(device) if recipe.precision == "auto" else recipe.precision == "bf16"
-    optimizer = _optimizer(objective.to(device), recipe)
+    optimizer = make_optimizer(objective.to(device), recipe)
+    if recipe.compile:
+        compile_layers(objective)
     warmup = max(1.0, recipe.optim.warmup * steps)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / warmup, 1.0, (steps - step) / max(1.0, steps - warmup))
-    )
+    skipped = resumed[0] - 1 if resumed else 0  # `_restore` takes one step.
+
+    def rate(step: int) -> float:
+        return min((skipped + step + 1) / warmup, 1.0, (steps - skipped - step) / max(1.0, steps - warmup))
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
     engine, *_ = deepspeed.initialize(
         model=objective, optimizer=optimizer, lr_scheduler=schedule, config=deepspeed_config(recipe, bf16)
     )
+    # Adam would make these in its first step, but ZeRO looks for those of all groups when one group has stepped.
+    for weights in (weights for group in optimizer.param_groups for weights in group["params"]):
+        moments = {moment: torch.zeros_like(weights) for moment in _MOMENTS}
+        optimizer.state[weights] = {"step": weights.new_zeros(()), **moments}
+    if resumed:
+        _restore(engine, optimizer, *resumed)
     return engine
+
+
+def state_of(engine: Any) -> dict[str, Tensor]:
+    """The whole weights and Adam's moments in fp32, however ZeRO has divided them. Every rank must call this."""
+    from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
+
+    state, divided = {}, engine.zero_optimization()
+    for name, weights in engine.module.network.named_parameters():
+        state[name] = safe_get_full_fp32_param(weights) if divided else weights
+        for moment in _MOMENTS:
+            own = safe_get_full_optimizer_state(weights, moment) if divided else engine.optimizer.state[weights][moment]
+            state[f"{name}:{moment}"] = own
+    return {name: tensor.detach().cpu() for name, tensor in state.items()}
+
+
+def _restore(engine: Any, optimizer: torch.optim.Optimizer, step: int, state: dict[str, Tensor]) -> None:
+    from deepspeed.utils import safe_set_full_fp32_param, safe_set_full_optimizer_state
+
+    named = dict(engine.module.network.named_parameters())
+    # ZeRO gives access to the moments only after a step.
+    for _ in range(engine.gradient_accumulation_steps()):
+        engine.backward(0 * torch.stack([weights.sum() for weights in named.values()]).sum())
+        engine.step()
+    for name, weights in named.items():
+        weights.data.copy_(state[name])
+        safe_set_full_fp32_param(weights, state[name])
+        for moment in _MOMENTS:
+            if engine.zero_optimization():
+                safe_set_full_optimizer_state(weights, state[f"{name}:{moment}"], moment)
+            else:
+                optimizer.state[weights][moment].copy_(state[f"{name}:{moment}"])
+    for own in optimizer.state.values():
+        own["step"].fill_(step)

@@ -1,6 +1,7 @@
 """Checks a recipe against its data, and makes everything that the workers start from."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +13,7 @@ from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device
 from nocrek.knowledge.encoder import Encoder
-from nocrek.knowledge.entry import identity
+from nocrek.knowledge.entry import digest, identity
 from nocrek.knowledge.keys import Snapshot
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.metrics.cider import CiderD
@@ -20,12 +21,15 @@ from nocrek.models.bundle import Model, ModelSettings
 from nocrek.storage import Location
 from nocrek.training.initial import initial_network
 from nocrek.training.objective import Objective
+from nocrek.training.order import Order
 from nocrek.training.recipe import Recipe
 from nocrek.training.scst import SelfCritical, reward_scorer
 from nocrek.training.survey import survey
 from nocrek.training.vis2w import UpDownObjective, initial_updown
 from nocrek.vision.checkpoints import config_of
 from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
+
+_STORAGE_PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -40,27 +44,53 @@ class Job:
     """With the held-out words, for validation."""
     example_photos: Tensor
     scorer: CiderD | None = None
-    """The reward, in stage 2."""
+    """The reward, if there is a stage 2."""
+    self_critical: bool = False
+
+    @property
+    def outputs(self) -> list[Location]:
+        """Of each stage."""
+        both = self.recipe.scst.epochs and not self.recipe.start
+        return [self.output / "stage1", self.output] if both else [self.output]
+
+    def stages(self) -> Iterator["Job"]:
+        """Each must have exported its model before the next is asked for."""
+        if not self.recipe.start:
+            yield replace(self, output=self.outputs[0])
+        if self.recipe.scst.epochs:
+            yield self.stage_two(self.model if self.recipe.start else Model.read(self.outputs[0] / "model"))
 
     def stage_two(self, model: Model) -> "Job":
-        recipe = self.recipe
+        recipe, scorer = self.recipe, self.scorer or reward_scorer(self.train)
         settings = replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding)
         model = replace(model, settings=settings)
-        return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=reward_scorer(self.train))
+        return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=scorer, self_critical=True)
 
     def objective(self, device: torch.device) -> torch.nn.Module:
         if not self.model.retrieves:
             return UpDownObjective(self.model, self.recipe.loss, device)
         first = Objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
-        return SelfCritical(first, self.scorer, self.recipe.scst) if self.scorer else first
+        return SelfCritical(first, self.scorer, self.recipe.scst) if self.scorer and self.self_critical else first
 
     @property
-    def steps_per_epoch(self) -> int:
-        return len(self.train) // self.recipe.optim.batch_size
+    def order(self) -> Order:
+        optim = self.recipe.optim
+        steps = math.ceil(min(len(self.train), optim.epoch_photos or math.inf) / optim.batch_size)
+        return Order(list(self.train.manifest.shards.values()), optim.batch_size, steps, self.recipe.seed)
+
+    @property
+    def inputs(self) -> str:
+        """A digest of what the recipe names only by its place. A shard's name holds a digest of its photos."""
+        entries = sorted((*entry.texts, *entry.photos) for entry in self.training_knowledge.entries)
+        return digest(repr((self.train.manifest.shards, self.model.lexicon.words, entries)))
+
+
+def _patient(uri: str) -> Location:
+    return replace(Location.parse(uri), patience=_STORAGE_PATIENCE_SECONDS)
 
 
 def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
-    root = Location.parse(recipe.data)
+    root = _patient(recipe.data)
     train, val = Split.open(root, recipe.train_split), None
     if recipe.val_split:
         if not (root / recipe.val_split).exists():
@@ -83,13 +113,7 @@ def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
 
 
 def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
-    for key in ("data", "output"):
-        if not getattr(recipe, key):
-            raise NocrekError(f"{key} is not set; add {key}=PATH, with a folder or an s3:// address")
-    output = Location.parse(recipe.output)
-    # Ray Train would silently resume a run whose folder it finds.
-    if not output.is_vacant():
-        raise NocrekError(f"{output}: already holds files; choose another output")
+    output = _patient(recipe.output)
     train, val = _open_splits(recipe)
     spec, held_out = train.manifest.extractor, train.manifest.held_out
     store = KnowledgeStore(recipe.knowledge) if recipe.knowledge else None
@@ -113,7 +137,8 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
         model = Model(settings, found.lexicon, found.calibration, network)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
     say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if model.retrieves else ""))
-    return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos)
+    scorer = reward_scorer(train) if recipe.scst.epochs else None
+    return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
 
 
 def _keys(recipe: Recipe, train: Split) -> tuple[KeySpec, int]:

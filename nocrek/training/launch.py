@@ -1,106 +1,136 @@
-"""Runs a job on Ray Train, fed by Ray Data."""
+"""Runs a job on Ray Train, and starts it again when a worker or a node dies."""
 
 import logging
+import signal
 import sys
 import threading
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import yaml
-
+from nocrek.cluster.capacity import capacity, on_this_node, require_shared
+from nocrek.cluster.layout import Layout, lay_out
 from nocrek.errors import NocrekError
 from nocrek.hardware import usable_cores
-from nocrek.models.bundle import Model
-from nocrek.runtime import last_cause, quiet_ray_data, ray_session
+from nocrek.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
 from nocrek.storage import Location
+from nocrek.training.checkpoints import Checkpoints
+from nocrek.training.folder import check_inputs, claimed, open_output, write_recipe
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import Recipe
 
+Say = Callable[[str], None]
 
-def _say(message: str) -> None:
+
+def tell(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def train(recipe: Recipe) -> Location:
+@contextmanager
+def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
+    """A Ray on which that many such runs fit at once."""
+    workers = runs * recipe.workers
+    with ray_session(cpus=max(1, usable_cores() // workers) * workers):
+        layout = lay_out(capacity(), workers, recipe.device, None if on_cluster() else usable_cores())
+        require_shared({"data": Location.parse(recipe.data), "output": Location.parse(recipe.output)}, tell)
+        if on_cluster():
+            import ray.data
+
+            # Ray Data's own actors stay on the node that first uses it, which must not be one that may go away.
+            quiet_ray_data()
+            ray.data.from_items([0]).map(dict, num_cpus=0).take_all()
+        yield layout
+
+
+def train(recipe: Recipe, resume: bool = False) -> Location:
     """Returns the folder of the exported model."""
-    job = make_job(recipe, _say)
-    threads = max(1, usable_cores() // recipe.workers)
-    with ray_session(cpus=threads * recipe.workers) as resources:
-        gpus, cpus = int(resources.get("GPU", 0)), int(resources["CPU"])
-        use_gpu = recipe.device == "gpu" or (recipe.device == "auto" and gpus > 0)
-        if use_gpu and gpus < recipe.workers:
-            raise NocrekError(f"workers={recipe.workers} needs as many GPUs, and Ray has {gpus}; or set device=cpu")
-        # One CPU stays free, or Ray Data would starve.
-        threads = min(threads, (cpus - 1) // recipe.workers)
-        if threads < 1:
-            raise NocrekError(f"workers={recipe.workers} needs {recipe.workers + 1} CPUs, and Ray has {cpus}")
-        (job.output / "recipe.yaml").write(yaml.safe_dump(asdict(recipe), sort_keys=False).encode())
-        _say(f"Training on {recipe.workers} {'GPU' if use_gpu else 'CPU'} worker(s), ZeRO stage {recipe.zero}")
-        model = job.model
-        if not recipe.start:
-            first = replace(job, output=job.output / "stage1") if recipe.scst.epochs else job
-            _fit(first, use_gpu, threads)
-            model = Model.read(first.output / "model")
-        if recipe.scst.epochs:
-            _say("Stage 2: self-critical training")
-            _fit(job.stage_two(model), use_gpu, threads)
-    return job.output / "model"
+    open_output(recipe, resume)
+    # On a cluster, a request that doesn't fit is refused before the shards are read. A private Ray is made to fit.
+    job = None if on_cluster() else make_job(recipe, tell)
+    with training_session(recipe) as layout:
+        return fit(job or make_job(recipe, tell), layout, tell)
 
 
-def _stream(job: Job) -> Any:
-    import ray.data
+def fit(job: Job, layout: Layout, say: Say) -> Location:
+    """Trains whatever is left of the job."""
+    import ray.train
 
-    # The newer reader waits many seconds for the first batch of every epoch.
-    ray.data.DataContext.get_current().use_datasource_v2 = False
-    folder = job.train.folder
-    return ray.data.read_parquet(
-        [(folder / name).path for name in job.train.manifest.shards],
-        filesystem=folder.filesystem,
-        partitioning=None,
-        shuffle=ray.data.FileShuffleConfig(seed=job.recipe.seed),
-    )
+    check_inputs(job)
+    with claimed(job.output), _relayed(say) as messages:
+        write_recipe(job.recipe, job.output)
+        say(
+            f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s), ZeRO stage {job.recipe.zero}"
+        )
+        reached, failures = _reached(job), 0
+        # Ray Train's own retries would repeat a bad setting too, and count failures that are days apart together.
+        while True:
+            try:
+                _attempt(job, layout, messages)
+                return job.output / "model"
+            except ray.train.TrainingFailedError as error:
+                if "nocrek.errors." in str(error):
+                    raise NocrekError(f"training failed: {last_cause(error)}") from error
+                before, reached = reached, _reached(job)
+                failures = 1 if reached != before else failures + 1
+                if failures > job.recipe.restarts:
+                    raise NocrekError(f"training failed: {last_cause(error)}; --resume goes on from here") from error
+                say(f"A worker failed ({last_cause(error)}); starting again, try {failures} of {job.recipe.restarts}")
 
 
-def _fit(job: Job, use_gpu: bool, threads: int) -> None:
-    import ray.data
+def _reached(job: Job) -> list[object]:
+    return [Checkpoints(output).latest() for output in job.outputs]
+
+
+def _attempt(job: Job, layout: Layout, messages: Any) -> None:
     import ray.train
     from ray.train.torch import TorchConfig, TorchTrainer
-    from ray.util.queue import Queue
 
-    from nocrek.training.worker import train_worker
-
-    quiet_ray_data()
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    messages = Queue(actor_options={"num_cpus": 0})
-    options = ray.train.DataConfig.default_ingest_options()
-    options.preserve_order = True  # The same seed then gives the same batches.
     trainer = TorchTrainer(
-        train_worker,
-        train_loop_config={"job": ray.put(job), "messages": messages, "threads": threads},
-        torch_config=TorchConfig(backend="nccl" if use_gpu else "gloo"),
+        _work,
+        train_loop_config={"job": ray.put(job), "messages": messages, "threads": layout.threads},
+        torch_config=TorchConfig(backend="nccl" if layout.gpu else "gloo"),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=job.recipe.workers, use_gpu=use_gpu, resources_per_worker={"CPU": threads}
+            num_workers=job.recipe.workers,
+            use_gpu=layout.gpu,
+            resources_per_worker={"CPU": layout.threads},
+            placement_strategy="PACK" if layout.gpu else "SPREAD",
         ),
-        datasets={"train": _stream(job)},
-        dataset_config=ray.train.DataConfig(execution_options=options),
         run_config=ray.train.RunConfig(
-            name="checkpoints",
-            storage_path=job.output.path,
-            storage_filesystem=job.output.filesystem,
-            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=job.recipe.keep_checkpoints),
+            name="ray", storage_path=job.output.path, storage_filesystem=job.output.filesystem
         ),
     )
-    printer = threading.Thread(target=_print_until_none, args=(messages,), daemon=True)
-    printer.start()
+    handler = signal.getsignal(signal.SIGINT)
     try:
         trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        raise NocrekError(f"training failed: {last_cause(error)}") from error
+    except SystemExit as error:  # After Ctrl-C, Ray Train exits as if all were well.
+        raise KeyboardInterrupt from error
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+def _work(config: dict[str, Any]) -> None:
+    from nocrek.training.worker import train_worker
+
+    train_worker(config)
+
+
+@contextmanager
+def _relayed(say: Say) -> Iterator[Any]:
+    """A queue whose messages go to `say`."""
+    from ray.util.queue import Queue
+
+    messages = Queue(actor_options=on_this_node())
+
+    def relay() -> None:
+        for message in iter(messages.get, None):
+            say(message)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield messages
     finally:
         messages.put(None)
-        printer.join()
-
-
-def _print_until_none(messages: Any) -> None:
-    for message in iter(messages.get, None):
-        _say(message)
+        thread.join()

@@ -1,4 +1,4 @@
-"""A run's TensorBoard log and metrics.jsonl, on the run's own storage."""
+"""A stage's TensorBoard log and metrics.jsonl, on the run's own storage."""
 
 import json
 import tempfile
@@ -8,27 +8,34 @@ from pathlib import Path
 from tensorboardX import SummaryWriter
 
 from nocrek.storage import Location
+from nocrek.training.checkpoints import Progress
+
+_METRICS = "metrics.jsonl"
+
+
+def read_epochs(output: Location) -> list[dict[str, float]]:
+    source = output / _METRICS
+    return [json.loads(line) for line in source.read().splitlines()] if source.exists() else []
 
 
 class RunLog:
     def __init__(self, output: Location) -> None:
         self._output = output
-        self._epochs: list[Mapping[str, float]] = []
-        self._pending: list[tuple[int, Mapping[str, float]]] = []
+        self._pending: list[tuple[str, float, int]] = []
 
-    def step(self, step: int, values: Mapping[str, float]) -> None:
-        self._pending.append((step, values))
+    def add(self, step: int, group: str, values: Mapping[str, float]) -> None:
+        self._pending += [(f"{group}/{name}", value, step) for name, value in values.items()]
 
-    def epoch(self, step: int, values: Mapping[str, float]) -> None:
-        self._epochs.append(values)
-        (self._output / "metrics.jsonl").write("".join(json.dumps(line) + "\n" for line in self._epochs).encode())
-        self.step(step, {f"epoch/{name}": value for name, value in values.items()})
-        # S3 objects can't be appended to, so each epoch gets an event file of its own.
+    def write(self, progress: Progress) -> None:
+        """Called after a checkpoint, so that steps that a failure undid are never logged twice."""
+        (self._output / _METRICS).write("".join(json.dumps(line) + "\n" for line in progress.epochs).encode())
+        if not self._pending:
+            return
+        # S3 objects can't be appended to, so each write makes an event file of its own.
         with tempfile.TemporaryDirectory() as folder:
-            with SummaryWriter(folder, filename_suffix=f".{len(self._epochs):04d}") as writer:
-                for when, scalars in self._pending:
-                    for name, value in scalars.items():
-                        writer.add_scalar(name, value, when)
+            with SummaryWriter(folder, filename_suffix=f".{progress.step:08d}") as writer:
+                for scalar in self._pending:
+                    writer.add_scalar(*scalar)
             for file in Path(folder).iterdir():
                 (self._output / "tensorboard" / file.name).write(file.read_bytes())
         self._pending.clear()

@@ -1,19 +1,19 @@
 """The settings of a training run: a YAML recipe, and key=value changes to it."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import Field
 
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.documents import build
 from nocrek.errors import NocrekError
 from nocrek.models.retrieval import RetrievalConfig
-from nocrek.records import read_text
+from nocrek.records import read_yaml
 from nocrek.storage import Location
 from nocrek.vision.spec import ExtractorSpec
 
@@ -68,6 +68,8 @@ class LossConfig:
 @dataclass(frozen=True)
 class OptimConfig:
     epochs: Count = 7
+    epoch_photos: Count | None = None
+    """An epoch of only so many photos, drawn anew each time."""
     batch_size: Count = 16
     """Photos in one optimizer step, over all workers."""
     accumulation: Count = 1
@@ -85,6 +87,7 @@ class OptimConfig:
 class ScstConfig:
     epochs: Annotated[int, Field(ge=0)] = 0
     """With 0 there is no stage 2."""
+    epoch_photos: Count | None = None
     batch_size: Count = 16
     accumulation: Count = 1
     lr: Amount = 3e-5
@@ -127,7 +130,12 @@ class Recipe:
     device: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     zero: Annotated[int, Field(ge=0, le=2)] = 0
+    compile: bool = False
+    """Whether torch.compile is used on the transformer's layers."""
     keep_checkpoints: Count = 2
+    checkpoint_seconds: Amount = 120
+    restarts: Annotated[int, Field(ge=0)] = 3
+    """How often workers may fail in a row, with no checkpoint in between."""
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
@@ -151,7 +159,7 @@ class Recipe:
     def for_stage_two(self) -> "Recipe":
         """With stage 2's schedule under `optim`."""
         scst = self.scst
-        sizes = {"epochs": scst.epochs, "batch_size": scst.batch_size, "accumulation": scst.accumulation}
+        sizes = {key: getattr(scst, key) for key in ("epochs", "epoch_photos", "batch_size", "accumulation")}
         return replace(self, optim=replace(self.optim, lr=scst.lr, new_lr=scst.lr, **sizes))
 
     @property
@@ -167,20 +175,12 @@ def known_keys(kind: Any = Recipe) -> Iterator[str]:
             yield item.name
 
 
-def _check_key(key: str, where: object) -> None:
+def check_key(key: str, where: object) -> None:
     known = list(known_keys())
     if key not in known:
         close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "docs/training.md lists the keys"
         raise NocrekError(f"{where}: unknown key {key!r}; {hint}")
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise yaml.YAMLError(f"the key {repeated[0]!r} is given twice")
-        return super().construct_mapping(node, deep)
 
 
 def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str, Any]:
@@ -192,10 +192,7 @@ def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str
         source = beside / name if beside else Location.parse(name)
     if not source.exists():
         raise NocrekError(f"{name}: no such recipe; give a YAML file or one of {', '.join(built_in)}")
-    try:
-        document = yaml.load(read_text(source), _Loader)
-    except yaml.YAMLError as error:
-        raise NocrekError(f"{source}: not valid YAML: {' '.join(str(error).split())[:200]}") from error
+    document = read_yaml(source, unique_keys=True)
     if not isinstance(document, dict):
         raise NocrekError(f"{source}: a recipe must be a mapping of keys to values")
     if depth > _MAX_BASES:
@@ -205,22 +202,34 @@ def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str
     for top, content in document.items():
         own = {f"{top}.{key}": value for key, value in content.items()} if isinstance(content, dict) else {top: content}
         for key in own:
-            _check_key(str(key), source)
+            check_key(str(key), source)
         values |= own
     return values
 
 
-def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
-    values = _read(name)
+def load_recipe(name: str, changes: Sequence[str] = (), beside: Location | None = None) -> Recipe:
+    values = _read(name, beside)
     for change in changes:
         key, equals, value = change.partition("=")
         if not equals:
             raise NocrekError(f"{change!r}: a change must be written as key=value")
-        _check_key(key, "command line")
+        check_key(key, "command line")
         # Left as text: the field's type decides what it means.
         values[key] = None if value.lower() in ("null", "none") else value
+    return _built(values, f"recipe {name}")
+
+
+def settings_of(recipe: Recipe) -> dict[str, Any]:
+    return {key: attrgetter(key)(recipe) for key in known_keys()}
+
+
+def changed(recipe: Recipe, values: Mapping[str, Any], where: object) -> Recipe:
+    return _built({**settings_of(recipe), **values}, where)
+
+
+def _built(values: Mapping[str, Any], where: object) -> Recipe:
     nested: dict[str, Any] = {}
     for key, value in values.items():
         section, _, leaf = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[leaf] = value
-    return build(Recipe, nested, f"recipe {name}")
+    return build(Recipe, nested, where)

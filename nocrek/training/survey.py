@@ -60,7 +60,7 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
         regions, width = example.regions.float(), example.regions.shape[1]
         whole = appearance(regions[regions.any(-1)].mean(0), spec) if spec.has_boxes else regions[0]
         if next(sampled):
-            sample.append(whole)
+            sample.append(whole.clone())  # A view would keep all of the regions.
         for row in names.mentioned(example.captions) if with_photos else ():
             if example_counts[row] < _EXAMPLE_PHOTOS:
                 example_sums[row] += whole

@@ -1,11 +1,8 @@
-"""What each Ray Train worker runs."""
+"""What each Ray Train worker runs. It goes on from the newest checkpoint, so it can be started any number of times."""
 
 import math
-import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,40 +12,18 @@ import torch
 import torch.distributed as dist
 
 from nocrek.captioner import Captioner
-from nocrek.data.shards import Example, Split, examples_of
+from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.evaluation import caption_split
-from nocrek.metrics.scores import Truth, score_captions
-from nocrek.training.engine import start_engine
+from nocrek.metrics.scores import Truth
+from nocrek.training.checkpoints import Checkpoints, Progress
+from nocrek.training.engine import start_engine, state_of
+from nocrek.training.feed import Feed
 from nocrek.training.job import Job
 from nocrek.training.logs import RunLog
+from nocrek.training.validation import merit, val_scores
 
-_SHUFFLE_BUFFER = 2048
 _PROGRESS_SECONDS = 30
-
-
-def _shuffled(examples: Iterable[Example], rng: np.random.Generator) -> Iterator[Example]:
-    # Ray's own shuffle buffer can give ranks different numbers of batches, which hangs them.
-    buffer: list[Example] = []
-    for example in examples:
-        buffer.append(example)
-        if len(buffer) >= _SHUFFLE_BUFFER:
-            yield buffer.pop(rng.integers(len(buffer)))
-    yield from (buffer[index] for index in rng.permutation(len(buffer)))
-
-
-def _micro_batches(job: Job, epoch: int, rank: int) -> Iterator[list[Example]]:
-    """Equally many on every rank."""
-    tables = ray.train.get_dataset_shard("train").iter_batches(batch_size=None, batch_format="pyarrow")
-    rng = np.random.default_rng([job.recipe.seed, epoch, rank])
-    examples = _shuffled((example for table in tables for example in examples_of(table)), rng)
-    for _ in range(job.steps_per_epoch * job.recipe.optim.accumulation):
-        batch = list(islice(examples, job.recipe.micro_batch))
-        if len(batch) < job.recipe.micro_batch:
-            raise NocrekError(f"{job.train.folder}: the shards hold fewer photos than the manifest says")
-        yield batch
-    for _ in examples:  # Ray Data starts the next epoch only when every rank has finished this one.
-        pass
 
 
 def _gathered(value: Any) -> list[Any]:
@@ -57,60 +32,114 @@ def _gathered(value: Any) -> list[Any]:
     return values
 
 
-def _validate(job: Job, val: Split, device: torch.device) -> dict[str, float]:
-    # Read directly: Ray Train's equal shards would drop the remainder.
-    captioner = Captioner._of(job.model, job.knowledge, device)
-    references: dict[str, Truth] = {}
-    results: dict[str, str] = {}
-    for wanted, said in _gathered(caption_split(captioner, val, part=(dist.get_rank(), dist.get_world_size()))):
-        references |= wanted
-        results |= said
-    scores = score_captions(references, results, job.train.manifest.held_out, use_java=False, brief=True)
-    return {f"val_{name}": scores[name] for name in ("CIDEr", "F1", "CHAIRs") if name in scores}
+def _from_first(ask: Callable[[], Any]) -> Any:
+    """One answer for all ranks, which wait for it."""
+    return _gathered(ask() if dist.get_rank() == 0 else None)[0]
+
+
+class _Stage:
+    def __init__(self, job: Job, say: Callable[[str], None]) -> None:
+        self._job, self._say = job, say
+        self._rank, self._device = dist.get_rank(), ray.train.torch.get_device()
+        self._checkpoints, self._log = Checkpoints(job.output), RunLog(job.output)
+        self._steps = job.recipe.optim.epochs * job.order.steps
+        found: Progress | None = _from_first(self._checkpoints.latest)
+        if found:
+            say(f"Resuming after step {found.step} of {self._steps}")
+        self._progress = (found or Progress(job.inputs)).with_workers(job.recipe.workers)
+        self._feed = Feed(job, self._progress, self._rank, self._device.type == "cuda")
+        resumed = (found.step, self._checkpoints.state(found.step)) if found else None
+        self._engine = start_engine(job.objective(self._device), job.recipe, self._steps, self._device, resumed)
+        self._last_saved = self._last_said = time.monotonic()
+
+    def run(self) -> None:
+        while self._progress.epoch <= self._job.recipe.optim.epochs:
+            self._epoch()
+        if self._rank == 0:
+            self._log.write(self._progress)
+        _from_first(lambda: self._job.model.save(self._job.output / "model"))
+
+    def _epoch(self) -> None:
+        job, started, waited = self._job, time.monotonic(), self._feed.waited
+        steps = self._progress.epoch * job.order.steps - self._progress.step
+        self._engine.train()
+        for left in reversed(range(steps)):
+            if self._step() and left:
+                self._save()
+        seconds = time.monotonic() - started
+        metrics = {
+            "epoch": self._progress.epoch,
+            **{name: total / job.order.steps for name, total in self._progress.sums.items()},
+            "photos_per_second": steps * job.order.batch_size / seconds,
+            "input_wait": max(_gathered(self._feed.waited - waited)) / seconds,
+        }
+        self._engine.eval()
+        metrics |= self._validate(job.val) if job.val else {}
+        self._progress = self._progress.after_epoch(metrics)
+        self._log.add(self._progress.step, "epoch", metrics)
+        if self._rank == 0 and self._best_epoch() == metrics["epoch"]:
+            job.model.save(job.output / "best")
+        self._save()
+        self._say("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+
+    def _step(self) -> bool:
+        """Returns whether a checkpoint is due."""
+        recipe, progress = self._job.recipe, self._progress
+        # Seeded by the step, so that dropout after a resumption is what it would have been.
+        torch.manual_seed(int(np.random.SeedSequence([recipe.seed, progress.step, self._rank]).generate_state(1)[0]))
+        parts = []
+        for _ in range(recipe.optim.accumulation):
+            losses = self._engine(self._feed.take(), (recipe.seed, progress.epoch))
+            self._engine.backward(losses["loss"])
+            self._engine.step()
+            parts.append(torch.stack([loss.detach().to(self._device, torch.float32) for loss in losses.values()]))
+        now = time.monotonic()
+        # Clocks differ, so the ranks agree on a checkpoint along with the losses.
+        due = parts[0].new_full([1], now - self._last_saved >= recipe.checkpoint_seconds)
+        shared = torch.cat([due, torch.stack(parts).mean(0) / recipe.workers])
+        dist.all_reduce(shared)
+        votes, *means = shared.tolist()
+        values = dict(zip(losses, means, strict=True))
+        self._progress = progress = progress.after_step(values)
+        if not math.isfinite(values["loss"]):
+            raise NocrekError(f"the loss is {values['loss']} at step {progress.step}; lower optim.lr")
+        if self._rank == 0:
+            self._log.add(progress.step, "train", values)
+        if now - self._last_said > _PROGRESS_SECONDS:
+            self._say(f"  step {progress.step}/{self._steps}  loss {values['loss']:.3f}")
+            self._last_said = now
+        return bool(votes)
+
+    def _validate(self, val: Split) -> dict[str, float]:
+        captioner = Captioner._of(self._job.model, self._job.knowledge, self._device)
+        references: dict[str, Truth] = {}
+        results: dict[str, str] = {}
+        for wanted, said in _gathered(caption_split(captioner, val, part=(self._rank, dist.get_world_size()))):
+            references |= wanted
+            results |= said
+        return val_scores(references, results, self._job.train.manifest.held_out)
+
+    def _best_epoch(self) -> int:
+        """0 if there is none."""
+        epochs = self._progress.epochs
+        return int(max(epochs, key=merit)["epoch"]) if epochs and self._job.val else 0
+
+    def _save(self) -> None:
+        state = state_of(self._engine)  # Every rank holds a part.
+        if self._rank == 0:
+            self._checkpoints.save(self._progress, state)
+            self._log.write(self._progress)
+            self._checkpoints.prune(self._job.recipe.keep_checkpoints, [self._best_epoch() * self._job.order.steps])
+        dist.barrier()
+        self._last_saved = time.monotonic()
 
 
 def train_worker(config: dict[str, Any]) -> None:
     job: Job = ray.get(config["job"])
-    recipe, rank, device = job.recipe, dist.get_rank(), ray.train.torch.get_device()
-    say = config["messages"].put if rank == 0 else lambda message: None
+    say = config["messages"].put if dist.get_rank() == 0 else lambda message: None
     torch.set_num_threads(config["threads"])
-    torch.manual_seed(recipe.seed + rank)
-    objective = job.objective(device)
-    steps = recipe.optim.epochs * job.steps_per_epoch
-    engine = start_engine(objective, recipe, steps, device)
-    log = RunLog(job.output)
-
-    for epoch in range(1, recipe.optim.epochs + 1):
-        engine.train()
-        sums: Counter[str] = Counter()
-        started = last_said = time.monotonic()
-        for batch in _micro_batches(job, epoch, rank):
-            losses = engine(batch, (recipe.seed, epoch))
-            engine.backward(losses["loss"])
-            engine.step()
-            values = {name: loss.item() for name, loss in losses.items()}
-            if not math.isfinite(values["loss"]):
-                raise NocrekError(f"the loss is {values['loss']} at step {engine.global_steps}; lower optim.lr")
-            sums.update(values)
-            if rank == 0:
-                log.step(engine.global_steps, {f"train/{name}": value for name, value in values.items()})
-            if time.monotonic() - last_said > _PROGRESS_SECONDS:
-                say(f"  step {engine.global_steps}/{steps}  loss {values['loss']:.3f}")
-                last_said = time.monotonic()
-
-        batches = job.steps_per_epoch * recipe.optim.accumulation * recipe.workers
-        totals = _gathered(sums)
-        metrics = {"epoch": epoch, **{name: sum(total[name] for total in totals) / batches for name in sums}}
-        metrics["photos_per_second"] = batches * recipe.micro_batch / (time.monotonic() - started)
-        engine.eval()
-        if job.val:
-            metrics |= _validate(job, job.val, device)
-        if rank == 0:
-            log.epoch(engine.global_steps, metrics)
-        say("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
-        with tempfile.TemporaryDirectory() as folder:
-            engine.save_checkpoint(folder, tag="engine", client_state={"epoch": epoch})
-            checkpoint = ray.train.Checkpoint.from_directory(folder)
-            ray.train.report(metrics, checkpoint, checkpoint_dir_name=f"epoch-{epoch:04d}")
-    if rank == 0:
-        job.model.save(job.output / "model")
+    for stage in job.stages():
+        if not _from_first((stage.output / "model/model.json").exists):
+            if stage.self_critical:
+                say("Stage 2: self-critical training")
+            _Stage(stage, say).run()

@@ -1,0 +1,45 @@
+"""Whether workers fit on some nodes, and with how many cores each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nocrek.errors import NocrekError
+
+_CORES_A_GPU = 4
+
+
+class Nodes(NamedTuple):
+    """Machines of one size."""
+
+    cpus: int
+    gpus: int
+    number: int = 1
+
+
+class Layout(NamedTuple):
+    gpu: bool
+    threads: int
+
+
+def totals(nodes: Sequence[Nodes]) -> Nodes:
+    cpus, gpus = sum(it.cpus * it.number for it in nodes), sum(it.gpus * it.number for it in nodes)
+    return Nodes(cpus, gpus, sum(it.number for it in nodes))
+
+
+def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None = None) -> Layout:
+    """`cores` limits all workers together, where Ray counts more CPUs than there are."""
+    cpus, gpus, _ = totals(nodes)
+    gpu = device == "gpu" or (device == "auto" and gpus > 0)
+    if gpu and gpus < workers:
+        raise NocrekError(
+            f"{workers} worker(s) need as many GPUs, and Ray can get {gpus}; lower workers, add nodes or set device=cpu"
+        )
+    # One CPU stays free, or Ray Data would wait for ever.
+    most = min((cpus - 1) // workers, max(1, cores // workers) if cores else cpus, _CORES_A_GPU if gpu else cpus)
+    for threads in range(most, 0, -1):
+        if sum(min(it.cpus // threads, it.gpus if gpu else workers) * it.number for it in nodes) >= workers:
+            return Layout(gpu, threads)
+    raise NocrekError(
+        f"{workers} worker(s) need a CPU each{' beside their GPU' if gpu else ''}, and Ray Data needs one more, "
+        f"but Ray can get {cpus}; lower workers or add nodes"
+    )

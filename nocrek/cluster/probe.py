@@ -1,0 +1,70 @@
+"""What `nocrek doctor` asks of each node. It is sent whole, since nocrek may be what the node lacks."""
+
+import hashlib
+import os
+import platform
+import uuid
+from contextlib import suppress
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+_PACKAGES = ("nocrek", "ray", "torch", "deepspeed", "transformers", "pyarrow")
+
+
+def versions() -> dict[str, str]:
+    found = {"Python": ".".join(platform.python_version_tuple()[:2]), **dict.fromkeys(_PACKAGES, "missing")}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name).partition("+")[0]  # A CPU head may have another build of torch.
+    # Two checkouts have the same version number.
+    if (spec := util.find_spec("nocrek")) and spec.origin:
+        code = b"".join(file.read_bytes() for file in sorted(Path(spec.origin).parent.rglob("*.py")))
+        found["nocrek"] += f" ({hashlib.sha256(code).hexdigest()[:8]})"
+    return found
+
+
+def gpus() -> list[str]:
+    """Those that torch can use."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # Ray may hide them from a task that asked for none.
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+    with suppress(ImportError):
+        import torch
+
+        if torch.cuda.is_available():
+            return [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
+    return []
+
+
+def bucket_fault(path: str, endpoint: str | None, region: str) -> str:
+    """The first thing that nocrek needs of "bucket/prefix" and can't do, or nothing."""
+    bucket, _, prefix = path.partition("/")
+    key = {"Bucket": bucket, "Key": f"{prefix}/.doctor-{uuid.uuid4().hex}".lstrip("/")}
+    needs = "boto3"
+    try:
+        import boto3
+        from botocore.config import Config
+
+        config = Config(connect_timeout=4, read_timeout=8, retries={"total_max_attempts": 2})
+        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+        needs = "s3:ListBucket"
+        client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        needs = "s3:PutObject"
+        client.put_object(**key, Body=b"first")
+        try:
+            needs = "s3:GetObject"
+            client.get_object(**key)["Body"].read()
+            with suppress(client.exceptions.ClientError):
+                client.put_object(**key, Body=b"second", IfNoneMatch="*")
+                return "the server ignores conditional writes, which a knowledge store relies on"
+        finally:
+            before, needs = needs, "s3:DeleteObject"
+            client.delete_object(**key)
+            needs = before
+    except Exception as error:  # Whatever it is, it is the finding.
+        return f"{needs} fails ({str(error).splitlines()[0][:200]})"
+    return ""
+
+
+def examine(bucket: tuple[str, str | None, str] | None) -> dict[str, Any]:
+    return {"versions": versions(), "gpus": gpus(), "bucket": bucket_fault(*bucket) if bucket else ""}

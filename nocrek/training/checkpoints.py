@@ -1,0 +1,85 @@
+"""A stage's checkpoints, which any number of workers can resume from.
+
+DeepSpeed's own are pickles that are tied to the worker count, and Ray Train can lose the newest that was reported.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from nocrek.documents import read_document, write_document
+from nocrek.errors import NocrekError, reason
+from nocrek.storage import Location
+from nocrek.training.order import Span
+
+FORMAT_VERSION = 1
+_STATE, _PROGRESS = "state.safetensors", "progress.json"
+
+
+@dataclass(frozen=True)
+class Progress:
+    inputs: str
+    """A digest of the shards, words and knowledge."""
+    step: int = 0
+    spans: list[Span] = field(default_factory=list)
+    """Of the epoch under way."""
+    sums: dict[str, float] = field(default_factory=dict)
+    """Of its steps' losses."""
+    epochs: list[dict[str, int | float]] = field(default_factory=list)
+    """The metrics of the finished ones."""
+
+    @property
+    def epoch(self) -> int:
+        return len(self.epochs) + 1
+
+    def with_workers(self, workers: int) -> "Progress":
+        same = self.spans and self.spans[-1][0] == workers
+        return self if same else replace(self, spans=[*self.spans, (workers, 0)])
+
+    def after_step(self, losses: Mapping[str, float]) -> "Progress":
+        *earlier, (workers, taken) = self.spans
+        sums = {name: self.sums.get(name, 0) + value for name, value in losses.items()}
+        return replace(self, step=self.step + 1, spans=[*earlier, (workers, taken + 1)], sums=sums)
+
+    def after_epoch(self, metrics: dict[str, float]) -> "Progress":
+        return replace(self, spans=[(self.spans[-1][0], 0)], sums={}, epochs=[*self.epochs, metrics])
+
+
+class Checkpoints:
+    def __init__(self, output: Location) -> None:
+        self._folder = output / "checkpoints"
+
+    def _at(self, step: int) -> Location:
+        return self._folder / f"step-{step:08d}"
+
+    def _steps(self) -> list[int]:
+        return [int(found[1]) for name in self._folder.children() if (found := re.fullmatch(r"step-(\d+)", name))]
+
+    def latest(self) -> Progress | None:
+        for step in reversed(self._steps()):
+            if (self._at(step) / _PROGRESS).exists():
+                return read_document(self._at(step) / _PROGRESS, Progress, FORMAT_VERSION)
+        return None
+
+    def state(self, step: int) -> dict[str, Tensor]:
+        try:
+            return safetensors.torch.load((self._at(step) / _STATE).read())
+        except SafetensorError as error:
+            advice = "delete it to resume from the one before"
+            raise NocrekError(f"{self._at(step)}: damaged checkpoint ({reason(error)}); {advice}") from error
+
+    def save(self, progress: Progress, state: dict[str, Tensor]) -> None:
+        (self._at(progress.step) / _STATE).write(safetensors.torch.save(state))
+        write_document(self._at(progress.step) / _PROGRESS, progress, FORMAT_VERSION)  # Last: it marks it as whole.
+
+    def prune(self, newest: int, also: Collection[int]) -> None:
+        """Keeps that many whole checkpoints, and those of the steps in `also`."""
+        whole = [step for step in self._steps() if (self._at(step) / _PROGRESS).exists()]
+        for step in set(self._steps()) - {*whole[-newest:], *also}:
+            if step in whole:
+                (self._at(step) / _PROGRESS).delete()  # First, so that a half-deleted one is never taken.
+            self._at(step).delete_folder()

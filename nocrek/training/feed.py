@@ -1,0 +1,60 @@
+"""One worker's micro-batches, which a thread makes ahead of the steps."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, islice
+
+from nocrek.data.shards import Example, examples_of
+from nocrek.training.checkpoints import Progress
+from nocrek.training.job import Job
+from nocrek.training.order import Share
+from nocrek.training.stream import stream
+
+_BATCHES_AHEAD = 8
+_READERS_FOR_A_GPU = 4
+
+
+def _examples(job: Job, share: Share, for_gpu: bool) -> Iterator[Example]:
+    shards = [(job.train.folder / name, size) for name, size in job.train.manifest.shards.items()]
+    tables = stream([(*shards[shard], rows) for shard, rows in share.pieces], _READERS_FOR_A_GPU if for_gpu else 1)
+    waiting: dict[int, Example] = {}
+    places = count()
+    for place in share.order.tolist():
+        while place not in waiting:
+            waiting.update((next(places), example) for example in examples_of(next(tables)))
+        example = waiting.pop(place)
+        yield replace(example, regions=example.regions.pin_memory()) if for_gpu else example
+
+
+def _batches(job: Job, start: Progress, rank: int, for_gpu: bool) -> Iterator[list[Example]]:
+    for epoch in range(start.epoch, job.recipe.optim.epochs + 1):
+        spans = start.spans if epoch == start.epoch else [(job.recipe.workers, 0)]
+        examples = _examples(job, job.order.share(epoch, spans, rank), for_gpu)
+        while batch := list(islice(examples, job.recipe.micro_batch)):
+            yield batch
+
+
+class Feed:
+    def __init__(self, job: Job, start: Progress, rank: int, for_gpu: bool) -> None:
+        self.waited = 0.0
+        """Seconds for which `take` had nothing to give."""
+        self._ready: queue.Queue[list[Example] | Exception] = queue.Queue(_BATCHES_AHEAD)
+        threading.Thread(target=self._fill, args=(_batches(job, start, rank, for_gpu),), daemon=True).start()
+
+    def _fill(self, batches: Iterator[list[Example]]) -> None:
+        try:
+            for batch in batches:
+                self._ready.put(batch)
+        except Exception as error:
+            self._ready.put(error)
+
+    def take(self) -> list[Example]:
+        started = time.monotonic()
+        batch = self._ready.get()
+        self.waited += time.monotonic() - started
+        if isinstance(batch, Exception):
+            raise batch
+        return batch

@@ -1,0 +1,16 @@
+"""The scores by which epochs and trials compare."""
+
+from collections.abc import Mapping
+
+from nocrek.metrics.f1 import HeldOutWords
+from nocrek.metrics.scores import Truth, score_captions
+
+
+def val_scores(references: dict[str, Truth], results: dict[str, str], held_out: HeldOutWords) -> dict[str, float]:
+    scores = score_captions(references, results, held_out, use_java=False, brief=True)
+    return {f"val_{name}": scores[name] for name in ("CIDEr", "F1", "CHAIRs") if name in scores}
+
+
+def merit(metrics: Mapping[str, float], f1_weight: float = 1.0) -> float:
+    """There is an F1 only where words were held out."""
+    return metrics["val_CIDEr"] + f1_weight * metrics.get("val_F1", 0)
