@@ -7,21 +7,28 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, demo, download, evaluate, knowledge, prepare, serve, table, train
+from nocrek.cli import caption, demo, doctor, download, evaluate, knowledge, prepare, serve, table, train, tune
 from nocrek.errors import NocrekError
+from nocrek.runtime import environment
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("nocrek", description="An image captioner that learns new words while it runs.")
     parser.add_argument("--version", action="version", version=f"nocrek {version('nocrek')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (caption, knowledge, serve, download, prepare, train, evaluate, table, demo):
+    for module in (caption, knowledge, serve, download, prepare, train, tune, evaluate, table, doctor, demo):
         module.register(commands)
-    options = parser.parse_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    # argparse takes only the first run of key=value arguments, and they may stand on both sides of a flag.
+    if rest and (not hasattr(options, "changes") or any(text.startswith("-") for text in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        options.changes += rest
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not valid text.
     try:
-        return int(options.run(options) or 0)
+        with environment({"RAY_ADDRESS": options.address} if getattr(options, "address", None) else {}):
+            return int(options.run(options) or 0)
     except NocrekError as error:
         if os.environ.get("NOCREK_DEBUG"):
             raise

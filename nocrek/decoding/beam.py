@@ -21,6 +21,8 @@ class DecodingConfig:
     """Finished captions compare by log-probability / length to this power."""
     force_threshold: float = 2.2
     """The best new word is forced into the caption if it scores above this."""
+    most_forced: int = 1
+    """How many new words may be."""
     entry_bonus: float = 1.0
     """Added to the logit of a taught entry, in full if it scores very well."""
     repeat_penalty: float = 2.0
@@ -35,8 +37,8 @@ class DecodingConfig:
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= 256 and self.max_words >= 4 and self.length_penalty >= 0):
             raise ValueError("beam must be 1 to 256, max_words at least 4, and length_penalty at least 0")
-        if not 0 <= self.tag_constraints <= 3:
-            raise ValueError("tag_constraints must be 0 to 3")
+        if not (0 <= self.tag_constraints <= 3 and 0 <= self.most_forced <= 3):
+            raise ValueError("tag_constraints and most_forced must be 0 to 3")
 
 
 def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tuple[list[list[int]], Tensor]:

@@ -14,6 +14,7 @@ from nocrek.models import scoring
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE, CachedDecoder, Prefix
 from nocrek.request import Request
+from nocrek.wishes import MAX_CONSTRAINTS
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
 _CONSTRAINT_SCORE = 4.0
@@ -73,12 +74,15 @@ def _plan(model: Model, regions: Tensor, request: Request) -> list[_Plan]:
     scores = request.restricted(vocabulary.columns(score))
     # One rule for all entries: the model weighs the words that it was taught by itself, and of the
     # others, which it would seldom dare, the best is forced if it scores above the threshold.
-    best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), 1)
+    decoding = model.settings.decoding
+    most = min(decoding.most_forced, MAX_CONSTRAINTS - len(request.required)) if request.may_force else 0
+    best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), max(1, most))
     for plan, new, ranked in zip(plans, best_new, vocabulary.best(scores, config.top_k), strict=True):
-        if request.may_force and new and new[0][1] > model.settings.decoding.force_threshold:
-            plan.slots.append(slot(*new[0], (0, 1)))
-            plan.forced.append(plan.slots[-1].entry.name)
-            ranked = [pair for pair in ranked if pair != new[0]]
+        for best in new[:most]:
+            if best[1] > decoding.force_threshold:
+                plan.slots.append(slot(*best, (0, 1)))
+                plan.forced.append(plan.slots[-1].entry.name)
+                ranked = [pair for pair in ranked if pair != best]
         plan.slots += [slot(*pair) for pair in ranked[: max(0, config.top_k - len(plan.slots))]]
     return plans
 
