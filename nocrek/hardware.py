@@ -15,9 +15,15 @@ def pick_device(name: str | None = None) -> torch.device:
         raise NocrekError(f"device {name!r} can't be used: {reason(error)}") from error
 
 
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Where it is emulated it can be 100 times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def trains_in_bf16(device: torch.device) -> bool:
-    """Only GPUs with native bf16 do: where it is emulated it can be 100 times slower than fp32."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cuda" and has_bf16(device)
 
 
 def usable_cores() -> int:

@@ -33,7 +33,9 @@ def test_the_first_region_is_siglips_own_embedding(shards):
     extractor = Siglip(Split.open(Location.parse(shards), "val").manifest.extractor, torch.device("cpu"))
     with torch.no_grad():
         output = extractor.vision(pixel_values=torch.randn(2, 3, 48, 48))
-        regions = extractor.pool(output.last_hidden_state).float()
+        regions = torch.nn.functional.normalize(
+            extractor._pool(extractor.vision.head, output.last_hidden_state), dim=-1
+        )
     torch.testing.assert_close(regions[:, 0], torch.nn.functional.normalize(output.pooler_output), atol=1e-3, rtol=0)
     assert regions.shape[1] == 14
     assert not torch.allclose(regions[:, 1], regions[:, 4], atol=1e-3)

@@ -8,25 +8,28 @@ import pyarrow as pa
 import torch
 from tqdm import tqdm
 
+from nocrek.cluster.capacity import capacity, require_shared
+from nocrek.cluster.layout import lay_out, totals
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.plan import ShardJob
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device, usable_cores
-from nocrek.runtime import SPARE_CPUS, quiet_ray_data, ray_session
+from nocrek.runtime import on_cluster, quiet_ray_data, ray_session
 from nocrek.storage import Location
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
+from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec
 
 _CORES_A_WORKER = 4
 
 
 class _ShardWriter:
-    def __init__(self, images: Location, spec: ExtractorSpec, threads: int) -> None:
+    def __init__(self, images: Location, spec: ExtractorSpec, threads: int, precision: str) -> None:
         torch.set_num_threads(threads)
         self.images = images
-        self.extractor = open_extractor(spec, pick_device())
+        self.extractor = open_extractor(spec, pick_device(), precision)
 
     def __call__(self, batch: pa.Table) -> dict[str, list[Any]]:
         job: ShardJob = pickle.loads(batch["job"][0].as_py())
@@ -41,26 +44,31 @@ class _ShardWriter:
 
 def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, already_done: int) -> None:
     # Here a wrong checkpoint gives one short message, and local workers find the download done.
-    _ = open_extractor(spec, torch.device("cpu")).vision
+    precision = asked_precision("fp32")  # Shards outlive the machine that made them.
+    _ = open_extractor(spec, torch.device("cpu"), precision).vision
     total = already_done + sum(len(job.photos) for job in jobs)
-    with ray_session(cpus=usable_cores()) as resources:
+    with ray_session(cpus=usable_cores()):
         import ray.data
 
         quiet_ray_data()
-        gpus = int(resources.get("GPU", 0))
-        cores = max(1, int(resources["CPU"]) - SPARE_CPUS)
-        workers = min(len(jobs), gpus or max(1, cores // _CORES_A_WORKER))
-        threads = max(1, min(cores // workers, _CORES_A_WORKER if gpus else usable_cores()))
+        require_shared({"photos": images, "output": jobs[0].target.parent}, tqdm.write)
+        nodes, local_cores = capacity(), None if on_cluster() else usable_cores()
+        cpus, gpus, machines = totals(nodes)
+        workers = min(len(jobs), gpus or max(min(machines, cpus - 1), (local_cores or cpus) // _CORES_A_WORKER, 1))
+        threads = lay_out(nodes, workers, "auto", local_cores).threads
         rows = [{"job": pickle.dumps(job)} for job in jobs]
         written = ray.data.from_items(rows, override_num_blocks=len(jobs)).map_batches(
             _ShardWriter,
-            fn_constructor_args=(images, spec, threads),
+            fn_constructor_args=(images, spec, threads, precision),
             batch_format="pyarrow",
             batch_size=1,
-            compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
+            # On a cluster, work starts with the nodes that there are.
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1 if on_cluster() else workers, max_size=workers, max_tasks_in_flight_per_actor=1
+            ),
             num_cpus=threads,
-            # Ray prints an alarming notice for restartable actors. A rerun resumes, so little is lost.
-            max_restarts=0,
+            # Ray prints an alarming notice for restartable actors, so only a cluster, which may lose nodes, has them.
+            max_restarts=-1 if on_cluster() else 0,
             num_gpus=1 if gpus else 0,
         )
         with tqdm(desc="Extracting features", total=total, initial=already_done, unit=" photos") as progress:

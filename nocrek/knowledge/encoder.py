@@ -10,6 +10,7 @@ from nocrek.knowledge.bert import Bert
 from nocrek.knowledge.entry import FEATURE_MARK, Entry, digest
 from nocrek.vision.extractors import Imported, open_extractor
 from nocrek.vision.images import load_image
+from nocrek.vision.precision import asked_precision
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 
@@ -31,7 +32,11 @@ class Encoder:
     """Whatever it can't read gets a vector of zeros."""
 
     def __init__(self, regions: ExtractorSpec, keys: KeySpec, width: int, device: torch.device) -> None:
-        self.extractor, self.width, self._kind = open_extractor(regions, device), width, keys.kind
+        self.extractor, self.width, self._kind = (
+            open_extractor(regions, device, asked_precision("auto")),
+            width,
+            keys.kind,
+        )
         self.id = digest(f"bert {keys.checkpoint}" if keys.kind == "bert" else _extractor_id(regions))
         self._text: Bert | Siglip | None = Bert(keys.checkpoint, device) if keys.kind == "bert" else None
         if keys.kind == "siglip" and isinstance(self.extractor, Siglip):

@@ -9,6 +9,10 @@ from typing import Any
 from nocrek.errors import MissingCheckpoint, reason
 
 
+def _missing(checkpoint: str, error: Exception) -> MissingCheckpoint:
+    return MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}")
+
+
 @contextmanager
 def quiet_loading(checkpoint: str) -> Iterator[None]:
     """Load without the report of unused weights, and with a short error."""
@@ -20,7 +24,7 @@ def quiet_loading(checkpoint: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
+        raise _missing(checkpoint, error) from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -36,12 +40,19 @@ def cached_first(load: Any, checkpoint: str, *arguments: str, **options: Any) ->
 
 
 def file_of(checkpoint: str, name: str) -> Path:
-    from transformers.utils import cached_file
+    """Without transformers, which takes seconds to import."""
+    from huggingface_hub import hf_hub_download
 
-    with quiet_loading(checkpoint):
-        return Path(cached_first(cached_file, checkpoint, name))
+    try:
+        if Path(checkpoint).is_dir():
+            return Path(checkpoint, name).resolve(strict=True)
+        return Path(cached_first(hf_hub_download, checkpoint, name))
+    except (OSError, ValueError) as error:
+        raise _missing(checkpoint, error) from error
 
 
 def config_of(checkpoint: str) -> dict[str, Any]:
-    with quiet_loading(checkpoint):
+    try:
         return dict(json.loads(file_of(checkpoint, "config.json").read_text()))
+    except (OSError, ValueError) as error:
+        raise _missing(checkpoint, error) from error

@@ -39,10 +39,11 @@ class Imported:
 Extractor = Siglip | Detr | Imported
 
 
-def open_extractor(spec: ExtractorSpec, device: torch.device) -> Extractor:
+def open_extractor(spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> Extractor:
+    """Only SigLIP has other precisions."""
     if spec.kind == "imported":
         return Imported(spec)
-    return Detr(spec, device) if spec.kind == "detr" else Siglip(spec, device)
+    return Detr(spec, device) if spec.kind == "detr" else Siglip(spec, device, precision)
 
 
 def spec_of(checkpoint: str, side: int) -> ExtractorSpec:

@@ -11,7 +11,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nocrek.errors import NocrekError
-from nocrek.vision.checkpoints import cached_first, quiet_loading
+from nocrek.hardware import usable_cores
+from nocrek.vision.checkpoints import cached_first, config_of, quiet_loading
+from nocrek.vision.int8 import Int8Tower
+from nocrek.vision.precision import chosen_precision
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
@@ -35,11 +38,12 @@ def cell_masks(grids: Sequence[int], side: int) -> Tensor:
 class Siglip:
     """Each tower is loaded when it is first needed."""
 
-    def __init__(self, spec: ExtractorSpec, device: torch.device) -> None:
+    def __init__(self, spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> None:
         if (spec.kind, spec.preprocessing) != (ExtractorSpec.kind, ExtractorSpec.preprocessing):
             raise NocrekError(f"this release has no extractor for {spec}")
         self.spec = spec
         self.device = device
+        self.precision = chosen_precision(precision, spec, device)
 
     def _tower(self, class_name: str) -> Any:
         import transformers
@@ -70,34 +74,65 @@ class Siglip:
     def tokenizer(self) -> Any:
         return self._text[0]
 
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """Of a photo and of a patch, with transformers' defaults."""
+        config = config_of(self.spec.checkpoint).get("vision_config", {})
+        return config.get("image_size", 224), config.get("patch_size", 16)
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        return cell_masks(self.spec.grids, self._sizes[0] // self._sizes[1])
+
+    @cached_property
+    def _int8(self) -> Int8Tower:
+        return Int8Tower(self._cells.numpy())
+
+    @cached_property
+    def _bf16(self) -> Any:
+        """Only the layers' matrices: under autocast, the sums between them and the pooling stay in fp32."""
+        tower = self._tower("SiglipVisionModel")
+        for layer in tower.encoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.bfloat16()
+        tower.use_head = False
+        return tower
+
     def reduce(self, image: Image.Image) -> Image.Image:
         """The photo at the size that the encoder reads."""
-        size = self.vision.config.image_size
-        return image.resize((size, size), Image.Resampling.BICUBIC)
+        return image.resize((self._sizes[0], self._sizes[0]), Image.Resampling.BICUBIC)
 
     @torch.no_grad()
-    def regions(self, images: Sequence[Image.Image]) -> Tensor:
-        """(photos, regions, width) unit vectors in fp16, exactly as shards hold them."""
+    def regions(self, images: Sequence[Image.Image], precision: str = "fp32") -> Tensor:
+        """(photos, regions, width) unit vectors in fp16, as shards hold them."""
         pixels = torch.from_numpy(np.stack([np.asarray(self.reduce(image)) for image in images]))
         pooled = []
-        for batch in pixels.split(_IMAGE_BATCH):
+        # Rounding to bf16 may depend on the batch, and a CPU gains little from one.
+        size = 1 if precision == "bf16" and self.device.type == "cpu" else _IMAGE_BATCH
+        for batch in pixels.split(len(pixels) if precision == "int8" else size):
             scaled = batch.to(self.device).permute(0, 3, 1, 2).float() / 127.5 - 1
-            pooled.append(self.pool(self.vision(pixel_values=scaled).last_hidden_state))
-        return torch.cat(pooled)
+            if precision == "int8":
+                pooled.append(torch.from_numpy(self._int8.regions(scaled.contiguous().numpy(), usable_cores())))
+                continue
+            tower = self._bf16 if precision == "bf16" else self.vision
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
+                patches = tower(pixel_values=scaled).last_hidden_state
+            pooled.append(self._pool(tower.head, patches.float()))
+        return normalize(torch.cat(pooled), dim=-1).half().cpu()
 
     def scenes(self, images: Sequence[Image.Image]) -> Scenes:
-        return Scenes(self.regions(images), [[] for _ in images])
+        return Scenes(self.regions(images, self.precision), [[] for _ in images])
 
     def examples(self, images: Sequence[Image.Image]) -> Tensor:
+        """Always in fp32, since stores keep them for any machine."""
         return self.regions(images)[:, 0]
 
-    def pool(self, patches: Tensor) -> Tensor:
+    def _pool(self, head: Any, patches: Tensor) -> Tensor:
         """Run SigLIP's attention pooling once for each cell, with the other patches masked out."""
-        head = self.vision.head
-        inside = cell_masks(self.spec.grids, round(patches.shape[1] ** 0.5)).to(patches.device)
-        probes = head.probe.expand(len(patches), len(inside), -1)
-        pooled = head.attention(probes, patches, patches, attn_mask=~inside, need_weights=False)[0]
-        return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=-1).half().cpu()
+        outside = ~self._cells.to(patches.device)
+        probes = head.probe.expand(len(patches), len(outside), -1)
+        pooled: Tensor = head.attention(probes, patches, patches, attn_mask=outside, need_weights=False)[0]
+        return pooled + head.mlp(head.layernorm(pooled))
 
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
