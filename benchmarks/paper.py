@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import islice
 
 import torch
-from tables import hardware, table
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.tables import hardware, table
 from nocrek import Captioner
-from nocrek.data.shards import Example
+from nocrek.data.example import Example
 from nocrek.evaluation import caption_examples
 from nocrek.hardware import pick_device
 from nocrek.training.job import Job, make_job

@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from caltech import EXAMPLES, Caltech
-from tables import table
 from torch import Tensor
 
+from benchmarks.caltech import EXAMPLES, Caltech
+from benchmarks.tables import table
 from nocrek import Caption, Captioner, KnowledgeStore
+from nocrek.data.example import Example
 from nocrek.data.held_out import LeakFilter
-from nocrek.data.shards import Example, Split
+from nocrek.data.shards import Split
 from nocrek.decoding.rules import ends_badly
 from nocrek.evaluation import caption_split
 from nocrek.follower import read_snapshot

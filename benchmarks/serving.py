@@ -14,9 +14,9 @@ from pathlib import Path
 
 import requests
 import torch
-from tables import hardware, table
 from torch.nn.functional import normalize
 
+from benchmarks.tables import hardware, table
 from nocrek import KnowledgeStore
 from nocrek.knowledge import keys
 from nocrek.knowledge.edit import Edit

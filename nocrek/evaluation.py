@@ -12,7 +12,8 @@ from nocrek.storage import Location
 
 if TYPE_CHECKING:
     from nocrek.captioner import Captioner
-    from nocrek.data.shards import Example, Split
+    from nocrek.data.example import Example
+    from nocrek.data.shards import Split
     from nocrek.generation.caption import Caption
 
 

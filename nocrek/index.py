@@ -4,17 +4,19 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from wordfreq import zipf_frequency
 
 from nocrek.knowledge.entry import Entry, identity
-from nocrek.knowledge.keys import Snapshot
-from nocrek.models.bundle import Model
 from nocrek.models.retrieval import Keys
 from nocrek.models.scoring import make_keys
 from nocrek.words import Phrase, find_phrases, number_forms, split_words
+
+if TYPE_CHECKING:
+    from nocrek.knowledge.keys import Snapshot
+    from nocrek.models.bundle import Model
 
 
 class Names:
@@ -52,7 +54,9 @@ class Index:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def build(cls, snapshot: Snapshot, model: Model, device: torch.device) -> "Index":
+    def build(cls, snapshot: "Snapshot", model: "Model", device: torch.device) -> "Index":
+        from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
+
         lexicon, forms = model.lexicon, tuple(entry.forms for entry in snapshot.entries)
         facts = [
             (zipf_frequency(entry.name, "en"), lexicon.knows(own[0][-1:]), any(map(lexicon.knows, own)))

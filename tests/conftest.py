@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from servers import Minio
+
+from benchmarks.minio_server import Minio
 
 # No test may reach a real account, a cloud's metadata address or someone's cluster.
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:

@@ -14,9 +14,12 @@ GATEWAY = "10.77.0.1"
 
 
 def shell(command, **options):
-    done = subprocess.run(command, shell=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
-    assert done.returncode == 0, f"{command}\n{done.stdout[-6000:]}"
-    return done.stdout
+    """Shows the output as it comes, and returns it."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(["timeout", "900", "sh", "-c", command], text=True, **pipes, **options) as process:
+        lines = [print(line, end="", flush=True) or line for line in process.stdout]
+    assert process.returncode == 0, command
+    return "".join(lines)
 
 
 def make_network():

@@ -1,4 +1,4 @@
-"""Real `nocrek serve` and MinIO processes, for the tests that talk to one."""
+"""A real `nocrek serve` process, for the tests that talk to one."""
 
 import os
 import signal
@@ -88,28 +88,3 @@ def serving(*arguments, **environment):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-class Minio:
-    """A real S3 server, which keeps its objects and its address when it is started again."""
-
-    def __init__(self, program, folder, host="127.0.0.1"):
-        self._program, self._folder, self._address = program, folder, (host, free_port())
-        self.url = "http://{}:{}".format(*self._address)
-
-    def start(self):
-        environment = os.environ | {
-            "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
-            "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
-            "MINIO_UPDATE": "off",
-            "MINIO_BROWSER": "off",
-            "HOME": str(self._folder),
-        }
-        address = self.url.removeprefix("http://")
-        command = [self._program, "server", "--quiet", "--address", address, self._folder / "data"]
-        self._process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        eventually(lambda: Server(None, self.url).ask("GET", "/minio/health/cluster").ok)
-
-    def kill(self):
-        self._process.kill()
-        self._process.wait()

@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from nocrek import NocrekError
-from nocrek.decoding.beam import DecodingConfig, beam_search
+from nocrek.decoding.beam import DEAD, DecodingConfig, beam_search
 from nocrek.models.bundle import Model
-from nocrek.models.matching import hungarian_loss, pad_targets
-from nocrek.models.nocrek import CachedDecoder, NetworkConfig, NocRek, Prefix
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.matching import deferred_hungarian_loss, pad_targets
+from nocrek.models.nocrek import NetworkConfig, NocRek, Prefix
 from nocrek.models.transformer import Layer
 from nocrek.storage import Location
-from nocrek.training.objective import Objective
 
 CONFIG = NetworkConfig(9, 12, regions=5, caption_regions=3, width=16, heads=4, inner=24, layers=2, positions=12)
 
@@ -44,7 +44,8 @@ def test_cached_decoding_equals_uncached(network, prefix):
 
     def compared(history, parents):
         log_probs = cached(history, parents)
-        torch.testing.assert_close(log_probs, uncached(history, parents), atol=1e-5, rtol=1e-5)
+        alive = parents != DEAD
+        torch.testing.assert_close(log_probs[alive], uncached(history, parents)[alive], atol=1e-5, rtol=1e-5)
         lengths.append(history.shape[-1])
         return log_probs
 
@@ -87,7 +88,7 @@ def test_the_hungarian_loss_is_the_least_over_all_assignments(targets):
         -sum((0.1 if wanted == 5 else 1) * region[wanted] for region, wanted in zip(log_probs, order, strict=True)) / 4
         for order in permutations(targets + [5] * (4 - len(targets)))
     )
-    assert float(hungarian_loss(logits, [targets], 0.1)) == pytest.approx(least, abs=1e-5)
+    assert float(deferred_hungarian_loss(logits, [targets], 0.1)()) == pytest.approx(least, abs=1e-5)
 
 
 @pytest.mark.parametrize("ratio", [0, 0.15, 1])
@@ -99,7 +100,7 @@ def test_the_padding_ratio_is_the_share_of_random_entries(ratio):
 
 
 def objective_of(job):
-    return Objective(job.model, job.training_knowledge, job.example_photos, job.recipe.loss, torch.device("cpu"))
+    return job.objective(torch.device("cpu"))
 
 
 def test_the_objective_falls_and_reaches_every_weight(job):

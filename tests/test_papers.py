@@ -14,8 +14,9 @@ from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.data.annotations import Photo
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.evaluation import caption_examples
-from nocrek.models.matching import hungarian_loss
-from nocrek.models.nocrek import MASK, CachedDecoder
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.matching import deferred_hungarian_loss
+from nocrek.models.nocrek import MASK
 from nocrek.models.updown import UpDownDecoder
 from nocrek.storage import Location
 from nocrek.training.job import make_job
@@ -112,7 +113,7 @@ def test_only_masked_places_count():
 
 def test_no_object_weighs_a_tenth_and_absent_regions_nothing():
     logits = torch.tensor([[[0.5, 0.25, 0.25], [0.1, 0.1, 0.8], [0.98, 0.01, 0.01]]]).log()
-    loss = hungarian_loss(logits, [[0]], 0.1, torch.tensor([[True, True, False]]))
+    loss = deferred_hungarian_loss(logits, [[0]], 0.1, torch.tensor([[True, True, False]]))()
     assert loss.item() == pytest.approx(-(math.log(0.5) + 0.1 * math.log(0.8)) / 2)
 
 

@@ -18,8 +18,9 @@ import psutil
 import pytest
 import yaml
 from hosts import GATEWAY, UNSHARE, Host, make_network, shell
-from servers import Minio, Server, eventually, running
+from servers import Server, eventually, running
 
+from benchmarks.minio_server import Minio
 from nocrek import KnowledgeStore
 from nocrek.storage import Location
 from nocrek.training.checkpoints import Checkpoints
@@ -45,7 +46,7 @@ def test_a_cluster_of_two_hosts(request, tmp_path):
 
 def offline_venv(host):
     """The hosts reach no package index, so theirs borrows this one's packages. setup.sh adds nocrek."""
-    host.run(f"{sys.executable} -m venv ~/nocrek-venv")
+    host.run(f"{sys.executable} -m venv ~/nocrek-venv && ~/nocrek-venv/bin/pip uninstall -qy setuptools")
     venv = host.folder / "home/nocrek-venv"
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (venv / "bin/ray").write_text("#!/mnt/nocrek-venv/bin/python\nfrom ray.scripts.scripts import main\nmain()\n")
@@ -82,15 +83,13 @@ def use_the_cluster(stack, folder, shapes, checkpoints, monkeypatch):
     (folder / "nocrek.env").write_text("".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()))
     config = yaml.safe_load(Path("cluster/on-premises.yaml").read_text())
     config["provider"] |= {"head_ip": head.address, "worker_ips": [worker.address]}
-    config["auth"]["ssh_user"] = "root"
+    config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / ".ssh/nocrek")}
     Path("hosts.yaml").write_text(yaml.safe_dump(config))
 
     def on_head(command):
-        output = shell(f"ray exec hosts.yaml {shlex.quote(command)}", stdin=subprocess.DEVNULL, timeout=900)
-        print(output, flush=True)
-        return output
+        return shell(f"ray exec hosts.yaml {shlex.quote(command)}")
 
-    shell("ray up --yes hosts.yaml", stdin=subprocess.DEVNULL, timeout=900)
+    shell("ray up --yes hosts.yaml")
     eventually(lambda: worker.processes("raylet/raylet"), 600, pause=2)
     assert "2 node(s)" in on_head("sleep 5; nocrek doctor --address auto --bucket s3://work --workers 2")
     prepare = f"s3://work/photos --output s3://work/shards --held-out star --shard-size 7 --extractor {checkpoints[0]}"
@@ -105,6 +104,7 @@ def use_the_cluster(stack, folder, shapes, checkpoints, monkeypatch):
     submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--", *train.split()]
     with subprocess.Popen(submit, stdout=subprocess.PIPE, text=True) as job:
         eventually(lambda: job.poll() is not None or Checkpoints(Location.parse("s3://work/run")).latest(), 600)
+        assert job.poll() is None, job.stdout.read()
         assert [len(host.processes("RayTrainWorker")) for host in hosts] == [1, 1]
         for process in worker.processes("ray"):  # The node is lost, until the autoscaler sets it up again.
             with suppress(psutil.NoSuchProcess):
@@ -128,5 +128,5 @@ def use_the_cluster(stack, folder, shapes, checkpoints, monkeypatch):
             assert (
                 "QX-9" in json.loads(server.caption((shapes / "000.png").read_bytes(), require="QX-9").text)["caption"]
             )
-        shell("ray down --yes hosts.yaml", stdin=subprocess.DEVNULL, timeout=300)
+        shell("ray down --yes hosts.yaml")
     eventually(lambda: not head.processes("gcs_server") and not any(host.processes("raylet/raylet") for host in hosts))

@@ -14,7 +14,7 @@ from pycocoevalcap.cider.cider import Cider
 from nocrek.decoding.lexicon import END
 from nocrek.decoding.sampling import likeliest, sample
 from nocrek.metrics.cider import CiderD
-from nocrek.models.nocrek import CachedDecoder
+from nocrek.models.cached import CachedDecoder
 from nocrek.training.packing import generators
 from nocrek.training.scst import policy_loss
 from nocrek.words import split_words

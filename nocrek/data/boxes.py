@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from nocrek.data.shards import Example
+from nocrek.data.example import Example
 from nocrek.vision.regions import appearance, corners_of, overlaps
 from nocrek.vision.spec import ExtractorSpec
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import Tensor
 
 from nocrek.data.annotations import Photo
+from nocrek.data.example import Example
 from nocrek.data.parquet import naming_damage, read_table
 from nocrek.documents import read_document, write_document
 from nocrek.errors import NocrekError
@@ -33,19 +33,6 @@ SCHEMA = pa.schema(
         "domain": pa.string(),
     }
 )
-
-
-@dataclass(frozen=True)
-class Example:
-    id: str
-    captions: list[str]
-    tags: list[str]
-    regions: Tensor
-    """(regions, width) in fp16."""
-    boxes: list[list[float]] = field(default_factory=list)
-    """Empty, or the corners of each tag."""
-    detected: list[str] = field(default_factory=list)
-    domain: str = ""
 
 
 @dataclass(frozen=True)

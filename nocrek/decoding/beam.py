@@ -10,6 +10,8 @@ from nocrek.decoding.lexicon import END
 
 Step = Callable[[Tensor, Tensor], Tensor]
 """history (photos, hypotheses, steps) and parents (photos, hypotheses) to log-probabilities of the next token."""
+DEAD = -1
+"""In place of a parent: nothing will be made of this hypothesis, so a step may give it any finite values."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tupl
     rows = torch.arange(photos, device=device)
     history = torch.full((photos, states * beam, 1), END, device=device)
     parents = torch.zeros(photos, states * beam, dtype=torch.long, device=device)
+    parents[:, 1:] = DEAD
     scores = torch.full((photos, states, beam), -torch.inf, device=device)
     scores[:, 0, 0] = 0
     best = torch.full((photos, config.max_words), END, device=device)
@@ -65,10 +68,12 @@ def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tupl
         best_scores = torch.maximum(best_scores, finished)
         totals[..., END] = -torch.inf
         scores, parents, tokens = _advance(totals, constraints)
-        # Log-probabilities only fall, so this bounds what any open hypothesis can still reach.
-        if (scores.flatten(1).amax(1) / (config.max_words + 1) ** config.length_penalty <= best_scores).all():
+        # Log-probabilities only fall, so this bounds what an open hypothesis can still reach.
+        hopeless = scores / (config.max_words + 1) ** config.length_penalty <= best_scores[:, None, None]
+        if hopeless.all():
             break
         history = torch.cat([history[rows[:, None], parents], tokens[..., None]], -1)
+        scores, parents = scores.masked_fill(hopeless, -torch.inf), parents.masked_fill(hopeless.flatten(1), DEAD)
     return [[token for token in row if token != END] for row in best.tolist()], best_scores
 
 

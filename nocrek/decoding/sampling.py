@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nocrek.decoding.beam import Step
+from nocrek.decoding.beam import DEAD, Step
 from nocrek.decoding.lexicon import END
 
 
@@ -24,7 +24,8 @@ def sample(step: Step, uniform: Tensor, temperature: float, greedy: bool) -> lis
         if greedy:
             tokens[:, -1, 0] = log_probs[:, -1].argmax(-1)
         history = torch.cat([history, tokens], -1)
-        if (history[..., 1:] == END).any(-1).all():
+        parents = parents.masked_fill(tokens[..., 0] == END, DEAD)
+        if (parents == DEAD).all():
             break
     return _until_end(history)
 
@@ -45,7 +46,7 @@ def likeliest(
         done = (history[..., 1:] == END).any(-1)
         if done.all():
             break
-        log_probs = step(history, parents).masked_fill(done[..., None], -torch.inf)
+        log_probs = step(history, parents.masked_fill(done, DEAD)).masked_fill(done[..., None], -torch.inf)
         log_probs[..., END].masked_fill_(done, 0)  # A finished caption stays in the beam as it is.
         log_probs, words = log_probs.topk(count)
         candidates, lengths = totals[..., None] + log_probs, lengths + ~done

@@ -12,7 +12,8 @@ from nocrek.index import Index
 from nocrek.knowledge.entry import Entry
 from nocrek.models import scoring
 from nocrek.models.bundle import Model
-from nocrek.models.nocrek import CONFIDENT_SCORE, CachedDecoder, Prefix
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.nocrek import CONFIDENT_SCORE, Prefix
 from nocrek.request import Request
 from nocrek.wishes import MAX_CONSTRAINTS
 

@@ -16,7 +16,7 @@ from nocrek.words import Phrase
 _LONGEST = 4
 _SIGMA = 6.0
 _PHOTOS_AT_ONCE = 2048
-_NEXT_WORD, _OWNER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+_NEXT_WORD = np.uint64(0x9E3779B97F4A7C15)
 
 Groups = Sequence[Sequence[Phrase]]
 """Some sentences for each photo."""
@@ -28,8 +28,15 @@ def _code(word: str) -> int:
 
 
 def _within(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Keys that are equal only for the same n-gram of the same owner."""
-    return hashes + owners.astype(np.uint64) * _OWNER
+    """Keys that are equal only for the same n-gram of the same owner. They sort as the hashes do, for quick search."""
+    return hashes + owners.astype(np.uint64)
+
+
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A place of each key, and its count. np.unique's stable sort takes several times as long."""
+    order = keys.argsort()
+    starts = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]]))
+    return order[starts], np.diff(starts, append=len(keys))
 
 
 class _Grams(NamedTuple):
@@ -62,7 +69,7 @@ class CiderD:
         remaining, seen, photos = iter(corpus), [], 0
         while groups := list(islice(remaining, _PHOTOS_AT_ONCE)):
             grams = _grams(groups)
-            seen.append(grams.hash[np.unique(_within(grams.hash, grams.photo[grams.sentence]), return_index=True)[1]])
+            seen.append(grams.hash[_distinct(_within(grams.hash, grams.photo[grams.sentence]))[0]])
             photos += len(groups)
         hashes, counts = np.unique(np.concatenate(seen), return_counts=True)
         self._rarest = np.log(photos)
@@ -73,7 +80,7 @@ class CiderD:
     def _vectors(self, groups: Groups) -> tuple[_Grams, np.ndarray, np.ndarray]:
         """Each sentence's distinct n-grams, their weights, and 1 / the norm of those of their order."""
         grams = _grams(groups)
-        _, first, counts = np.unique(_within(grams.hash, grams.sentence), return_index=True, return_counts=True)
+        first, counts = _distinct(_within(grams.hash, grams.sentence))
         grams = grams._replace(hash=grams.hash[first], order=grams.order[first], sentence=grams.sentence[first])
         places = np.searchsorted(self._hashes, grams.hash)
         weights = counts * np.where(self._hashes[places] == grams.hash, self._weights[places], self._rarest)

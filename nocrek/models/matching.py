@@ -1,6 +1,6 @@
 """The Hungarian loss of NOC-REK's step 1 (equations 3 to 5)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -19,24 +19,34 @@ def pad_targets(
     return kept + [entry for entry in drawn if entry not in targets][:count]
 
 
-def hungarian_loss(
+def deferred_hungarian_loss(
     logits: Tensor, targets: Sequence[Sequence[int]], no_object_weight: float, present: Tensor | None = None
-) -> Tensor:
+) -> Callable[[], Tensor]:
     """Each photo's loss, for logits (photos, regions, entries + 1) whose last column is "no object".
 
+    The matching waits for the call, so that a GPU can be given other work first.
     Regions that are not `present` (photos, regions) must come last, and count for nothing.
     The paper compares each target with the retrieved key, which has no gradient, and takes the log of a
     cosine, which can be negative. Here the region meets the target's key in a softmax, as in DETR.
     """
     log_probs = logits.log_softmax(-1)
     no_object = logits.shape[-1] - 1
-    classes = np.full(logits.shape[:2], no_object)
-    # A region that takes a target stops paying for "no object", so this matching minimises the loss itself.
-    costs = (no_object_weight * log_probs[..., -1:] - log_probs).detach().cpu().numpy()
     present = logits.new_ones(logits.shape[:2], dtype=torch.bool) if present is None else present
-    for photo, (wanted, real) in enumerate(zip(targets, present.sum(1).tolist(), strict=True)):
-        regions, columns = linear_sum_assignment(costs[photo][:real, list(wanted)])
-        classes[photo, regions] = np.asarray(wanted, dtype=int)[columns]
-    matched = torch.from_numpy(classes).to(logits.device)
-    weights = torch.where(matched == no_object, no_object_weight, 1.0) * present
-    return -(weights * log_probs.gather(-1, matched[..., None])[..., 0]).sum(1) / present.sum(1)
+    wanted = np.full((len(targets), max(map(len, targets))), no_object)
+    for photo, own in enumerate(targets):
+        wanted[photo, : len(own)] = own
+    columns = torch.from_numpy(wanted).to(logits.device)[:, None].expand(-1, logits.shape[1], -1)
+    # A region that takes a target stops paying for "no object", so this matching minimises the loss itself.
+    costs = (no_object_weight * log_probs[..., -1:] - log_probs.gather(-1, columns)).detach().cpu().numpy()
+    counts = present.sum(1).tolist()
+
+    def losses() -> Tensor:
+        classes = np.full(logits.shape[:2], no_object)
+        for photo, own in enumerate(targets):
+            regions, places = linear_sum_assignment(costs[photo, : counts[photo], : len(own)])
+            classes[photo, regions] = wanted[photo, places]
+        matched = torch.from_numpy(classes).to(logits.device)
+        weights = torch.where(matched == no_object, no_object_weight, 1.0) * present
+        return -(weights * log_probs.gather(-1, matched[..., None])[..., 0]).sum(1) / present.sum(1)
+
+    return losses

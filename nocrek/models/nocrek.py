@@ -4,14 +4,15 @@ Tokens below `config.words` are words. Token `words + 2 * slot` is the singular 
 slot of the prefix, and the next one is its plural.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, linear, normalize
 
 from nocrek.decoding.lexicon import UNKNOWN
-from nocrek.models.transformer import Layer, LayerCache
+from nocrek.models.transformer import KeysAndValues, Layer
 from nocrek.vision.spec import BOX_VALUES
 
 # Cosines are multiplied by 100, so at an ordinary learning rate an unscaled residual would swamp SigLIP.
@@ -80,6 +81,17 @@ class Prefix:
         return torch.where(taught[..., None], self.root_words[..., end], UNKNOWN).flatten(1)
 
 
+class EntryOutputs(NamedTuple):
+    """For each entry token (photos, 2 * slots)."""
+
+    vectors: Tensor
+    biases: Tensor
+    first: Tensor
+    """The word whose logit it builds on."""
+    replaced: Tensor
+    """An entry that is one taught word takes that word's place. Others have UNKNOWN here."""
+
+
 class NocRek(nn.Module):
     photo_mean: Tensor
 
@@ -125,11 +137,12 @@ class NocRek(nn.Module):
         where = boxes.to(places.dtype) @ places if self.config.boxes else places[: regions.shape[1]]
         return self._vector_input(self.region_input, looks - self.photo_mean) + where
 
-    def _encode(self, x: Tensor, visible: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    def _encode(self, x: Tensor, visible: Tensor | None, skipped: int = 0) -> tuple[Tensor, list[KeysAndValues]]:
+        """The last layer gives no states for the first `skipped` places."""
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
         keys_and_values = []
         for layer in self.layers:
-            x, pair = layer(x, visible)
+            x, pair = layer(x, visible, skipped if layer is self.layers[-1] else 0)
             keys_and_values.append(pair)
         return x, keys_and_values
 
@@ -145,8 +158,8 @@ class NocRek(nn.Module):
             # Positions tell words from tags, where the paper has separators.
             inputs = torch.cat([words + self.position_table.weight[:length], inputs], 1)
             present = torch.cat([text != ABSENT, present], 1)
-        hidden, _ = self._encode(inputs, present[:, None])
-        output = self.residual(hidden[:, length:]).float()
+        hidden, _ = self._encode(inputs, present[:, None], length)
+        output = self.residual(hidden).float()
         return normalize(output if self.config.keys else regions.float() + _RESIDUAL_SCALE * output, dim=-1)
 
     def _embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
@@ -170,25 +183,21 @@ class NocRek(nn.Module):
         entries = entry_tokens.gather(1, slots[..., None].expand_as(words))
         return torch.where((tokens < self.config.words)[..., None], words, entries) + self.position_table(positions)
 
-    def _entry_outputs(self, prefix_states: Tensor, prefix: Prefix) -> tuple[Tensor, Tensor]:
-        """Output vectors (photos, 2 * slots, width) and biases (photos, 2 * slots) of the entry tokens."""
-        outputs = self.entry_output(prefix_states[:, -prefix.keys.shape[1] :]).unflatten(-1, (2, -1)).flatten(1, 2)
+    def _entry_outputs(self, entry_states: Tensor, prefix: Prefix) -> EntryOutputs:
+        outputs = self.entry_output(entry_states).unflatten(-1, (2, -1)).flatten(1, 2)
         empty = ~prefix.scores.isfinite().repeat_interleave(2, 1)
         biases = outputs[..., -1] + prefix.root_priors.masked_fill(prefix.new[..., None], 0).flatten(1)
-        return outputs[..., :-1] * self.config.width**-0.5, biases.masked_fill(empty, -torch.inf)
-
-    def _logits(self, states: Tensor, prefix: Prefix, entry_outputs: tuple[Tensor, Tensor]) -> Tensor:
-        states = self.head_norm(gelu(self.head(states)))
-        vectors, biases = entry_outputs
-        words = linear(states, self.word_table.weight, self.word_bias)
-        first = prefix.words(0)
-        inherited = words.gather(2, first[:, None].expand(-1, states.shape[1], -1))
-        entries = inherited + states @ vectors.mT + biases[:, None]
-        # An entry that is one taught word takes that word's place.
+        vectors, first = outputs[..., :-1] * self.config.width**-0.5, prefix.words(0)
         replaced = torch.where(first == prefix.words(-1), first, UNKNOWN)
-        blocked = torch.zeros_like(words[:, 0]).scatter_(1, replaced, -torch.inf)
-        blocked[:, UNKNOWN] = 0
-        return torch.cat([words + blocked[:, None], entries], -1).float()
+        return EntryOutputs(vectors, biases.masked_fill(empty, -torch.inf), first, replaced)
+
+    def _logits(self, states: Tensor, outputs: EntryOutputs) -> Tensor:
+        states = self.head_norm(gelu(self.head(states)))
+        words = linear(states, self.word_table.weight, self.word_bias)
+        first, replaced = (own[:, None].expand(-1, states.shape[1], -1) for own in (outputs.first, outputs.replaced))
+        entries = words.gather(2, first) + states @ outputs.vectors.mT + outputs.biases[:, None]
+        blocks = torch.where(replaced == UNKNOWN, 0, -torch.inf)
+        return torch.cat([words.float(), entries.float()], -1).scatter_add_(2, replaced, blocks)
 
     def forward(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
         """Step 2: next-token logits (photos, n, words + 2 * slots) for tokens and positions (photos, n).
@@ -214,45 +223,15 @@ class NocRek(nn.Module):
         visible = present.new_zeros(len(tokens), length + n, length + n)
         visible[:, :, :length] = present[:, None]
         visible[:, length:, length:] = among
-        states, _ = self._encode(torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1), visible)
-        return self._logits(states[:, -(last or n) :], prefix, self._entry_outputs(states[:, :length], prefix))
+        inputs, slots = (
+            torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1),
+            prefix.keys.shape[1],
+        )
+        states, _ = self._encode(inputs, visible, length - slots)
+        return self._logits(states[:, -(last or n) :], self._entry_outputs(states[:, :slots], prefix))
 
 
 def _causal(positions: Tensor) -> Tensor:
     """(photos, n, n): a token sees the earlier ones of its own caption."""
     caption = (positions == 0).cumsum(1)
     return (caption[:, :, None] == caption[:, None]).tril()
-
-
-class CachedDecoder:
-    """Step 2 one token at a time. The prefix is encoded once for all of a photo's hypotheses."""
-
-    def __init__(self, network: NocRek, prefix: Prefix) -> None:
-        self._network, self._prefix = network, prefix
-        inputs, self._present, self._entry_tokens = network._embed_prefix(prefix)
-        states, pairs = network._encode(inputs, self._present[:, None])
-        self._entry_outputs = network._entry_outputs(states, prefix)
-        self._caches = [LayerCache(pair, pair[:, :, :, :1, None][..., :0, :]) for pair in pairs]
-
-    def __call__(self, history: Tensor, parents: Tensor) -> Tensor:
-        """Log-probabilities (photos, hypotheses, tokens) of what follows history (photos, hypotheses, steps).
-
-        `parents` says which hypothesis of the previous call each one continues.
-        """
-        tokens, position = history[..., -1], history.shape[-1] - 1
-        x = self._advance(tokens, position, parents, self._caches)
-        if self._network.config.masked:
-            # The appended mask is not kept: the word that is chosen takes its place.
-            same = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
-            x = self._advance(torch.full_like(tokens, MASK), position + 1, same, [replace(it) for it in self._caches])
-        return self._network._logits(x, self._prefix, self._entry_outputs).log_softmax(-1)
-
-    def _advance(self, tokens: Tensor, position: int, parents: Tensor, caches: list[LayerCache]) -> Tensor:
-        network = self._network
-        x: Tensor = network.input_norm(
-            network._embed_tokens(tokens, torch.full_like(tokens, position), self._entry_tokens)
-        )
-        for layer, cache in zip(network.layers, caches, strict=True):
-            assert isinstance(layer, Layer)
-            x = layer.step(x, parents, cache, self._present)
-        return x

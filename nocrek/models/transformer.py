@@ -1,7 +1,6 @@
 """BERT's encoder stack, with any attention mask and a key/value cache, neither of which BertModel offers together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -16,12 +15,8 @@ _BERT_NAMES = {
 }
 
 
-@dataclass
-class LayerCache:
-    prefix: Tensor
-    """(2, photos, heads, prefix, head width): keys and values that all of a photo's hypotheses share."""
-    own: Tensor
-    """(2, photos, heads, hypotheses, steps, head width)."""
+KeysAndValues = tuple[Tensor, Tensor]
+"""Each is (photos, heads, n, head width)."""
 
 
 class Layer(nn.Module):
@@ -44,34 +39,36 @@ class Layer(nn.Module):
             own |= {f"{name}.{kind}": weights[f"{layer}.{bert}.{kind}"] for name, bert in _BERT_NAMES.items()}
         self.load_state_dict(own)
 
-    def _project(self, x: Tensor) -> Tensor:
-        return (
-            self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )  # (3, photos, heads, n, head width)
+    def _by_head(self, qkv: Tensor) -> list[Tensor]:
+        """Queries, keys and values, each (photos, heads, n, head width)."""
+        return [part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)]
 
     def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
-        attended = self.attended(mixed.transpose(1, 2).flatten(2))
+        attended = self.attended(mixed)
         x = self.attended_norm(x + dropout(attended, self.drop, self.training))
         return self.output_norm(x + dropout(self.contract(gelu(self.expand(x))), self.drop, self.training))
 
-    def forward(self, x: Tensor, visible: Tensor | None) -> tuple[Tensor, Tensor]:
-        """x (photos, n, width) and visible (photos, n or 1, n). Returns the new x, and the keys and values."""
-        qkv = self._project(x)
-        mask = None if visible is None else visible[:, None]
-        return self._finish(x, scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], mask)), qkv[1:]
+    def forward(self, x: Tensor, visible: Tensor | None, skipped: int = 0) -> tuple[Tensor, KeysAndValues]:
+        """x (photos, n, width) and visible (photos, n or 1, n). Returns the new x, and the keys and values.
 
-    def step(self, x: Tensor, parents: Tensor, cache: LayerCache, visible: Tensor) -> Tensor:
-        """One new token for each hypothesis: x (photos, hypotheses, width); visible (photos, prefix)."""
-        qkv = self._project(x)
-        photos = torch.arange(len(x), device=x.device)[:, None]
-        history = cache.own.permute(1, 3, 0, 2, 4, 5)[photos, parents].permute(2, 0, 3, 1, 4, 5)
-        cache.own = torch.cat([history, qkv[1:, ..., None, :]], dim=4)
-        query = qkv[0] * qkv.shape[-1] ** -0.5
-        to_prefix = (query @ cache.prefix[0].mT).masked_fill(~visible[:, None, None], -torch.inf)
-        to_own = (query[..., None, :] * cache.own[0]).sum(-1)
-        weights = torch.cat([to_prefix, to_own], -1).softmax(-1)
-        on_prefix, on_own = weights.split([to_prefix.shape[-1], to_own.shape[-1]], -1)
-        return self._finish(x, on_prefix @ cache.prefix[1] + (on_own[..., None] * cache.own[1]).sum(-2))
+        The first `skipped` places are read by the others, and left out of the new x.
+        """
+        queries, keys, values = self._by_head(self.qkv(x))
+        mask = None if visible is None else visible[:, None, min(skipped, visible.shape[1] - 1) :]
+        mixed = scaled_dot_product_attention(queries[:, :, skipped:], keys, values, mask)
+        return self._finish(x[:, skipped:], mixed.transpose(1, 2).flatten(2)), (keys, values)
+
+    def step(self, x: Tensor, rows: Tensor, cache: Tensor, visible: Tensor) -> Tensor:
+        """One new token x (rows, width) for some of the hypotheses in visible (photos, hypotheses, n).
+
+        `cache` (2, photos, heads, n, head width) has all keys and values so far. Its last places get the new ones.
+        """
+        photos, hypotheses, _ = visible.shape
+        spread = x.new_zeros(photos * hypotheses, self.qkv.out_features).index_copy_(0, rows, self.qkv(x))
+        qkv = self._by_head(spread.view(photos, hypotheses, -1))
+        cache[..., -hypotheses:, :] = torch.stack(qkv[1:])
+        mixed = scaled_dot_product_attention(qkv[0], cache[0], cache[1], visible[:, None])
+        return self._finish(x, mixed.transpose(1, 2).reshape(photos * hypotheses, -1)[rows])
 
 
 def compile_layers(model: nn.Module) -> None:

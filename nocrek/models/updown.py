@@ -126,7 +126,9 @@ class UpDownDecoder:
         if self._novel:
             novel = self._novel[0].gather(1, (tokens - known).clamp(min=0)[..., None].expand_as(words))
             words = torch.where((tokens < known)[..., None], words, novel)
-        rows = (parents + parents.shape[1] * torch.arange(len(parents), device=parents.device)[:, None]).flatten()
+        rows = (
+            parents.clamp(min=0) + parents.shape[1] * torch.arange(len(parents), device=parents.device)[:, None]
+        ).flatten()
         old = self._state or self._network.start(len(rows))
         self._state = self._network.step(words, (old[0][rows], old[1][rows], old[2][rows], old[3][rows]), self._memory)
         hidden = self._state[2].unflatten(0, tokens.shape)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
 
-from nocrek.data.shards import Example, examples_of
+from nocrek.data.example import Example
+from nocrek.data.shards import examples_of
 from nocrek.training.checkpoints import Progress
 from nocrek.training.job import Job
 from nocrek.training.order import Share

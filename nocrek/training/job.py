@@ -12,6 +12,7 @@ from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.hardware import pick_device
+from nocrek.index import Index
 from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import digest, identity
 from nocrek.knowledge.keys import Snapshot
@@ -69,7 +70,14 @@ class Job:
     def objective(self, device: torch.device) -> torch.nn.Module:
         if not self.model.retrieves:
             return UpDownObjective(self.model, self.recipe.loss, device)
-        first = Objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
+        knowledge = self.training_knowledge
+        index = Index.build(knowledge, self.model, device)
+        kinds = index.keys.token.expand(3, -1, -1)
+        if self.model.settings.keys.kind == "siglip":
+            vectors = (knowledge.names, knowledge.definitions, self.example_photos)
+            own = self.model.calibration.to(device).centred(*(tensor.to(device) for tensor in vectors))
+            kinds = torch.where(own.any(-1, keepdim=True), own, kinds)
+        first = Objective(self.model, index, kinds, self.recipe.loss)
         return SelfCritical(first, self.scorer, self.recipe.scst) if self.scorer and self.self_critical else first
 
     @property

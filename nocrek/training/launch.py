@@ -38,7 +38,7 @@ def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
 
             # Ray Data's own actors stay on the node that first uses it, which must not be one that may go away.
             quiet_ray_data()
-            ray.data.from_items([0]).map(dict, num_cpus=0).take_all()
+            ray.data.from_items([0]).map(lambda row: row, num_cpus=0).take_all()
         yield layout
 
 

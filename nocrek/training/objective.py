@@ -1,54 +1,53 @@
 """NOC-REK's stage 1: the Hungarian loss plus the caption loss. It knows nothing of distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from nocrek.data.shards import Example
+from nocrek.data.example import Example
 from nocrek.decoding.lexicon import END
 from nocrek.index import Index
-from nocrek.knowledge.keys import Snapshot
-from nocrek.models.bundle import Model
-from nocrek.models.matching import hungarian_loss, pad_targets
+from nocrek.models.matching import deferred_hungarian_loss, pad_targets
 from nocrek.models.nocrek import Prefix
 from nocrek.models.scoring import matching_logits, score
 from nocrek.training.masking import masked, pack_masked, step_one_text
-from nocrek.training.packing import Generators, generators, pack, smoothed_loss, some_captions, uniform
-from nocrek.training.recipe import LossConfig
+from nocrek.training.packing import Generators, generators, pack, smoothed_loss, some_captions, stacked, uniform
 from nocrek.words import split_words
+
+if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
+    from nocrek.models.bundle import Model
+    from nocrek.training.recipe import LossConfig
 
 Rows = list[list[int]]
 """Some entries for each photo."""
 
 
 class Objective(nn.Module):
-    def __init__(
-        self, model: Model, knowledge: Snapshot, example_photos: Tensor, config: LossConfig, device: torch.device
-    ) -> None:
+    def __init__(self, model: "Model", index: Index, kinds: Tensor, config: "LossConfig") -> None:
+        """`kinds` (3, entries, width) has what step 2 would see of each entry's name, definition and photos."""
         super().__init__()
         self.network = model.network
-        self.model, self.config, self._device = model, config, device
-        self.index = index = Index.build(knowledge, model, device)
-        self._kinds = index.keys.token.expand(3, -1, -1)  # (3, entries, width)
-        if model.settings.keys.kind == "siglip":
-            vectors = (knowledge.names, knowledge.definitions, example_photos)
-            kinds = model.calibration.to(device).centred(*(tensor.to(device) for tensor in vectors))
-            self._kinds = torch.where(kinds.any(-1, keepdim=True), kinds, self._kinds)
+        self.model, self.index, self.config = model, index, config
+        self._kinds, self._device = kinds, kinds.device
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
         rngs = generators(examples, seed)
-        retrieval, prefix, rows, _ = self.first_step(examples, rngs)
+        match, prefix, rows, _ = self.first_step(examples, rngs)
         caption = self._caption_loss(prefix, rows, examples, rngs)
+        retrieval = match().mean()  # SciPy works while a GPU is busy with step 2.
         return {"loss": caption + self.config.retrieval_weight * retrieval, "caption": caption, "retrieval": retrieval}
 
-    def first_step(self, examples: Sequence[Example], rngs: Generators) -> tuple[Tensor, Prefix, Rows, Rows]:
-        """The retrieval loss, the prefix, the entries in it, and the entries that should have been retrieved."""
+    def first_step(
+        self, examples: Sequence[Example], rngs: Generators
+    ) -> tuple[Callable[[], Tensor], Prefix, Rows, Rows]:
+        """What gives the retrieval losses, the prefix, the entries in it, and those that should have been retrieved."""
         index, config = self.index, self.config
-        regions = torch.stack([example.regions for example in examples]).to(self._device, torch.float32)
+        regions = stacked(examples, self._device)
         features, present = self.network.region_features(regions, self._text(examples, rngs)), regions.any(-1)
         targets = [
             index.names.mentioned([*example.captions, *(example.tags or example.detected)]) for example in examples
@@ -58,8 +57,8 @@ class Objective(nn.Module):
             for own, count, rng in zip(targets, present.sum(1).tolist(), rngs, strict=True)
         ]
         logits = matching_logits(self.model, features, index.keys.text)
-        loss = hungarian_loss(logits, padded, config.no_object_weight, present).mean()
-        return loss, *self._retrieve(regions, features.detach(), rngs), targets
+        match = deferred_hungarian_loss(logits, padded, config.no_object_weight, present)
+        return match, *self._retrieve(regions, features.detach(), rngs), targets
 
     def _text(self, examples: Sequence[Example], rngs: Generators) -> Tensor | None:
         """A masked caption and the tags, if step 1 reads them."""

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from nocrek.data.shards import Example
+from nocrek.data.example import Example
 from nocrek.decoding.lexicon import END
 
 Generators = Sequence[np.random.Generator]
@@ -26,6 +26,11 @@ def generators(examples: Sequence[Example], seed: Sequence[int]) -> Generators:
 def uniform(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
     """(photos, *shape)"""
     return torch.from_numpy(np.stack([rng.random(shape, np.float32) for rng in rngs])).to(device)
+
+
+def stacked(examples: Sequence[Example], device: torch.device) -> Tensor:
+    """(photos, regions, width) in fp32. From pinned memory, the copy to a GPU does not hold up the CPU."""
+    return torch.stack([example.regions.to(device, non_blocking=True) for example in examples]).float()
 
 
 def some_captions(example: Example, most: int, rng: np.random.Generator) -> list[str]:

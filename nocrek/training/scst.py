@@ -6,12 +6,14 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
-from nocrek.data.shards import Example, Split
+from nocrek.data.example import Example
+from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS
 from nocrek.decoding.rules import ends_badly
 from nocrek.decoding.sampling import likeliest, sample
 from nocrek.metrics.cider import CiderD
-from nocrek.models.nocrek import CachedDecoder, Prefix
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.nocrek import Prefix
 from nocrek.training.objective import Objective, Rows
 from nocrek.training.packing import Generators, generators, pack, uniform
 from nocrek.training.recipe import ScstConfig
@@ -57,12 +59,13 @@ class SelfCritical(nn.Module):
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
         config, rngs = self._config, generators(examples, seed)
-        retrieval, prefix, rows, targets = self._first_step(examples, rngs)
+        match, prefix, rows, targets = self._first_step(examples, rngs)
         drawn, device = self._draw(prefix, rngs), prefix.regions.device
         cider, words, invented, bad = self._terms(examples, drawn, rows, targets).to(device)
         samples = [own[: config.samples] for own in drawn]
         rewards = cider + config.alpha * words - config.invention_penalty * invented
         policy = policy_loss(self.log_probs(prefix, samples), rewards)
+        retrieval = match().mean()
         logged = {"reward_cider": cider, "reward_words": words, "invented": invented, "bad_endings": bad}
         return {
             "loss": policy + self._retrieval_weight * retrieval,

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from nocrek.data.boxes import box_features
-from nocrek.data.shards import Example, Split
+from nocrek.data.example import Example
+from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END
 from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.models.updown import UpDown, UpDownConfig
-from nocrek.training.packing import generators, some_captions
+from nocrek.training.packing import generators, some_captions, stacked
 from nocrek.training.recipe import LossConfig, Recipe
 from nocrek.training.survey import Survey
 from nocrek.words import plural_of, split_words
@@ -78,7 +79,7 @@ class UpDownObjective(nn.Module):
                 padded[photo, place, : len(tokens)] = torch.tensor(tokens)
         padded = padded.to(self._device)
         real = padded[..., 1:] >= 0
-        regions = torch.stack([example.regions for example in examples]).to(self._device, torch.float32)
+        regions = stacked(examples, self._device)
         logits = self.network(regions, padded[..., :-1].clamp(min=0), real)
         smoothing = self._config.label_smoothing
         losses = cross_entropy(logits, padded[..., 1:][real], reduction="none", label_smoothing=smoothing)

@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 
 _RUNTIME = "com.microsoft"
 _SMOOTHING = 0.7
-_WILDEST = 80
-"""An MLP's second layer stays in fp32 if its input has peaks of so many typical deviations. Two of the twelve do."""
+_WILDEST = 60
+"""An MLP's second layer stays in fp32 if its input has peaks of so many typical deviations. Five of the twelve do."""
 _EPSILON = 1e-6
 
 Weights = Callable[[str], np.ndarray]

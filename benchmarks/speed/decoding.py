@@ -1,0 +1,80 @@
+"""The starter's constrained search, beside the same with no cache or batch. It needs torch and safetensors alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+import nocrek
+from benchmarks.speed.timing import Comparison, median_seconds
+from nocrek.decoding.beam import DecodingConfig, Step, beam_search
+from nocrek.decoding.lexicon import UNKNOWN, Lexicon
+from nocrek.decoding.preferences import with_preferences
+from nocrek.decoding.rules import with_rules
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.nocrek import NetworkConfig, NocRek, Prefix, _causal
+
+_STARTER = Path(nocrek.__file__).with_name("starter")
+_PHOTOS, _SLOTS = 32, 5
+_CONFIG = DecodingConfig(beam=5)
+
+
+def _starter(device: torch.device) -> tuple[NocRek, Lexicon, Prefix]:
+    """Its own calibration gives the photos (centres of clusters of real ones) and their five nearest keys."""
+    tensors = {name: tensor.to(device).float() for name, tensor in load_file(_STARTER / "weights.safetensors").items()}
+    network = NocRek(NetworkConfig(**json.loads((_STARTER / "model.json").read_text())["network"])).to(device).eval()
+    network.load_state_dict({name: tensors[name] for name in network.state_dict()})
+    stored = json.loads((_STARTER / "lexicon.json").read_text(encoding="utf-8"))
+    photos, keys = tensors["calibration.background"][:_PHOTOS], tensors["calibration.anchors"]
+    nearest = (keys - keys.mean(0))[(photos @ keys.T).topk(_SLOTS).indices]
+    scores = torch.tensor([6.0, 4, 1, 0, -1], device=device).expand(_PHOTOS, -1)
+    roots = torch.full((_PHOTOS, _SLOTS, 2, 2), UNKNOWN, device=device)
+    regions = photos[:, None].expand(-1, network.config.regions, -1)
+    prefix = Prefix(regions, nearest, scores, scores.isfinite(), roots, roots[..., 0] * 0.0)
+    return network, Lexicon(tuple(stored["words"]), stored["familiar"]), prefix
+
+
+def _rows(prefix: Prefix, rows: list[int]) -> Prefix:
+    return replace(prefix, **{name: tensor[rows] for name, tensor in vars(prefix).items()})
+
+
+def _uncached(network: NocRek, prefix: Prefix) -> Step:
+    """One photo's hypotheses are still a batch, and only their last tokens get logits."""
+
+    def step(history: Tensor, parents: Tensor) -> Tensor:
+        tokens = history[0]
+        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        logits = network._read(_rows(prefix, [0] * len(tokens)), tokens, positions, _causal(positions), last=1)
+        return logits.transpose(0, 1).log_softmax(-1)
+
+    return step
+
+
+def compare(device: torch.device, rounds: int) -> Iterator[Comparison]:
+    network, lexicon, prefix = _starter(device)
+    constraints = (len(lexicon.words) + torch.arange(4, device=device)).view(1, 2, 2)
+    found = {}
+
+    def search(step: Step, own: Prefix) -> list[list[int]]:
+        count = len(own.regions)
+        step = with_preferences(step, lexicon, torch.zeros_like(own.scores), _CONFIG)
+        step = with_rules(step, lexicon, [()] * count, device)
+        return beam_search(step, constraints.expand(count, -1, -1), _CONFIG)[0]
+
+    @torch.no_grad()
+    def ours() -> None:
+        found["ours"] = search(CachedDecoder(network, prefix), prefix)
+
+    @torch.no_grad()
+    def baseline() -> None:
+        alone = (_rows(prefix, [photo]) for photo in range(_PHOTOS))
+        found["baseline"] = [search(_uncached(network, own), own)[0] for own in alone]
+
+    own, other = median_seconds(ours, baseline, rounds=rounds)
+    same = sum(one == two for one, two in zip(found["ours"], found["baseline"], strict=True)) / _PHOTOS
+    details = {"share of equal captions": same}
+    yield Comparison("Beam 5, 2 constraints", "photos/s", _PHOTOS / own, _PHOTOS / other, 10, details, same > 0.9)

@@ -1,0 +1,38 @@
+"""The peer: a small vision-language model that is asked for a caption."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from nocrek.hardware import has_bf16
+
+_NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_PROMPT = "Give a very short caption."  # Asked for a sentence, it begins with "In this image we can see".
+_BATCH, _NEW_TOKENS = 8, 24
+
+
+def _run(files: Sequence[Path], dtype: torch.dtype, prompt: str = _PROMPT) -> tuple[list[str], float]:
+    processor = AutoProcessor.from_pretrained(_NAME, do_image_splitting=False, padding_side="left")
+    model = AutoModelForImageTextToText.from_pretrained(_NAME, dtype=dtype).eval()
+    question = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
+    text, answers = processor.apply_chat_template(question, add_generation_prompt=True), []
+    started = time.perf_counter()
+    for start in range(0, len(files), _BATCH):
+        images = [[Image.open(file).convert("RGB")] for file in files[start : start + _BATCH]]
+        inputs = processor(text=[text] * len(images), images=images, padding=True, return_tensors="pt").to(dtype)
+        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=_NEW_TOKENS)
+        answers += processor.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    # Only its first sentence is scored, which is to its advantage.
+    return [answer.strip().partition(". ")[0] for answer in answers], len(files) / (time.perf_counter() - started)
+
+
+def caption(files: Sequence[Path]) -> tuple[list[str], float]:
+    """The captions, and photos a second, in the faster of fp32 and bf16."""
+    dtype = torch.float32
+    if has_bf16(torch.device("cpu")):
+        dtype = max((torch.float32, torch.bfloat16), key=lambda own: _run(files[:_BATCH], own)[1])
+    return _run(files, dtype)
