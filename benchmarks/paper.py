@@ -1,4 +1,4 @@
-"""Overfits the `paper` recipe's BERT-base on a few photos, takes SCST steps, and estimates its cost on full COCO."""
+"""Overfits the `paper` recipe's BERT-base on a few photos, and takes SCST steps."""
 
 import argparse
 import tempfile
@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import islice
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.tables import hardware, table
 from nocrek import Captioner
@@ -16,8 +15,6 @@ from nocrek.evaluation import caption_examples
 from nocrek.hardware import pick_device
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
-
-_HELD_OUT_COCO_PHOTOS = 70_194
 
 
 def take_steps(job: Job, batch: list[Example], steps: int, rate: float) -> list[dict[str, float]]:
@@ -35,15 +32,6 @@ def take_steps(job: Job, batch: list[Example], steps: int, rate: float) -> list[
         history.append({name: loss.item() for name, loss in losses.items()} | {"seconds": time.monotonic() - started})
     objective.eval()
     return history
-
-
-def operations(job: Job, batch: list[Example]) -> float:
-    """For each photo, at the recipe's own settings."""
-    objective = job.objective(pick_device()).to(pick_device())
-    with FlopCounterMode(display=False) as counter:
-        objective(batch, (0, 0))["loss"].backward()
-    objective.zero_grad()
-    return float(counter.get_total_flops()) / len(batch)
 
 
 def main() -> None:
@@ -65,11 +53,6 @@ def main() -> None:
     table(["Reference", "Caption"], [[it.captions[0], said] for it, said in zip(batch, captions, strict=True)])
     second = first.stage_two(first.model)
     print("Stage 2:", *take_steps(second, batch, 2, second.recipe.optim.lr), sep="\n")
-    rows = []
-    for stage, job in enumerate((first, second), 1):
-        each, photos = operations(job, batch), _HELD_OUT_COCO_PHOTOS * job.recipe.optim.epochs
-        rows.append([stage, each / 1e9, photos / 1e6, each * photos / 1e15])
-    table(["Stage", "GFLOP a photo", "Million photos", "PFLOP"], rows)
 
 
 if __name__ == "__main__":

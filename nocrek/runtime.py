@@ -29,6 +29,7 @@ _LOCAL = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Nothing reads a private Ray's own metrics, and each wake-up of its processes stalls torch's threads.
     "RAY_enable_metrics_collection": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
 }
@@ -69,12 +70,12 @@ def on_cluster() -> bool:
 def _join(address: str) -> None:
     import ray
 
-    if "://" in address:
+    if address.startswith(("http://", "https://")):
         advice = "give auto or the head's HOST:6379 on one of its nodes, or use `ray job submit` from elsewhere"
         raise NocrekError(f"Ray address {address}: {advice}")
     try:
         if address != "auto":  # Ray would try for many minutes.
-            host, _, port = address.rpartition(":")
+            host, _, port = address.removeprefix("ray://").rpartition(":")
             if not host or not port.isdecimal():
                 raise ValueError("it must be auto or HOST:PORT")
             socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()

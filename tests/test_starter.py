@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,15 @@ def test_a_made_up_name_is_learned_from_its_definition(captioner, store):
     store.remove("QX-9")
     assert "QX-9" in astronaut.caption.split()
     assert "QX-9" not in coffee.caption
+
+
+def test_as_many_new_words_are_forced_as_the_model_allows():
+    captioner = Captioner()
+    model = captioner._model
+    for most, required, expected in ((0, [], 0), (2, [], 2), (2, ["red", "wooden"], 3)):
+        decoding = replace(model.settings.decoding, most_forced=most, force_threshold=-99, beam=1)
+        captioner._model = replace(model, settings=replace(model.settings, decoding=decoding))
+        assert len(captioner.caption(CAT, require=required).forced) == expected
 
 
 def test_required_words_are_said_as_typed(captioner):

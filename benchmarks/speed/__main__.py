@@ -20,9 +20,9 @@ _PARTS = (*_LIGHT, "reward", "pipeline", "photos", "start")
 def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
     device = pick_device(options.device)
     if part == "step":
-        return step.compare(options.size, device, options.compile, options.rounds)
+        return step.compare(options.size, device, options.batch, options.compile, options.rounds)
     if part == "decoding":
-        return decoding.compare(device, options.rounds)
+        return decoding.compare(device, options.batch or 32, options.rounds)
     from nocrek.data.shards import Split
     from nocrek.storage import Location
 
@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("--split", default="test", help="whose photos are captioned (default: test)")
     parser.add_argument("--peer", type=int, default=160, metavar="N", help="photos for SmolVLM (default: 160)")
     parser.add_argument("--size", choices=step.SIZES, default="minilm", help="the transformer of the training step")
+    parser.add_argument("--batch", type=int, help="photos (default: 16 a step, or 128 on a GPU; 32 a search)")
     parser.add_argument("--compile", action="store_true", help="use torch.compile in our training step")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--rounds", type=int, default=5)

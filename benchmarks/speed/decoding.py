@@ -19,20 +19,20 @@ from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import NetworkConfig, NocRek, Prefix, _causal
 
 _STARTER = Path(nocrek.__file__).with_name("starter")
-_PHOTOS, _SLOTS = 32, 5
+_SLOTS = 5
 _CONFIG = DecodingConfig(beam=5)
 
 
-def _starter(device: torch.device) -> tuple[NocRek, Lexicon, Prefix]:
+def _starter(device: torch.device, size: int) -> tuple[NocRek, Lexicon, Prefix]:
     """Its own calibration gives the photos (centres of clusters of real ones) and their five nearest keys."""
     tensors = {name: tensor.to(device).float() for name, tensor in load_file(_STARTER / "weights.safetensors").items()}
     network = NocRek(NetworkConfig(**json.loads((_STARTER / "model.json").read_text())["network"])).to(device).eval()
     network.load_state_dict({name: tensors[name] for name in network.state_dict()})
     stored = json.loads((_STARTER / "lexicon.json").read_text(encoding="utf-8"))
-    photos, keys = tensors["calibration.background"][:_PHOTOS], tensors["calibration.anchors"]
+    photos, keys = tensors["calibration.background"][:size], tensors["calibration.anchors"]
     nearest = (keys - keys.mean(0))[(photos @ keys.T).topk(_SLOTS).indices]
-    scores = torch.tensor([6.0, 4, 1, 0, -1], device=device).expand(_PHOTOS, -1)
-    roots = torch.full((_PHOTOS, _SLOTS, 2, 2), UNKNOWN, device=device)
+    scores = torch.tensor([6.0, 4, 1, 0, -1], device=device).expand(size, -1)
+    roots = torch.full((size, _SLOTS, 2, 2), UNKNOWN, device=device)
     regions = photos[:, None].expand(-1, network.config.regions, -1)
     prefix = Prefix(regions, nearest, scores, scores.isfinite(), roots, roots[..., 0] * 0.0)
     return network, Lexicon(tuple(stored["words"]), stored["familiar"]), prefix
@@ -54,8 +54,8 @@ def _uncached(network: NocRek, prefix: Prefix) -> Step:
     return step
 
 
-def compare(device: torch.device, rounds: int) -> Iterator[Comparison]:
-    network, lexicon, prefix = _starter(device)
+def compare(device: torch.device, size: int, rounds: int) -> Iterator[Comparison]:
+    network, lexicon, prefix = _starter(device, size)
     constraints = (len(lexicon.words) + torch.arange(4, device=device)).view(1, 2, 2)
     found = {}
 
@@ -71,10 +71,10 @@ def compare(device: torch.device, rounds: int) -> Iterator[Comparison]:
 
     @torch.no_grad()
     def baseline() -> None:
-        alone = (_rows(prefix, [photo]) for photo in range(_PHOTOS))
+        alone = (_rows(prefix, [photo]) for photo in range(size))
         found["baseline"] = [search(_uncached(network, own), own)[0] for own in alone]
 
     own, other = median_seconds(ours, baseline, rounds=rounds)
-    same = sum(one == two for one, two in zip(found["ours"], found["baseline"], strict=True)) / _PHOTOS
+    same = sum(one == two for one, two in zip(found["ours"], found["baseline"], strict=True)) / size
     details = {"share of equal captions": same}
-    yield Comparison("Beam 5, 2 constraints", "photos/s", _PHOTOS / own, _PHOTOS / other, 10, details, same > 0.9)
+    yield Comparison("Beam 5, 2 constraints", "photos/s", size / own, size / other, 10, details, same > 0.9)

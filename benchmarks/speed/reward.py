@@ -45,6 +45,6 @@ def compare(train: Split, rounds: int) -> Iterator[Comparison]:
         scorer.crefs.documents = len(corpus)
         return np.array(scorer.compute_cider())
 
-    own, other = median_seconds(lambda: ours.scores(samples, references), baseline, rounds=10 * rounds)
+    seconds, other = median_seconds(lambda: ours.scores(samples, references), baseline, rounds=10 * rounds)
     gap = float(np.abs(ours.scores(samples, references).ravel() - baseline()).max())
-    yield Comparison("CIDEr-D reward", "batches/s", 1 / own, 1 / other, 20, {"largest difference": gap}, gap < 1e-6)
+    yield Comparison("CIDEr-D reward", "batches/s", 1 / seconds, 1 / other, 20, {"largest difference": gap}, gap < 1e-6)

@@ -118,8 +118,8 @@ def _useful_operations(objective: Objective, photos: list[Example]) -> float:
     return float(counter.get_total_flops()) / len(photos)
 
 
-def compare(size: str, device: torch.device, compiled: bool, rounds: int) -> Iterator[Comparison]:
-    batch, rng = 16 if device.type == "cpu" else 128, np.random.default_rng(0)
+def compare(size: str, device: torch.device, batch: int | None, compiled: bool, rounds: int) -> Iterator[Comparison]:
+    batch, rng = batch or (16 if device.type == "cpu" else 128), np.random.default_rng(0)
     ours, papers = _objective(size, device), _objective(size, device, (_L, _N))
     batches = [_photos(batch, device, rng) for _ in range(4)]
     operations = _useful_operations(ours, batches[0][:16])

@@ -27,11 +27,16 @@ def running() -> list[Nodes]:
     return [_sized(node["Resources"]) for node in _alive()]
 
 
+def most_cpus() -> int:
+    """Of any one running node."""
+    return max(1, *(nodes.cpus for nodes in running()))
+
+
 def capacity() -> list[Nodes]:
     """The most that the autoscaler may start, or else what is running."""
     from ray._private.state import state  # Ray has no public way to ask; Ray Train uses this one.
 
-    config = state.get_cluster_config()
+    config = state.get_cluster_config() if state.gcs_options else None  # Ray Client has no such connection.
     groups = config.node_group_configs if config else ()
     possible = [_sized(it.resources, _WITHOUT_LIMIT if it.max_count < 0 else it.max_count) for it in groups]
     return max(running(), possible, key=lambda nodes: (totals(nodes).gpus, totals(nodes).cpus))

@@ -9,6 +9,7 @@ from typing import Any
 import platformdirs
 
 from nocrek.access import read_token
+from nocrek.cluster.capacity import most_cpus
 from nocrek.documents import build
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
@@ -37,10 +38,8 @@ def located(settings: ServerSettings) -> ServerSettings:
 
 def serve_application(args: Mapping[str, Any]) -> Any:
     """The application for a Serve config. `args` are the flags of `nocrek serve`, less the host and port."""
-    import ray
-
     settings = located(build(ServerSettings, dict(args), "the Serve config's args"))
-    return bind(settings, int(max(1, *(node["Resources"].get("CPU", 0) for node in ray.nodes()))))
+    return bind(settings, most_cpus())
 
 
 def _gpu_share(settings: ServerSettings) -> float:

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from nocrek.client import Client
-from nocrek.cluster.capacity import require_shared
+from nocrek.cluster.capacity import most_cpus, require_shared
 from nocrek.errors import NocrekError, reason
 from nocrek.follower import cache_keys
 from nocrek.hardware import pick_device, usable_cores
@@ -95,7 +95,8 @@ def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[s
     serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet)
     try:
         try:
-            serve.run(bind(settings, usable_cores()), name=_NAME, logging_config=quiet)
+            cores = most_cpus() if on_cluster() else usable_cores()
+            serve.run(bind(settings, cores), name=_NAME, logging_config=quiet)
         except RuntimeError as error:
             raise NocrekError(f"the server did not start: {last_cause(error)}") from error
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)

@@ -66,7 +66,7 @@ class Sweep:
 
 def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
     """Keys may be nested, as in a recipe."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict) and f"{key}." in _SWEEPABLE
         flat |= {f"{key}.{leaf}": own for leaf, own in value.items()} if nested else {key: value}
