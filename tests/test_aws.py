@@ -1,5 +1,6 @@
 """ray_cluster.yaml and cluster/aws.yaml, against moto. `ray up` itself would ssh to moto's made-up addresses."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -13,6 +14,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
+
+from nocrek import KnowledgeStore
+from nocrek.cluster.probe import bucket_fault
+from nocrek.storage import Location
 
 ROOT = Path(__file__).parents[1]
 REGION = "us-west-2"
@@ -79,6 +84,32 @@ def test_the_aws_cluster_starts_closed_and_with_one_bucket(aws):
         assert ("ec2:RunInstances" in actions) == (name == "head")
     provider.terminate_nodes([it["InstanceId"] for it in instances.values()])
     assert provider.non_terminated_nodes({}) == []
+
+
+def test_the_bucket_policy_is_enough_and_opens_no_other_bucket(minio, bucket, monkeypatch):
+    """MinIO enforces policies, which moto does not."""
+    name, other = bucket.removeprefix("s3://"), "another-bucket"
+    boto3.client("s3").create_bucket(Bucket=other)
+    policy = yaml.load(TEMPLATE, yaml.BaseLoader)["Resources"]["UseTheBucket"]["Properties"]["PolicyDocument"]
+    policy = json.dumps(policy).replace("${AWS::Partition}", "aws").replace("${Bucket}", name)
+    role = {"RoleArn": "arn:aws:iam::000000000000:role/node", "RoleSessionName": "node", "Policy": policy}
+    keys = boto3.Session(region_name=REGION).client("sts").assume_role(**role)["Credentials"]
+    variables = {
+        "ACCESS_KEY_ID": "AccessKeyId",
+        "SECRET_ACCESS_KEY": "SecretAccessKey",
+        "SESSION_TOKEN": "SessionToken",
+    }
+    for variable, key in variables.items():
+        monkeypatch.setenv(f"AWS_{variable}", keys[key])
+    monkeypatch.setenv("AWS_REGION", REGION)  # pyarrow's client, with its keys, is kept for each region.
+
+    assert bucket_fault(name, minio.url, REGION) == ""
+    assert bucket_fault(other, minio.url, REGION).startswith("s3:ListBucket fails")
+    KnowledgeStore.create(f"{bucket}/words", empty=True).add("okapi", definition="a forest giraffe")
+    folder = Location.parse(f"{bucket}/run")
+    (folder / "large").write(bytes(30 << 20))
+    folder.delete_folder()
+    assert not folder.exists()
 
 
 def test_the_template_is_valid_and_refuses_ssh_from_anywhere():

@@ -1,5 +1,6 @@
 """Runs that lose a worker, their storage or their driver."""
 
+import copy
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from servers import eventually
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.storage import Location
 from nocrek.training.checkpoints import Checkpoints, Progress
+from nocrek.training.engine import start_engine, state_of
 from nocrek.training.folder import check_inputs, claimed, write_recipe
 from nocrek.training.job import make_job
 from nocrek.training.logs import read_epochs
@@ -111,6 +113,28 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
     torch.testing.assert_close(final_weights(run), expected, atol=5e-5, rtol=0)
     assert [epoch["epoch"] for epoch in read_epochs(Location.parse(run))] == list(range(1, epochs + 1))
     assert len(Location.parse(f"{run}/checkpoints").children()) == 2
+
+
+def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch):
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}.items():
+        monkeypatch.setenv(name, value)
+    recipe, cpu, batch = replace(job.recipe, precision="bf16"), torch.device("cpu"), next(job.train.shards())
+
+    def after(steps, resumed=None):
+        engine = start_engine(copy.deepcopy(job).objective(cpu), recipe, 4, cpu, resumed)
+        for _ in range(steps):
+            engine.backward(engine(batch, (0, 0))["loss"])
+            engine.step()
+        return state_of(engine)
+
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+    try:
+        halfway, whole = after(2), after(4)
+        torch.testing.assert_close(after(2, (2, halfway)), whole, atol=0, rtol=0)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert not torch.equal(halfway["head.weight"], whole["head.weight"])
+    assert not torch.equal(whole["head.weight"], whole["head.weight"].bfloat16().float())
 
 
 def test_a_patient_reader_waits_for_s3_but_not_for_a_missing_file(minio, bucket):

@@ -23,14 +23,15 @@ def results_in(folder):
     return json.loads((folder / "trials.json").read_text())
 
 
-def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings, tmp_path):
+def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings, shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(shards.parent)
     file, output = tmp_path / "sweep.yaml", tmp_path / "sweep"
     file.write_text(
         "recipe: tiny\ntrials: 2\n"
         "settings: {optim: {epochs: 1}, scst.epochs: 2, scst.batch_size: 8, decoding.max_words: 5}\n"
         "space:\n  scst.alpha: {low: 0, high: 1}\n  scst: {lr: {low: 1e-4, high: 1e-2, log: true}}\n"
     )
-    arguments = ["tune", str(file), *tiny_settings, f"output={output}"]
+    arguments = ["tune", str(file), *tiny_settings, f"data={shards.name}", f"output={output}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
         first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
@@ -84,7 +85,7 @@ def test_asha_stops_a_poor_trial_by_what_restored_ones_had_reached():
     assert asha.on_trial_result(None, good, {"epochs": 1, "merit": 55}) == "CONTINUE"
 
 
-def test_only_a_finished_trial_wins_and_a_failed_one_leaves_the_sweep_partial():
+def test_only_a_finished_trial_wins():
     sweep = read_sweep(Location.parse(TUNING / "alpha.yaml"), [], None)
     values = dict.fromkeys(sweep.space, 0.1)
     trials = [
@@ -93,7 +94,8 @@ def test_only_a_finished_trial_wins_and_a_failed_one_leaves_the_sweep_partial():
         Outcome("c", values, "failed", 0, {}, "<b>|no"),
     ]
     results = Results.of(trials, 3)
-    assert (results.best, results.partial) == ("b", True)
+    assert (results.best, results.partial) == ("b", False)
+    assert Results.of(trials, 4).partial
     assert r"failed: \<b\>\|no |" in as_markdown(results, sweep)
 
 

@@ -32,4 +32,4 @@ def run(options: argparse.Namespace) -> int:
     if results.best:
         folder = Location.parse(sweep.recipe.output) / "best"
         print(f"The best trial{' so far' if results.partial else ''} has its recipe and model in {folder}")
-    return int(results.partial)
+    return int(results.partial or not results.best)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -17,7 +18,7 @@ from nocrek.records import read_json
 from nocrek.storage import Location
 from nocrek.sweeps.definition import Sweep
 from nocrek.sweeps.report import Results, write_report
-from nocrek.training.folder import checked_output, claimed, require_same, write_recipe
+from nocrek.training.folder import PLACES, checked_output, claimed, require_same, write_recipe
 from nocrek.training.job import make_job
 from nocrek.training.launch import fit, tell, training_session
 from nocrek.training.recipe import changed, settings_of
@@ -28,7 +29,10 @@ _DEFINITION = "sweep.json"
 def _described(sweep: Sweep) -> dict[str, Any]:
     """All that a resumed sweep must share with the first."""
     file = {key: value for key, value in asdict(sweep.file).items() if key not in ("recipe", "settings")}
-    return dict(json.loads(json.dumps(settings_of(sweep.recipe) | file | {"--model": sweep.model})))
+    settings = settings_of(sweep.recipe)
+    # Unlike a run, a sweep can't move: Tune's snapshot holds these.
+    places = {f"the place of {key}": str(Location.parse(settings[key])) for key in PLACES if settings[key]}
+    return dict(json.loads(json.dumps(settings | file | places | {"--model": sweep.model})))
 
 
 def run_sweep(sweep: Sweep, resume: bool) -> Results:
@@ -36,7 +40,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
     if resume:
         require_same(read_json(output / _DEFINITION), _described(sweep), output)
     decoding = sweep.kind == "decoding"
-    inputs = _decoding_inputs(sweep) if decoding else {"output": output}
+    inputs = _decoding_inputs(sweep) if decoding else {"output": output, "folder": Path.cwd()}
     each = replace(sweep.recipe, workers=1) if decoding else sweep.recipe
     with training_session(each, sweep.file.concurrent) as layout, claimed(output):
         from ray import tune

@@ -44,11 +44,11 @@ class Results:
         counts = ", ".join(f"{states.count(state)} {state}" for state in _MARKERS if state in states) or "none begun"
         if self.partial:
             return f"PARTIAL: {_ended(self.trials)} of {self.wanted} trials have ended ({counts}); --resume goes on."
-        return f"{self.wanted} trials: {counts}. The best is {self.best}."
+        return f"{self.wanted} trial(s): {counts}." + (f" The best is {self.best}." if self.best else "")
 
 
 def _ended(trials: list[Outcome]) -> int:
-    return sum(it.state in ("finished", "stopped early") for it in trials)
+    return sum(it.state != "unfinished" for it in trials)
 
 
 def _cell(value: object) -> str:

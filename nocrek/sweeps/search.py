@@ -35,12 +35,12 @@ class _Asha(ASHAScheduler):
             self.on_trial_result(tune_controller, trial, {"epochs": epochs, "merit": merit})
 
 
-def _outcome(trial: Any) -> Outcome:
+def _outcome(trial: Any, status: str) -> Outcome:
     result = trial.last_result
     scores = {name: value for name, value in result.items() if name.startswith("val_") or name == "merit"}
     states: dict[str, Any] = {"TERMINATED": "stopped early", "ERROR": "failed"}
-    state: Any = "finished" if result.get("finished") else states.get(trial.status, "unfinished")
-    error = last_cause(trial.get_error()) if state == "failed" else ""
+    state: Any = "finished" if result.get("finished") else states.get(status, "unfinished")
+    error = last_cause(cause) if state == "failed" and (cause := trial.get_error()) else ""
     return Outcome(trial.trial_id, dict(trial.config), state, result.get("epochs", 0), scores, error)
 
 
@@ -55,14 +55,22 @@ class _Reporter(tune.Callback):
         tell(f"trial {trial.trial_id}  epoch {result['epochs']}  {scores}")
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        outcome = _outcome(trial)
-        tell(f"trial {trial.trial_id}  {outcome.state}  {outcome.error}".strip())
-        self.on_experiment_end(trials)
+        self._ended(trial, "TERMINATED", trials)
 
-    on_trial_error = on_trial_complete
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._ended(trial, "ERROR", trials)
 
     def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
-        write_report(Results.of(list(map(_outcome, trials)), self._sweep.file.trials), self._sweep, self._output)
+        self._write([_outcome(trial, trial.status) for trial in trials])
+
+    def _ended(self, trial: Any, status: str, trials: list[Any]) -> None:
+        """Tune sets the trial's own status only after this."""
+        outcome = _outcome(trial, status)
+        tell(f"trial {outcome.id}  {outcome.state}")
+        self._write([outcome if other is trial else _outcome(other, other.status) for other in trials])
+
+    def _write(self, outcomes: list[Outcome]) -> None:
+        write_report(Results.of(outcomes, self._sweep.file.trials), self._sweep, self._output)
 
 
 def _distribution(sweep: Sweep, key: str) -> optuna.distributions.BaseDistribution:
@@ -106,7 +114,7 @@ def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
 def search(trainable: Any, sweep: Sweep, output: Location) -> Results:
     """Goes on from Tune's snapshot, if there is one. After Ctrl-C it returns what there is."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    logging.getLogger("ray.tune").disabled = True
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     state = output / _NAME
     with environment(_SETTINGS):
         if any(name.startswith("experiment_state") for name in state.children()):

@@ -1,7 +1,9 @@
 """What one trial does. Each report holds all of the trial's epochs so far, so that a restored sweep knows them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,7 +36,8 @@ def _report(epochs: Sequence[dict[str, float]], sweep: Sweep, finished: bool) ->
     tune.report({**scores, "merit": merits[-1], "merits": merits, "epochs": len(epochs), "finished": finished})
 
 
-def training_trial(values: dict[str, Any], sweep: Sweep, layout: Layout, output: Location) -> None:
+def training_trial(values: dict[str, Any], sweep: Sweep, layout: Layout, output: Location, folder: Path) -> None:
+    os.chdir(folder)  # The recipe's paths start from the user's folder, and Tune has left it.
     recipe = sweep.recipe_of(values, trial_folder(output, tune.get_context().get_trial_id()))
     job, reported = make_job(recipe, lambda message: None), 0
     last = recipe.scst.epochs + (0 if recipe.start else recipe.optim.epochs)

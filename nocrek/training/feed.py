@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
 
+import torch
+
 from nocrek.data.example import Example
 from nocrek.data.shards import examples_of
 from nocrek.training.checkpoints import Progress
@@ -30,7 +32,9 @@ def _examples(job: Job, share: Share, for_gpu: bool) -> Iterator[Example]:
         yield replace(example, regions=example.regions.pin_memory()) if for_gpu else example
 
 
-def _batches(job: Job, start: Progress, rank: int, for_gpu: bool) -> Iterator[list[Example]]:
+def _batches(job: Job, start: Progress, rank: int, device: torch.device) -> Iterator[list[Example]]:
+    if for_gpu := device.type == "cuda":
+        torch.cuda.set_device(device)  # Or this thread would pin memory through the first GPU.
     for epoch in range(start.epoch, job.recipe.optim.epochs + 1):
         spans = start.spans if epoch == start.epoch else [(job.recipe.workers, 0)]
         examples = _examples(job, job.order.share(epoch, spans, rank), for_gpu)
@@ -39,11 +43,11 @@ def _batches(job: Job, start: Progress, rank: int, for_gpu: bool) -> Iterator[li
 
 
 class Feed:
-    def __init__(self, job: Job, start: Progress, rank: int, for_gpu: bool) -> None:
+    def __init__(self, job: Job, start: Progress, rank: int, device: torch.device) -> None:
         self.waited = 0.0
         """Seconds for which `take` had nothing to give."""
         self._ready: queue.Queue[list[Example] | Exception] = queue.Queue(_BATCHES_AHEAD)
-        threading.Thread(target=self._fill, args=(_batches(job, start, rank, for_gpu),), daemon=True).start()
+        threading.Thread(target=self._fill, args=(_batches(job, start, rank, device),), daemon=True).start()
 
     def _fill(self, batches: Iterator[list[Example]]) -> None:
         try:

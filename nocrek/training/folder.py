@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 _RECIPE = "recipe.yaml"
 _LAYOUT = ("workers", "device", "precision", "zero", "compile", "optim.accumulation", "scst.accumulation")
+PLACES = ("output", "data", "knowledge")
 # The places may change too: `check_inputs` compares what is in them.
-_FREE = (*_LAYOUT, "keep_checkpoints", "checkpoint_seconds", "restarts", "output", "data", "knowledge")
+_FREE = (*_LAYOUT, "keep_checkpoints", "checkpoint_seconds", "restarts", *PLACES)
 
 
 def write_recipe(recipe: Recipe, folder: Location) -> None:
@@ -50,12 +51,14 @@ def require_same(before: Mapping[str, Any], now: Mapping[str, Any], output: Loca
         raise NocrekError(f"{output}: was started with {key}={before.get(key)}, so it can't resume with {now[key]}")
 
 
-def open_output(recipe: Recipe, resume: bool) -> None:
+def open_output(recipe: Recipe, resume: bool, say: Callable[[str], None]) -> None:
     output = checked_output(recipe, resume, _RECIPE)
     if resume:
         require_same(settings_of(load_recipe((output / _RECIPE).uri)), settings_of(recipe), output)
         if (output / "model/model.json").exists():
             raise NocrekError(f"{output}: this run is finished; its model is in {output / 'model'}")
+        if not any(Checkpoints(folder).latest() for folder in (output, output / "stage1")):
+            say("This run has no checkpoint yet, so it starts from the beginning")
 
 
 def check_inputs(job: "Job") -> None:

@@ -44,7 +44,7 @@ def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
 
 def train(recipe: Recipe, resume: bool = False) -> Location:
     """Returns the folder of the exported model."""
-    open_output(recipe, resume)
+    open_output(recipe, resume, tell)
     # On a cluster, a request that doesn't fit is refused before the shards are read. A private Ray is made to fit.
     job = None if on_cluster() else make_job(recipe, tell)
     with training_session(recipe) as layout:

@@ -47,7 +47,7 @@ class _Stage:
         if found:
             say(f"Resuming after step {found.step} of {self._steps}")
         self._progress = (found or Progress(job.inputs)).with_workers(job.recipe.workers)
-        self._feed = Feed(job, self._progress, self._rank, self._device.type == "cuda")
+        self._feed = Feed(job, self._progress, self._rank, self._device)
         resumed = (found.step, self._checkpoints.state(found.step)) if found else None
         self._engine = start_engine(job.objective(self._device), job.recipe, self._steps, self._device, resumed)
         self._last_saved = self._last_said = time.monotonic()
