@@ -27,9 +27,11 @@ _LOCAL = {
     "NCCL_SOCKET_IFNAME": "lo",
     # Under `uv run`, Ray would copy the working folder and build an environment for each worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Ray warns of more processes than four times this, and each run has several small actors.
+    "RAY_worker_maximum_startup_concurrency": "16",
     # Nothing reads a private Ray's own metrics, and each wake-up of its processes stalls torch's threads.
     "RAY_enable_metrics_collection": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
 }
@@ -114,7 +116,9 @@ def ray_session(cpus: int) -> Iterator[None]:
 
 def last_cause(error: BaseException) -> str:
     """The message at the end of the remote traceback that one of Ray's errors holds."""
-    causes = re.findall(r"^(?:[\w.]*(?:Error|Exception)|nocrek\.errors\.\w+): (.+)", str(error), re.MULTILINE)
+    # Ours come first: when one worker stops for a reason, the others only miss it.
+    causes = re.findall(r"^nocrek\.errors\.\w+: (.+)", str(error), re.MULTILINE)
+    causes = causes or re.findall(r"^[\w.]*(?:Error|Exception): (.+)", str(error), re.MULTILINE)
     return str(causes[-1]) if causes else " ".join(str(error).split())[:400]
 
 

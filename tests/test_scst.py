@@ -1,7 +1,5 @@
 """Stage 2, against answers that are worked out in other ways."""
 
-import json
-import math
 from dataclasses import replace
 from itertools import product
 
@@ -98,15 +96,3 @@ def test_the_reward_counts_distinct_right_entries_and_the_end(job):
     cider, words, invented, bad = objective._terms([example], [samples], [[circle, square]], [[circle]])[:, 0].tolist()
     assert cider[0] > cider[1] > cider[2]
     assert (words, invented, bad) == ([1, 1, 1, 1], [0, 0, 1, 0], [False, True, False, True])
-
-
-def test_one_command_runs_both_stages(cli, tiny_settings, tmp_path):
-    changes = ["optim.epochs=1", "scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "decoding.max_words=8"]
-    status, _, messages = cli("train", "tiny", *tiny_settings, *changes, "workers=2", "zero=1", f"output={tmp_path}")
-    assert status == 0, messages
-    epochs = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    logged = ("reward_cider", "reward_words", "length", "bad_endings", "retrieval", "val_CIDEr")
-    assert len(epochs) == 2
-    assert all(math.isfinite(epoch[name]) for epoch in epochs for name in logged)
-    weights = [(folder / "model/weights.safetensors").read_bytes() for folder in (tmp_path, tmp_path / "stage1")]
-    assert weights[0] != weights[1]

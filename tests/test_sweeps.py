@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from servers import eventually
 
 from nocrek.models.bundle import read_settings
 from nocrek.storage import Location
 from nocrek.sweeps.definition import read_sweep
 from nocrek.sweeps.report import Outcome, Results, as_markdown
+from nocrek.training.launch import training_session
 from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
 
@@ -70,6 +72,27 @@ def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_pat
     settings, values = read_settings(tmp_path / "best"), trials[0]["values"]
     assert (settings.decoding.beam, settings.retrieval.top_k) == (values["decoding.beam"], values["retrieval.top_k"])
     assert (settings.decoding.max_words, settings.decoding.repeat_penalty) == (6, 1)  # The model's, and the one given.
+
+
+def test_a_trial_that_is_stopped_gives_its_cores_back(tiny_settings, tmp_path):
+    sweep = read_sweep(
+        Location.parse(TUNING / "quick.yaml"), [*tiny_settings, "model.layers=1", f"output={tmp_path}"], None
+    )
+    with training_session(sweep.recipe) as layout:
+        import ray
+        from ray import tune
+
+        from nocrek.sweeps.trials import TrainingTrial
+
+        places = {"output": Location.parse(tmp_path), "folder": tmp_path}
+        trial = ray.remote(num_cpus=0)(tune.with_parameters(TrainingTrial, sweep=sweep, layout=layout, **places))
+        actor = trial.remote({"optim.lr": 0.01})
+        assert ray.get(actor.train.remote())["epochs"] == 1
+        ray.get(actor.stop.remote())  # As Tune stops one.
+        ray.kill(actor)
+        eventually(lambda: ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], 20)
+    (folder,) = (tmp_path / "trials").iterdir()
+    assert len(read_epochs(Location.parse(folder / "stage1"))) == 1
 
 
 def test_asha_stops_a_poor_trial_by_what_restored_ones_had_reached():

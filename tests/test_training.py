@@ -1,6 +1,7 @@
 """Real runs on a local Ray, with DeepSpeed."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -11,18 +12,26 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.storage import Location
 from nocrek.training.job import make_job
+from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
 
 
-def test_two_workers_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
-    settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "val_split=null", f"output={tmp_path}"]
-    status, _, messages = cli("train", "tiny", *settings, "workers=2", "zero=2", "optim.accumulation=2")
+def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
+    settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "decoding.max_words=8", f"output={tmp_path}"]
+    second = ["scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "scst.epoch_photos=16"]
+    status, _, messages = cli("train", "tiny", *settings, *second, "workers=2", "zero=2", "optim.accumulation=2")
     assert status == 0, messages
     job = make_job(load_recipe("tiny", settings), print)
     before = job.model.network.head.weight.detach().clone()
     expected = plain_loop(job, [[(2, 3)], [(2, 3)]])
     assert (expected["head.weight"] - before).abs().max() > 1e-3
-    torch.testing.assert_close(final_weights(tmp_path), expected, atol=2e-5, rtol=0)
+    torch.testing.assert_close(final_weights(tmp_path / "stage1"), expected, atol=2e-5, rtol=0)
+
+    epochs = read_epochs(Location.parse(tmp_path))
+    logged = ("reward_cider", "reward_words", "length", "bad_endings", "retrieval", "val_CIDEr")
+    assert [all(math.isfinite(epoch[name]) for name in logged) for epoch in epochs] == [True, True]
+    assert (tmp_path / "checkpoints/step-00000004").exists()
+    assert not torch.equal(final_weights(tmp_path)["head.weight"], expected["head.weight"].half().float())
 
 
 def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, tiny_checkpoints, tmp_path):

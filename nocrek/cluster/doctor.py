@@ -37,9 +37,7 @@ def node_findings(name: str, ray_gpus: int, found: Mapping[str, Any], own: Mappi
         yield Finding(f"{name}: {', '.join(f'{key} {value}' for key, value in own.items())}")
     gpus = found["gpus"]
     if len(gpus) < ray_gpus:
-        advice = (
-            "Install a CUDA build of torch and a driver that is new enough for it; `nvidia-smi` shows the driver's."
-        )
+        advice = "Install a CUDA build of torch, and a driver that is new enough for it."
         yield Finding(f"{name}: Ray counts {ray_gpus} GPU(s), but torch can use {len(gpus)}", advice)
     elif gpus and not ray_gpus:
         yield Finding(f"{name}: has {len(gpus)} GPU(s), but Ray counts none", "Start Ray there with --num-gpus.")

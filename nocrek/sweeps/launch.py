@@ -46,7 +46,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
         from ray import tune
 
         from nocrek.sweeps.search import search
-        from nocrek.sweeps.trials import decoding_trial, training_trial
+        from nocrek.sweeps.trials import TrainingTrial, decoding_trial
 
         if not decoding:
             make_job(sweep.recipe, tell)  # What is wrong for every trial is said once, and now.
@@ -56,7 +56,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
         if sweep.kind == "stage 2" and not sweep.recipe.start:
             sweep = _from_shared_stage_one(sweep, layout, output / "stage1")
         trial = tune.with_parameters(
-            decoding_trial if decoding else training_trial, sweep=sweep, layout=layout, **inputs
+            decoding_trial if decoding else TrainingTrial, sweep=sweep, layout=layout, **inputs
         )
         results = search(tune.with_resources(trial, _resources(layout, decoding)), sweep, output)
         _export_best(results, sweep, output)

@@ -106,6 +106,7 @@ def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
             storage_filesystem=output.filesystem,
             callbacks=[_Reporter(sweep, output)],
             sync_config=tune.SyncConfig(sync_period=_SNAPSHOT_SECONDS),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # A trial keeps its own.
             verbose=0,
         ),
     )

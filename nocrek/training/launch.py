@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nocrek.cluster.capacity import capacity, on_this_node, require_shared
-from nocrek.cluster.layout import Layout, lay_out
+from nocrek.cluster.capacity import capacity, require_shared, running
+from nocrek.cluster.layout import Layout, lay_out, totals
 from nocrek.errors import NocrekError
 from nocrek.hardware import usable_cores
 from nocrek.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
@@ -17,6 +17,7 @@ from nocrek.storage import Location
 from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.folder import check_inputs, claimed, open_output, write_recipe
 from nocrek.training.job import Job, make_job
+from nocrek.training.line import open_line
 from nocrek.training.recipe import Recipe
 
 Say = Callable[[str], None]
@@ -33,6 +34,8 @@ def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
     with ray_session(cpus=max(1, usable_cores() // workers) * workers):
         layout = lay_out(capacity(), workers, recipe.device, None if on_cluster() else usable_cores())
         require_shared({"data": Location.parse(recipe.data), "output": Location.parse(recipe.output)}, tell)
+        if layout.gpu and totals(running()).gpus < workers:
+            tell("The autoscaler must start nodes first, which takes minutes; `ray status` shows how far it is")
         if on_cluster():
             import ray.data
 
@@ -56,16 +59,14 @@ def fit(job: Job, layout: Layout, say: Say) -> Location:
     import ray.train
 
     check_inputs(job)
-    with claimed(job.output), _relayed(say) as messages:
+    with claimed(job.output), open_line(say) as line:
         write_recipe(job.recipe, job.output)
-        say(
-            f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s), ZeRO stage {job.recipe.zero}"
-        )
+        say(f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s)")
         reached, failures = _reached(job), 0
         # Ray Train's own retries would repeat a bad setting too, and count failures that are days apart together.
         while True:
             try:
-                _attempt(job, layout, messages)
+                _attempt(job, layout, line)
                 return job.output / "model"
             except ray.train.TrainingFailedError as error:
                 if "nocrek.errors." in str(error):
@@ -81,14 +82,14 @@ def _reached(job: Job) -> list[object]:
     return [Checkpoints(output).latest() for output in job.outputs]
 
 
-def _attempt(job: Job, layout: Layout, messages: Any) -> None:
+def _attempt(job: Job, layout: Layout, line: Any) -> None:
     import ray.train
     from ray.train.torch import TorchConfig, TorchTrainer
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": ray.put(job), "messages": messages, "threads": layout.threads},
+        train_loop_config={"job": ray.put(job), "line": line, "threads": layout.threads},
         torch_config=TorchConfig(backend="nccl" if layout.gpu else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.recipe.workers,
@@ -114,23 +115,3 @@ def _work(config: dict[str, Any]) -> None:
     from nocrek.training.worker import train_worker
 
     train_worker(config)
-
-
-@contextmanager
-def _relayed(say: Say) -> Iterator[Any]:
-    """A queue whose messages go to `say`."""
-    from ray.util.queue import Queue
-
-    messages = Queue(actor_options=on_this_node())
-
-    def relay() -> None:
-        for message in iter(messages.get, None):
-            say(message)
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        yield messages
-    finally:
-        messages.put(None)
-        thread.join()

@@ -4,6 +4,7 @@ Ray Train's own split gives a block to whichever worker asks first, so it could 
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,23 @@ from nocrek.data.parquet import read_table
 from nocrek.runtime import quiet_ray_data
 from nocrek.storage import Location
 
-_READ_AHEAD_BYTES = 64 << 20
+_ROWS_A_GROUP = 1024
 _CPUS_A_READER = 0.25  # They mostly wait for storage.
 
+Piece = tuple[Location, int, np.ndarray]
+"""A shard, its number of rows, and the rows that are wanted."""
 
-def stream(pieces: Sequence[tuple[Location, int, np.ndarray]], readers: int) -> Iterator[pa.Table]:
-    """A piece is a shard, its number of rows, and the rows that are wanted."""
+
+def _groups(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
+    start = rows = 0
+    for end, piece in enumerate(pieces, 1):
+        rows += len(piece[2])
+        if rows >= _ROWS_A_GROUP or end == len(pieces):
+            yield pieces[start:end]
+            start, rows = end, 0
+
+
+def _read(pieces: Sequence[Piece], readers: int) -> list[pa.Table]:
     import ray.data
 
     def read(batch: pa.Table) -> pa.Table:
@@ -25,11 +37,21 @@ def stream(pieces: Sequence[tuple[Location, int, np.ndarray]], readers: int) -> 
         return read_table(source, size).take(rows)
 
     quiet_ray_data()
-    options = ray.data.DataContext.get_current().execution_options
-    options.preserve_order = True
-    # By default it would read ahead until the cluster's object store is half full.
-    options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=readers * _READ_AHEAD_BYTES)
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
     numbers = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(pieces))])
     pool = ray.data.TaskPoolStrategy(size=readers)
     tables = numbers.map_batches(read, batch_size=None, batch_format="pyarrow", compute=pool, num_cpus=_CPUS_A_READER)
-    yield from tables.iter_batches(batch_size=None, batch_format="pyarrow")
+    return list(ray.get(tables.to_arrow_refs()))
+
+
+def stream(pieces: Sequence[Piece], readers: int) -> Iterator[pa.Table]:
+    """One group is read ahead.
+
+    As one dataset, the pieces would fill the object store; and if that is held back, its executor spins on a core.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        ahead = None
+        for group in _groups(pieces):
+            ready, ahead = ahead, pool.submit(_read, group, readers)
+            yield from ready.result() if ready else ()
+        yield from ahead.result() if ahead else ()

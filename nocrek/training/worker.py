@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from nocrek.training.checkpoints import Checkpoints, Progress
 from nocrek.training.engine import start_engine, state_of
 from nocrek.training.feed import Feed
 from nocrek.training.job import Job
+from nocrek.training.line import ask
 from nocrek.training.logs import RunLog
 from nocrek.training.validation import merit, val_scores
 
@@ -38,7 +40,7 @@ def _from_first(ask: Callable[[], Any]) -> Any:
 
 
 class _Stage:
-    def __init__(self, job: Job, say: Callable[[str], None]) -> None:
+    def __init__(self, job: Job, say: Callable[[str], bool]) -> None:
         self._job, self._say = job, say
         self._rank, self._device = dist.get_rank(), ray.train.torch.get_device()
         self._checkpoints, self._log = Checkpoints(job.output), RunLog(job.output)
@@ -52,14 +54,18 @@ class _Stage:
         self._engine = start_engine(job.objective(self._device), job.recipe, self._steps, self._device, resumed)
         self._last_saved = self._last_said = time.monotonic()
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Returns False if the driver stopped it."""
         while self._progress.epoch <= self._job.recipe.optim.epochs:
-            self._epoch()
+            report = "  ".join(f"{name} {value:.4g}" for name, value in self._epoch().items())
+            if not _from_first(partial(self._say, report)):
+                return False
         if self._rank == 0:
             self._log.write(self._progress)
         _from_first(lambda: self._job.model.save(self._job.output / "model"))
+        return True
 
-    def _epoch(self) -> None:
+    def _epoch(self) -> dict[str, float]:
         job, started, waited = self._job, time.monotonic(), self._feed.waited
         steps = self._progress.epoch * job.order.steps - self._progress.step
         self._engine.train()
@@ -80,7 +86,7 @@ class _Stage:
         if self._rank == 0 and self._best_epoch() == metrics["epoch"]:
             job.model.save(job.output / "best")
         self._save()
-        self._say("  ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+        return metrics
 
     def _step(self) -> bool:
         """Returns whether a checkpoint is due."""
@@ -136,10 +142,11 @@ class _Stage:
 
 def train_worker(config: dict[str, Any]) -> None:
     job: Job = ray.get(config["job"])
-    say = config["messages"].put if dist.get_rank() == 0 else lambda message: None
+    say = partial(ask, config["line"]) if dist.get_rank() == 0 else lambda message: True
     torch.set_num_threads(config["threads"])
     for stage in job.stages():
         if not _from_first((stage.output / "model/model.json").exists):
             if stage.self_critical:
                 say("Stage 2: self-critical training")
-            _Stage(stage, say).run()
+            if not _Stage(stage, say).run():
+                return
