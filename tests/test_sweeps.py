@@ -37,6 +37,7 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
         first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
+        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2)  # The second is under way.
         process.send_signal(signal.SIGINT)
         printed, messages = process.communicate(timeout=120)
     assert (process.returncode, "PARTIAL: 1 of 2" in printed) == (1, True), messages

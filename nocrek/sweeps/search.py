@@ -35,11 +35,11 @@ class _Asha(ASHAScheduler):
             self.on_trial_result(tune_controller, trial, {"epochs": epochs, "merit": merit})
 
 
-def _outcome(trial: Any, status: str) -> Outcome:
+def _outcome(trial: Any) -> Outcome:
     result = trial.last_result
     scores = {name: value for name, value in result.items() if name.startswith("val_") or name == "merit"}
     states: dict[str, Any] = {"TERMINATED": "stopped early", "ERROR": "failed"}
-    state: Any = "finished" if result.get("finished") else states.get(status, "unfinished")
+    state: Any = "finished" if result.get("finished") else states.get(trial.status, "unfinished")
     error = last_cause(cause) if state == "failed" and (cause := trial.get_error()) else ""
     return Outcome(trial.trial_id, dict(trial.config), state, result.get("epochs", 0), scores, error)
 
@@ -49,28 +49,22 @@ class _Reporter(tune.Callback):
 
     def __init__(self, sweep: Sweep, output: Location) -> None:
         self._sweep, self._output = sweep, output
+        self._written: list[Outcome] = []
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
         scores = "  ".join(f"{name} {value:.4g}" for name, value in result.items() if name.startswith("val_"))
         tell(f"trial {trial.trial_id}  epoch {result['epochs']}  {scores}")
 
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._ended(trial, "TERMINATED", trials)
-
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._ended(trial, "ERROR", trials)
-
-    def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
-        self._write([_outcome(trial, trial.status) for trial in trials])
-
-    def _ended(self, trial: Any, status: str, trials: list[Any]) -> None:
-        """Tune sets the trial's own status only after this."""
-        outcome = _outcome(trial, status)
-        tell(f"trial {outcome.id}  {outcome.state}")
-        self._write([outcome if other is trial else _outcome(other, other.status) for other in trials])
-
-    def _write(self, outcomes: list[Outcome]) -> None:
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        """Not at the experiment's end: by then, Tune has marked interrupted trials like those that ASHA stopped."""
+        outcomes = list(map(_outcome, trials))
+        if outcomes == self._written:
+            return
+        for outcome in outcomes:
+            if outcome.state != "unfinished" and any(it.id == outcome.id and it != outcome for it in self._written):
+                tell(f"trial {outcome.id}  {outcome.state}  {outcome.error}".strip())
         write_report(Results.of(outcomes, self._sweep.file.trials), self._sweep, self._output)
+        self._written = outcomes
 
 
 def _distribution(sweep: Sweep, key: str) -> optuna.distributions.BaseDistribution:
