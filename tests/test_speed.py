@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from nocrek import Captioner, KnowledgeStore, NocrekError
+from nocrek.models.dropout import dropout
 from nocrek.vision import precision
 from nocrek.vision.graph import to_int8
 from nocrek.vision.images import load_image
@@ -99,3 +100,11 @@ def test_a_gpu_trains_and_captions_as_the_cpu_does(job, tiny_model, shapes):
     assert job.objective(cuda).to(cuda)(pinned, (0, 0))["loss"].item() == pytest.approx(expected, rel=1e-3)
     captioner = Captioner(tiny_model, KnowledgeStore(job.recipe.knowledge), device="cuda")
     assert "circle" in captioner.caption(shapes / "000.png", require=["circle"]).caption
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_the_quick_dropout_drops_its_share_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(40_001, 4), share, training=True)
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([share] * 4, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu, linear, normalize
+from torch.nn.functional import gelu, linear, normalize
 
 from nocrek.decoding.lexicon import UNKNOWN
+from nocrek.models.dropout import dropout
 from nocrek.models.transformer import KeysAndValues, Layer
 from nocrek.vision.spec import BOX_VALUES
 

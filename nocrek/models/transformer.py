@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu, scaled_dot_product_attention
+
+from nocrek.models.dropout import dropout
 
 _BERT_NAMES = {
     "attended": "attention.output.dense",

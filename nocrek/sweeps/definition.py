@@ -90,7 +90,7 @@ def read_sweep(source: Location, changes: Sequence[str], model: str | None, **si
     document = read_yaml(source, unique_keys=True)
     if not isinstance(document, dict):
         raise NocrekError(f"{source}: a sweep must be a mapping with `recipe` and `space`")
-    file = build(SweepFile, document | sizes, source)
+    file = build(SweepFile, {key: own for key, own in document.items() if own is not None} | sizes, source)
     space, settings = _space(file, source), _dotted(file.settings)
     for key in settings:
         check_key(key, source)

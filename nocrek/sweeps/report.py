@@ -84,6 +84,7 @@ def _plot(results: Results, sweep: Sweep) -> bytes:
         axes.set_xlabel(key)
         if isinstance(own, Range):
             axes.set_xscale("log" if own.log else "linear")
+            axes.tick_params("x", which="both", labelrotation=45, labelsize="small")
         else:
             axes.set_xticks(range(len(own)), map(str, own), parse_math=False)
     panels[0].set_ylabel(f"val CIDEr + {sweep.file.f1_weight:g} × F1")

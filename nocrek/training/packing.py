@@ -66,7 +66,7 @@ def smoothed_loss(logits: Tensor, targets: Tensor, counted: Tensor, smoothing: f
     """The mean over photos of the mean over their counted tokens. All but `logits` are (photos, n)."""
     log_probs = logits.log_softmax(-1)
     right = log_probs.gather(-1, targets[..., None])[..., 0]
-    # Empty slots and replaced words have no probability, and get none from smoothing.
-    anything = log_probs.nan_to_num(neginf=0).mean(-1)
+    # Empty slots and replaced words have no probability, and get none from smoothing. A photo's tokens share them.
+    anything = log_probs.masked_fill(logits[:, :1].isneginf(), 0).mean(-1)
     losses = -torch.lerp(right, anything, smoothing).masked_fill(~counted, 0)
     return (losses.sum(1) / counted.sum(1)).mean()
