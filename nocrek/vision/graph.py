@@ -1,4 +1,4 @@
-"""SigLIP's image tower as an ONNX graph, with its layers' matrices in int8.
+"""SigLIP's image tower as an ONNX graph, with most of its layers' matrices in int8.
 
 It is written from the weights and not traced, which takes seconds and needs neither transformers nor photos.
 """
@@ -12,8 +12,10 @@ from onnx import helper, numpy_helper
 
 _RUNTIME = "com.microsoft"
 _SMOOTHING = 0.7
-_WILDEST = 60
-"""An MLP's second layer stays in fp32 if its input has peaks of so many typical deviations. Five of the twelve do."""
+_EXACT_LAYERS = ("encoder.layers.0.", "encoder.layers.1.")
+"""Their errors grow most on the way up, so they stay in fp32."""
+_WILDEST = 43
+"""So does an MLP's second layer whose input has peaks of so many typical deviations, as eight of the twelve have."""
 _EPSILON = 1e-6
 
 Weights = Callable[[str], np.ndarray]
@@ -57,8 +59,9 @@ class _Graph:
         matrix = np.concatenate([self.weights(f"{name}.weight") for name in names]).T
         bias = np.concatenate([self.weights(f"{name}.bias") for name in names])
         mean, deviation, least, greatest = self._statistics[names[0]].astype(np.float32)
-        if names[0].endswith("fc2") and greatest.max() > _WILDEST * np.sqrt(np.square(deviation).mean()):
-            return self.linear(x, names[0])
+        wild = names[0].endswith("fc2") and greatest.max() > _WILDEST * np.sqrt(np.square(deviation).mean())
+        if wild or names[0].startswith(_EXACT_LAYERS):
+            return self.op("Add", self.op("MatMul", x, matrix), bias)
         # SmoothQuant (Xiao et al., 2023): the matrix takes a share of the range of the widest channels.
         reach = np.maximum(np.maximum(greatest - mean, mean - least), 1e-3)
         smooth = reach**_SMOOTHING / (np.sqrt(np.square(matrix).mean(1)) + 1e-5) ** (1 - _SMOOTHING)
