@@ -70,7 +70,8 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
 
     def is_past(step):
         assert driver.poll() is None, log.read_text()
-        return (found := checkpoints.latest()) and found.step > step
+        with suppress(NocrekError):  # It may be pruned while it is read.
+            return (found := checkpoints.latest()) and found.step > step
 
     def frozen_in_mid_epoch(after):
         while True:
