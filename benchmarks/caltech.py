@@ -7,11 +7,11 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from nocrek.common.words import holds, number_forms, split_words
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import default_encoder
 from nocrek.vision.images import load_image, photos_in
 from nocrek.vision.siglip import Siglip
-from nocrek.words import holds, number_forms, split_words
+from nocrek.vocabulary.embedding import default_encoder
 
 EXAMPLES = 5
 _SENSES = Path(__file__).with_name("caltech_senses.csv")

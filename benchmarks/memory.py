@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.tables import hardware, table
+from nocrek.common.storage import Location
 from nocrek.data.shards import Split
-from nocrek.storage import Location
 
 # A small model makes the epoch short, and leaves more of the memory to the data.
 _SETTINGS = ("optim.epochs=1", "optim.batch_size=64", "model.layers=1", "loss.captions_per_photo=1", "val_split=null")

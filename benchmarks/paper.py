@@ -9,10 +9,10 @@ from itertools import islice
 import torch
 
 from benchmarks.tables import hardware, table
-from nocrek import Captioner
+from nocrek.captioning.evaluation import caption_examples
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.hardware import pick_device
 from nocrek.data.example import Example
-from nocrek.evaluation import caption_examples
-from nocrek.hardware import pick_device
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
 
@@ -48,8 +48,8 @@ def main() -> None:
     repeated = replace(first, recipe=replace(first.recipe, loss=replace(first.recipe.loss, captions_per_photo=5)))
     history = take_steps(repeated, [replace(it, captions=5 * it.captions) for it in batch], options.steps, options.rate)
     print(f"{hardware()}\nStage 1, first step: {history[0]}\nlast step: {history[-1]}")
-    captioner = Captioner._of(first.model, first.training_knowledge, pick_device())
-    captions = caption_examples(captioner, batch, force=False)
+    pipeline = Pipeline(first.model, first.training_knowledge, pick_device())
+    captions = caption_examples(pipeline, batch, force=False)
     table(["Reference", "Caption"], [[it.captions[0], said] for it, said in zip(batch, captions, strict=True)])
     second = first.stage_two(first.model)
     print("Stage 2:", *take_steps(second, batch, 2, second.recipe.optim.lr), sep="\n")

@@ -12,22 +12,24 @@ from torch import Tensor
 
 from benchmarks.caltech import EXAMPLES, Caltech
 from benchmarks.tables import table
-from nocrek import Caption, Captioner, KnowledgeStore
+from nocrek import Caption, KnowledgeStore
+from nocrek.captioning.evaluation import caption_split
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.storage import Location
+from nocrek.common.words import find_phrases, holds, number_forms, split_words
 from nocrek.data.example import Example
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.decoding.rules import ends_badly
-from nocrek.evaluation import caption_split
-from nocrek.follower import read_snapshot
-from nocrek.index import Index
 from nocrek.knowledge import entry
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.metrics.f1 import mentions
 from nocrek.metrics.scores import score_captions
 from nocrek.models.retrieval import score_entries
-from nocrek.storage import Location
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
-from nocrek.words import find_phrases, holds, number_forms, split_words
+from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.sync import embed_store
 
 _MIN_POSITIVES = 5
 _SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1", "CHAIRs")
@@ -46,11 +48,11 @@ def repeats(caption: Caption) -> bool:
 
 
 class Benchmark:
-    """All experiments edit one real store, under one running captioner."""
+    """All experiments edit one real store, under one running pipeline."""
 
     def __init__(self, model: str | None, split: Split, store: KnowledgeStore, vocabulary: Path) -> None:
         self.split, self.store, self.vocabulary = split, store, vocabulary
-        self.captioner = Captioner(model, store, device="cpu")
+        self.pipeline = Pipeline.open(model, store.uri, "cpu")
         self.examples: list[Example] = list(split.examples())
         self.regions = torch.stack([example.regions for example in self.examples])
 
@@ -62,12 +64,12 @@ class Benchmark:
         rows = []
 
         def measure(label: str, force: bool = True) -> dict[str, float]:
-            scores = score_captions(*caption_split(self.captioner, self.split, force), self.split.manifest.held_out)
+            scores = score_captions(*caption_split(self.pipeline, self.split, force), self.split.manifest.held_out)
             rows.append([label, len(self.store.entries()), *(scores.get(name, "") for name in _SCORES)])
             return dict(scores["F1_by_word"])
 
         self.reset()
-        leak_filter, lexicon = LeakFilter(self.split.manifest.held_out), self.captioner._model.lexicon
+        leak_filter, lexicon = LeakFilter(self.split.manifest.held_out), self.pipeline.model.lexicon
         self.store.remove(*(item.name for item in self.store.entries() if leak_filter.leaks(item.name)))
         measure("without the entries that hold a held-out word")
         self.store.import_file(self.vocabulary)
@@ -80,11 +82,11 @@ class Benchmark:
 
     def manners(self) -> None:
         self.reset()
-        model, rows = self.captioner._model, []
-        snapshot, shipped = read_snapshot(self.store, self.captioner._encoder), model.settings.decoding
+        model, rows = self.pipeline.model, []
+        embedded, shipped = embed_store(EntryTable(self.store.uri), self.pipeline.encoder), model.settings.decoding
         for label, config in (("as shipped", shipped), ("off", replace(shipped, guards=False, repeat_penalty=0))):
             variant = replace(model, settings=replace(model.settings, decoding=config))
-            captions = Captioner._of(variant, snapshot, torch.device("cpu"))._from_features(self.regions)
+            captions = Pipeline(variant, embedded, torch.device("cpu")).caption_regions(self.regions)
             endings = 100 * fmean(ends_badly(caption.caption) for caption in captions)
             rows.append([label, endings, 100 * fmean(map(repeats, captions))])
         table(["Guards", "End on a function word, %", "Repeat three words or an entry, %"], rows)
@@ -93,11 +95,11 @@ class Benchmark:
     def retrieval(self) -> None:
         """Mean average precision of an entry's score for its being named in a photo's references."""
         self.reset()
-        model, regions = self.captioner._model, self.regions.float()
-        snapshot = read_snapshot(self.store, self.captioner._encoder)
+        model, regions = self.pipeline.model, self.regions.float()
+        embedded = embed_store(EntryTable(self.store.uri), self.pipeline.encoder)
         words = [[split_words(caption) for caption in example.captions] for example in self.examples]
         seen = {}
-        for row, item in enumerate(snapshot.entries):
+        for row, item in enumerate(embedded.entries):
             forms = set(item.forms)
             if any(map(model.lexicon.knows, forms)):
                 positive = [any(holds(caption, forms) for caption in captions) for captions in words]
@@ -106,11 +108,11 @@ class Benchmark:
         # Each held-out class is represented by the shortest name that ends in it.
         held_out = {}
         for word, spellings in self.split.manifest.held_out.items():
-            named = [(len(e.name), row) for row, e in enumerate(snapshot.entries) if e.forms[0][-1] == word]
+            named = [(len(e.name), row) for row, e in enumerate(embedded.entries) if e.forms[0][-1] == word]
             held_out[min(named)[1]] = [mentions(example.captions, spellings) for example in self.examples]
 
         features, shipped, rows = model.network.region_features(regions), model.settings.retrieval, []
-        keys = Index.build(snapshot, model, torch.device("cpu")).keys
+        keys = Segment.build(embedded, model, torch.device("cpu")).keys
         for label, config in {
             "frozen": replace(shipped, learned_weight=0, learned_weight_new=0),
             "learned (default)": shipped,
@@ -133,9 +135,9 @@ class Benchmark:
                     self.store.add(kind.alias, definition=kind.definition)
             rates = []
             for kind, own in zip(caltech.classes, regions, strict=True):
-                captions = self.captioner._from_features(own[EXAMPLES if by_photos else 0 :])
+                captions = self.pipeline.caption_regions(own[EXAMPLES if by_photos else 0 :])
                 rates.append(100 * fmean(kind.alias in caption.caption.split() for caption in captions))
-            others = [caption.caption for caption in self.captioner._from_features(self.regions)]
+            others = [caption.caption for caption in self.pipeline.caption_regions(self.regions)]
             false = 100 * fmean(any(kind.alias in text for kind in caltech.classes) for text in others)
             rows.append([label, fmean(rates), fmean(rates[::2]), fmean(rates[1::2]), false])
         table(["Added by", "Named, %", "tuning classes", "other classes", "COCO captions with such a name, %"], rows)

@@ -18,11 +18,12 @@ from torch.nn.functional import normalize
 
 from benchmarks.tables import hardware, table
 from nocrek import KnowledgeStore
-from nocrek.knowledge import keys
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.key_cache import KeyCache
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.vision.images import photos_in
+from nocrek.vocabulary import embedding
+from nocrek.vocabulary.key_cache import KeyCache
 
 _NOCREK = [sys.executable, "-m", "nocrek"]
 _WARM_UP = 16
@@ -31,16 +32,16 @@ _WORDS = 20
 
 def make_store(folder: Path, size: int) -> Path:
     """The default vocabulary, filled up with made-up entries whose keys are its own with noise."""
-    store, encoder = KnowledgeStore.create(folder), keys.default_encoder(torch.device("cpu"))
+    store, encoder = KnowledgeStore.create(folder), embedding.default_encoder(torch.device("cpu"))
     entries = [Entry(f"item {n}", f"thing number {n}", f"items {n}") for n in range(size - len(store.entries()))]
     if entries:
-        real = torch.stack(list(keys.shipped_vectors(encoder).values())).float()
-        digests = [key for entry in entries for key in keys.digests(entry, encoder)]
+        real = torch.stack(list(embedding.shipped_vectors(encoder).values())).float()
+        digests = [key for entry in entries for key in embedding.digests(entry, encoder)]
         torch.manual_seed(0)
         noisy = real[torch.randint(len(real), (len(digests),))] + 0.03 * torch.randn(len(digests), real.shape[1])
         vectors = dict(zip(digests, normalize(noisy, dim=-1).half(), strict=True))
-        KeyCache(store._location, encoder).write(vectors)
-        store._apply("import", [Edit(entry) for entry in entries])
+        KeyCache(EntryTable(store.uri).location, encoder).write(vectors)
+        EntryTable(store.uri).apply("import", [Edit(entry) for entry in entries])
     return folder
 
 

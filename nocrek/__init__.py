@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
-    from nocrek.captioner import Captioner
-    from nocrek.generation.caption import Caption
+    from nocrek.captioning.caption import Caption
+    from nocrek.captioning.captioner import Captioner
     from nocrek.knowledge.store import KnowledgeStore
     from nocrek.serving.application import serve_application
 
 __all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError", "serve_application"]
 
 _HOMES = {
-    "Caption": "generation.caption",
-    "Captioner": "captioner",
+    "Caption": "captioning.caption",
+    "Captioner": "captioning.captioner",
     "KnowledgeStore": "knowledge.store",
     "serve_application": "serving.application",
 }

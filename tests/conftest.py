@@ -23,6 +23,22 @@ settings.register_profile("quick", max_examples=50, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def only_slow_tests_start_ray(request, monkeypatch):
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("a test that starts Ray must be marked slow"))
+
+
 def missing(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
@@ -99,7 +115,7 @@ def tiny_checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
-    from nocrek.demo.shapes import draw_shapes, write_vocabulary
+    from nocrek.cli.demo.shapes import draw_shapes, write_vocabulary
 
     folder = tmp_path_factory.mktemp("drawn") / "shapes"
     draw_shapes(folder, ("train", "val"))
@@ -109,8 +125,14 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shards(shapes, tiny_checkpoints, tmp_path_factory):
-    """The shapes, prepared by the real command: 32 train photos without a star, and 40 val photos."""
+    """The shapes, prepared in this process: 32 train photos without a star, and 40 val photos."""
     from nocrek.cli.main import main
+    from nocrek.data import extraction
+
+    def without_ray(jobs, images, spec, already_done):
+        writer = extraction.ShardWriter(images, spec, torch.get_num_threads(), "fp32")
+        for job in jobs:
+            writer.write(job)
 
     output = tmp_path_factory.mktemp("shards")
     arguments = [
@@ -124,7 +146,9 @@ def shards(shapes, tiny_checkpoints, tmp_path_factory):
         "--extractor",
         tiny_checkpoints[0],
     ]
-    assert main(["prepare", *map(str, arguments)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(extraction, "extract", without_ray)
+        assert main(["prepare", *map(str, arguments)]) == 0
     return output
 
 

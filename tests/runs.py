@@ -2,7 +2,7 @@
 
 import torch
 
-from nocrek.storage import Location
+from nocrek.common.storage import Location
 from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.engine import make_optimizer
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
-from nocrek import Captioner
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import Snapshot
 from nocrek.models.bundle import Model
-from nocrek.storage import Location
+from nocrek.vocabulary.embedding import EmbeddedEntries
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -19,6 +19,6 @@ def test_the_first_releases_model_and_shards_give_its_captions():
     assert (examples[0].captions, examples[0].tags, examples[0].boxes) == (["a red ox"], ["ox"], [[0, 0, 0.5, 0.5]])
     regions = torch.stack([example.regions for example in examples])
     keys = regions[:, 0].float()
-    knowledge = Snapshot(0, (Entry("ox").over(), Entry("Elk").over()), keys, 0 * keys, 0 * keys)
-    captions = Captioner._of(Model.load(RELEASED / "model-1"), knowledge, torch.device("cpu"))._from_features(regions)
+    knowledge = EmbeddedEntries(0, (Entry("ox").over(), Entry("Elk").over()), keys, 0 * keys, 0 * keys)
+    captions = Pipeline(Model.load(RELEASED / "model-1"), knowledge, torch.device("cpu")).caption_regions(regions)
     assert [(it.caption, it.retrieved[0].score) for it in captions] == [("yak ox", 63.59), ("yak near yak Elk", 74.72)]

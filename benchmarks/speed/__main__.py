@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.speed import decoding, start, step
 from benchmarks.speed.timing import Comparison
 from benchmarks.tables import hardware, table
-from nocrek.hardware import pick_device
+from nocrek.common.hardware import pick_device
 
 _LIGHT = ("step", "decoding")
 _PARTS = (*_LIGHT, "reward", "pipeline", "photos", "start")
@@ -23,8 +23,8 @@ def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
         return step.compare(options.size, device, options.batch, options.compile, options.rounds)
     if part == "decoding":
         return decoding.compare(device, options.batch or 32, options.rounds)
+    from nocrek.common.storage import Location
     from nocrek.data.shards import Split
-    from nocrek.storage import Location
 
     split = Split.open(Location.parse(options.data), options.split if part == "photos" else "train")
     rest: dict[str, Any] = {"reward": [options.rounds], "pipeline": [device], "photos": [options.images, options.peer]}

@@ -16,7 +16,7 @@ from nocrek.decoding.lexicon import UNKNOWN, Lexicon
 from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.rules import with_rules
 from nocrek.models.cached import CachedDecoder
-from nocrek.models.nocrek import NetworkConfig, NocRek, Prefix, _causal
+from nocrek.models.nocrek import NetworkConfig, NocRek, Prefix, causal_mask
 
 _STARTER = Path(nocrek.__file__).with_name("starter")
 _SLOTS = 5
@@ -48,7 +48,7 @@ def _uncached(network: NocRek, prefix: Prefix) -> Step:
     def step(history: Tensor, parents: Tensor) -> Tensor:
         tokens = history[0]
         positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
-        logits = network._read(_rows(prefix, [0] * len(tokens)), tokens, positions, _causal(positions), last=1)
+        logits = network.read(_rows(prefix, [0] * len(tokens)), tokens, positions, causal_mask(positions), last=1)
         return logits.transpose(0, 1).log_softmax(-1)
 
     return step

@@ -7,11 +7,12 @@ from pathlib import Path
 from benchmarks.speed import smolvlm
 from benchmarks.speed.timing import Comparison
 from nocrek import Captioner
+from nocrek.captioning.evaluation import caption_split
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.cluster.runtime import environment
 from nocrek.data.parquet import read_table
 from nocrek.data.shards import Split
-from nocrek.evaluation import caption_split
 from nocrek.metrics.scores import score_captions
-from nocrek.runtime import environment
 from nocrek.vision.precision import VARIABLE
 
 _WARM_UP, _TIMED_IN_FP32 = 4, 96
@@ -28,7 +29,7 @@ def _timed(files: Sequence[Path], precision: str) -> tuple[list[str], float]:
 def compare(split: Split, images: Path, peer_photos: int) -> Iterator[Comparison]:
     tables = [read_table(split.folder / name, rows) for name, rows in split.manifest.shards.items()]
     files = {row["id"]: images / row["file"] for table in tables for row in table.select(["id", "file"]).to_pylist()}
-    truths, exact = caption_split(Captioner(device="cpu"), split)  # Shards hold fp32's features.
+    truths, exact = caption_split(Pipeline.open(device="cpu"), split)  # Shards hold fp32's features.
 
     def scores(label: str, captions: dict[str, str]) -> dict[str, float]:
         found = score_captions({key: truths[key] for key in captions}, captions, split.manifest.held_out, brief=True)

@@ -13,11 +13,11 @@ import torch
 
 from benchmarks.minio_server import Minio
 from benchmarks.speed.timing import Comparison
+from nocrek.cluster.runtime import environment
+from nocrek.common.hardware import trains_in_bf16
+from nocrek.common.storage import Location
 from nocrek.data.parquet import read_table
 from nocrek.data.shards import Split
-from nocrek.hardware import trains_in_bf16
-from nocrek.runtime import environment
-from nocrek.storage import Location
 from nocrek.training.engine import make_optimizer
 from nocrek.training.job import Job, make_job
 from nocrek.training.launch import train

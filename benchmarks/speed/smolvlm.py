@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from nocrek.hardware import has_bf16
+from nocrek.common.hardware import has_bf16
 
 _NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _PROMPT = "Give a very short caption."  # Asked for a sentence, it begins with "In this image we can see".

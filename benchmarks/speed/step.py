@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 import torch
+from nocrek.models.scoring import make_keys, matching_logits
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, gelu, linear
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.timing import Comparison, median_seconds
+from nocrek.common.hardware import trains_in_bf16
 from nocrek.data.example import Example
 from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
-from nocrek.hardware import trains_in_bf16
-from nocrek.index import Index
 from nocrek.knowledge.entry import Entry
 from nocrek.models.matching import deferred_hungarian_loss
 from nocrek.models.nocrek import ABSENT, NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
-from nocrek.models.scoring import make_keys, matching_logits
 from nocrek.models.transformer import compile_layers
 from nocrek.training.objective import Objective
 from nocrek.vision.spec import KeySpec
+from nocrek.vocabulary.segment import Segment
 
 SIZES = {"minilm": (384, 12, 1536, 3), "bert-base": (768, 12, 3072, 12)}
 _WORDS, _ENTRIES, _KEY_WIDTH = 4000, 72, 768
@@ -58,9 +58,9 @@ def _objective(size: str, device: torch.device, text: tuple[int, int] = (0, 0)) 
     forms = tuple(entry.forms for entry in entries)
     keys = make_keys(model, (vectors, vectors, vectors), torch.ones(3, _ENTRIES, device=device))
     roots = torch.tensor([lexicon.roots(own) for own in forms], device=device)
-    index = Index(entries, forms, keys, roots[..., :2].long(), roots[..., 2])
+    segment = Segment(entries, forms, keys, roots[..., :2].long(), roots[..., 2])
     dtype = torch.bfloat16 if trains_in_bf16(device) else torch.float32
-    return Objective(model, index, keys.token.expand(3, -1, -1), _LOSS).to(device, dtype).train()
+    return Objective(model, segment, keys.token.expand(3, -1, -1), _LOSS).to(device, dtype).train()
 
 
 def _photos(count: int, device: torch.device, rng: np.random.Generator) -> list[Example]:
@@ -84,15 +84,15 @@ def _papers_loss(objective: Objective, photos: list[Example], device: torch.devi
     ]
     text = torch.tensor(rows, device=device)
     words = network.word_table(text.clamp(min=0)) + network.position_table.weight
-    inputs = torch.cat([words, network._embed_regions(regions)], 1)
+    inputs = torch.cat([words, network.embed_regions(regions)], 1)
     visible = torch.cat([text != ABSENT, regions.any(-1)], 1)[:, None]
-    features = nn.functional.normalize(network.residual(network._encode(inputs, visible)[0][:, -50:]).float(), dim=-1)
-    logits = matching_logits(objective.model, features, objective.index.keys.text)
-    targets = [objective.index.names.mentioned(photo.tags) for photo in photos]
+    features = nn.functional.normalize(network.residual(network.encode(inputs, visible)[0][:, -50:]).float(), dim=-1)
+    logits = matching_logits(objective.model, features, objective.segment.keys.text)
+    targets = [objective.segment.names.mentioned(photo.tags) for photo in photos]
     retrieval = deferred_hungarian_loss(logits, targets, _LOSS.no_object_weight)().mean()
-    retrieved = objective.index.keys.token[logits[:, :_N, :-1].argmax(-1)].to(inputs.dtype)
+    retrieved = objective.segment.keys.token[logits[:, :_N, :-1].argmax(-1)].to(inputs.dtype)
     inputs = torch.cat([inputs[:, :_L], network.key_input(retrieved), inputs[:, -50:]], 1)
-    states = network.head_norm(gelu(network.head(network._encode(inputs, visible)[0][:, :_MASKED])))
+    states = network.head_norm(gelu(network.head(network.encode(inputs, visible)[0][:, :_MASKED])))
     scores = linear(states, network.word_table.weight, network.word_bias).float()
     return retrieval + cross_entropy(scores.flatten(0, 1), text[:, :_MASKED].flatten())
 

@@ -23,12 +23,14 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nocrek.captioner import Captioner
+    from nocrek.captioning.options import CaptionOptions
+    from nocrek.captioning.pipeline import Pipeline
     from nocrek.vision.images import photos_at
-    from nocrek.wishes import Wishes
 
-    wishes = Wishes.checked(options.require, options.forbid, options.vocabulary, not options.no_force, options.tag)
-    captioner = Captioner(options.model, options.knowledge, device=options.device)
+    asked = CaptionOptions.checked(
+        options.require, options.forbid, options.vocabulary, not options.no_force, options.tag
+    )
+    pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
     files, failed = [], False
 
     def fail(image: str, error: str) -> None:
@@ -45,8 +47,8 @@ def run(options: argparse.Namespace) -> int:
         except NocrekError as error:
             fail(path, str(error))
     if options.knowledge:
-        report_unusable(captioner._vocabulary().unusable)
-    for file, result in zip(files, captioner._each(files, wishes), strict=True):
+        report_unusable(pipeline.vocabulary().unusable)
+    for file, result in zip(files, pipeline.caption_photos(files, asked), strict=True):
         if isinstance(result, NocrekError):
             fail(file, str(result))
         else:

@@ -17,8 +17,8 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from nocrek.common.storage import Location
     from nocrek.data.catalog import Dataset
-    from nocrek.storage import Location
 
     dataset = Dataset.read(Location.parse(options.definition))
     dataset.fetch(options.output, photos=not options.no_photos)

@@ -34,12 +34,12 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from nocrek.captioning.evaluation import check_submission, write_results
+    from nocrek.common.storage import Location
     from nocrek.data.held_out import parse_held_out
-    from nocrek.evaluation import check_submission, write_results
     from nocrek.metrics.chair import Objects
     from nocrek.metrics.f1 import COCO_WORDS
     from nocrek.metrics.scores import score_captions
-    from nocrek.storage import Location
 
     held_out = parse_held_out(options.held_out)
     objects = Objects(Location.parse(options.objects)) if options.objects else None
@@ -67,9 +67,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _from_files(options: argparse.Namespace) -> "Paired":
+    from nocrek.captioning.evaluation import read_results, truths_of
+    from nocrek.common.storage import Location
     from nocrek.data.annotations import attach_boxes, captioned, read_photos
-    from nocrek.evaluation import read_results, truths_of
-    from nocrek.storage import Location
 
     references = Location.parse(options.references)
     photos = captioned(read_photos(references))
@@ -80,17 +80,17 @@ def _from_files(options: argparse.Namespace) -> "Paired":
 
 
 def _from_model(options: argparse.Namespace) -> "Paired":
-    from nocrek.captioner import Captioner
+    from nocrek.captioning.evaluation import caption_split
+    from nocrek.captioning.pipeline import Pipeline
+    from nocrek.common.storage import Location
     from nocrek.data.shards import Split
-    from nocrek.evaluation import caption_split
-    from nocrek.storage import Location
 
     split = Split.open(Location.parse(options.data), options.split)
-    captioner = Captioner(options.model, options.knowledge, device=options.device)
-    if options.tags and captioner._model.retrieves:
+    pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
+    if options.tags and not pipeline.family.takes_tags:
         raise NocrekError("--tags is for vis2w models; this one retrieves its own words")
-    truths, results = caption_split(captioner, split, not options.no_force, tags=options.tags or "detected")
-    return truths, results, split.manifest.held_out or captioner._model.settings.held_out
+    truths, results = caption_split(pipeline, split, not options.no_force, tags=options.tags or "detected")
+    return truths, results, split.manifest.held_out or pipeline.model.settings.held_out
 
 
 def _report(scores: dict[str, Any]) -> str:

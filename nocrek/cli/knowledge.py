@@ -88,7 +88,7 @@ def _add(options: argparse.Namespace) -> None:
 
 
 def _import(options: argparse.Namespace) -> None:
-    from nocrek.storage import Location
+    from nocrek.common.storage import Location
 
     source = Location.parse(options.file)
     print(f"Imported {options.file} {_state(write_with_keys(options, lambda target: target.import_file(source)))}")
@@ -132,7 +132,7 @@ def _history(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from nocrek.storage import Location
+    from nocrek.common.storage import Location
 
     target = open_target(options)
     if options.file == "-":

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, demo, doctor, download, evaluate, knowledge, prepare, serve, table, train, tune
+from nocrek.cli import caption, doctor, download, evaluate, knowledge, prepare, serve, table, train, tune
+from nocrek.cli.demo import command as demo
+from nocrek.cluster.runtime import environment
 from nocrek.errors import NocrekError
-from nocrek.runtime import environment
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

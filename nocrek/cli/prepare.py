@@ -10,9 +10,9 @@ from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
 
 if TYPE_CHECKING:
+    from nocrek.common.storage import Location
     from nocrek.data.annotations import Photo
     from nocrek.metrics.f1 import HeldOutWords
-    from nocrek.storage import Location
 
     Splits = dict[str, list[Photo]]
 
@@ -55,12 +55,12 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from nocrek.common.storage import Location
     from nocrek.data import plan
     from nocrek.data.annotations import find_captions
     from nocrek.data.features.oscar import is_oscar, needed_file
     from nocrek.data.held_out import parse_held_out
     from nocrek.data.shards import Manifest
-    from nocrek.storage import Location
     from nocrek.vision.extractors import spec_of
 
     if not 1 <= options.shard_size <= 4096:
@@ -94,8 +94,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _read(options: argparse.Namespace, source: "Location") -> "list[Photo]":
+    from nocrek.common.storage import Location
     from nocrek.data.annotations import attach_boxes, captioned, keep_listed, read_photos
-    from nocrek.storage import Location
 
     listed = read_photos(source)
     if options.ids:
@@ -130,9 +130,9 @@ def _hold_out(options: argparse.Namespace, splits: "Splits", held_out: "HeldOutW
 def _import(
     options: argparse.Namespace, files: "list[Location]", splits: "Splits", output: "Location", held_out: "HeldOutWords"
 ) -> dict[str, dict[str, int]]:
+    from nocrek.common.storage import Location
     from nocrek.data.held_out import LeakFilter
     from nocrek.data.importing import import_features
-    from nocrek.storage import Location
 
     output.check_writable()
     labels = Location.parse(options.labels) if options.labels else None

@@ -23,26 +23,26 @@ def register(actions: Commands) -> None:
 
 
 def _plot(options: argparse.Namespace) -> None:
-    from nocrek.captioner import Captioner
+    from nocrek.captioning.pipeline import Pipeline
+    from nocrek.common.storage import Location
     from nocrek.experiments.plot import plot_keys
-    from nocrek.storage import Location
 
     file = Location.parse(options.file)
     if not file.name.lower().endswith(".png"):
         raise NocrekError(f"{file}: the name must end in .png")
-    captioner = Captioner(options.model, options.knowledge)
-    file.write(plot_keys(captioner._vocabulary(), captioner._model))
+    pipeline = Pipeline.open(options.model, options.knowledge)
+    file.write(plot_keys(pipeline.vocabulary(), pipeline.model))
     print(f"Wrote {file}")
 
 
 def _boxes(options: argparse.Namespace) -> None:
+    from nocrek.common.records import Upload
+    from nocrek.common.storage import Location
     from nocrek.data.boxes import drawn_features
     from nocrek.data.shards import Split
-    from nocrek.knowledge.encoder import feature_example
     from nocrek.knowledge.entry import MAX_PHOTOS, Entry, identity
     from nocrek.knowledge.files import as_jsonl
-    from nocrek.records import Upload
-    from nocrek.storage import Location
+    from nocrek.vocabulary.encoder import feature_example
 
     if options.count > MAX_PHOTOS:
         raise NocrekError(f"--count can be at most {MAX_PHOTOS}")

@@ -26,8 +26,8 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nocrek.access import check_exposure, read_token
-    from nocrek.documents import build
+    from nocrek.common.documents import build
+    from nocrek.serving.access import check_exposure, read_token
     from nocrek.serving.settings import ServerSettings
 
     given = {key: value for key in _SETTINGS if (value := getattr(options, key)) is not None}

@@ -23,20 +23,22 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from nocrek.captioning.families import family_of
+    from nocrek.common.hardware import pick_device
+    from nocrek.common.storage import Location
     from nocrek.data.shards import Split
     from nocrek.experiments import expansion_tables, nocrek_tables
     from nocrek.experiments.bench import Bench
-    from nocrek.hardware import pick_device
-    from nocrek.knowledge.store import KnowledgeStore
+    from nocrek.knowledge.entry_table import EntryTable
     from nocrek.models.bundle import Model
-    from nocrek.storage import Location
 
     split = Split.open(Location.parse(options.data), options.split)
     models = {uri or "starter": Model.load(uri) for uri in options.model or [None]}
     retrieving = options.name in _OF_NOCREK
-    if wrong := [name for name, model in models.items() if model.retrieves != retrieving]:
-        raise NocrekError(f"{wrong[0]}: the table {options.name} is for {'NOC-REK' if retrieving else 'UpDown'} models")
-    store = KnowledgeStore(options.knowledge) if options.knowledge else None
+    family = "NOC-REK" if retrieving else "UpDown"
+    if wrong := [name for name, model in models.items() if family_of(model).title != family]:
+        raise NocrekError(f"{wrong[0]}: the table {options.name} is for {family} models")
+    store = EntryTable(options.knowledge) if options.knowledge else None
     bench = Bench(split, models, store, pick_device(options.device), options.examples, options.repeats, options.spice)
     for table in getattr(nocrek_tables if retrieving else expansion_tables, options.name)(bench):
         print(table, flush=True)

@@ -9,10 +9,10 @@ from nocrek.cli.messages import report_unusable
 from nocrek.errors import MissingCheckpoint
 
 if TYPE_CHECKING:
-    from nocrek.client import Client
-    from nocrek.curator import Curator
+    from nocrek.serving.client import Client
+    from nocrek.vocabulary.service import KnowledgeService
 
-Target: TypeAlias = "Curator | Client"
+Target: TypeAlias = "KnowledgeService | Client"
 
 
 def add_target_options(parser: argparse.ArgumentParser, required: bool = True, keys: bool = False) -> None:
@@ -25,33 +25,33 @@ def add_target_options(parser: argparse.ArgumentParser, required: bool = True, k
 
 def open_target(options: argparse.Namespace) -> Target:
     if options.server is not None:
-        from nocrek.client import Client
+        from nocrek.serving.client import Client
 
         return Client(options.server)
-    from nocrek.curator import Curator
-    from nocrek.knowledge.store import KnowledgeStore
+    from nocrek.knowledge.entry_table import EntryTable
+    from nocrek.vocabulary.service import KnowledgeService
 
-    return Curator(KnowledgeStore(options.knowledge))
+    return KnowledgeService(EntryTable(options.knowledge))
 
 
 def write_with_keys(options: argparse.Namespace, change: Callable[[Target], dict[str, Any]]) -> dict[str, Any]:
     """Make a change along with its keys, so that the next caption need not compute them."""
     if options.server is not None:
         return change(open_target(options))
-    from nocrek.curator import Curator
-    from nocrek.follower import Follower
-    from nocrek.hardware import pick_device
-    from nocrek.knowledge.encoder import Encoder
-    from nocrek.knowledge.store import KnowledgeStore
+    from nocrek.common.hardware import pick_device
+    from nocrek.knowledge.entry_table import EntryTable
     from nocrek.models.bundle import Model
+    from nocrek.vocabulary.encoder import Encoder
+    from nocrek.vocabulary.service import KnowledgeService
+    from nocrek.vocabulary.sync import VocabularySync
 
-    store, model, device = KnowledgeStore(options.knowledge), Model.load(options.model), pick_device()
-    follower = Follower(store, model, Encoder(*model.settings.encoding, device), device)
+    store, model, device = EntryTable(options.knowledge), Model.load(options.model), pick_device()
+    sync = VocabularySync(store, model, Encoder(*model.settings.encoding, device), device)
     try:
-        follower.refresh()
-        reply = change(Curator(store, follower))
+        sync.refresh()
+        reply = change(KnowledgeService(store, sync))
     except MissingCheckpoint as error:
         print(f"nocrek: the keys will be computed when they are first used, because {error}", file=sys.stderr)
-        return change(Curator(store))
-    report_unusable(follower.current.unusable)
+        return change(KnowledgeService(store))
+    report_unusable(sync.current.unusable)
     return reply

@@ -19,13 +19,13 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nocrek.storage import Location
-    from nocrek.sweeps.definition import read_sweep
-    from nocrek.sweeps.report import as_markdown
+    from nocrek.common.storage import Location
+    from nocrek.training.sweeps.definition import read_sweep
+    from nocrek.training.sweeps.report import as_markdown
 
     sizes = {key: value for key in ("trials", "concurrent") if (value := getattr(options, key))}
     sweep = read_sweep(Location.parse(options.sweep), options.changes, options.model, **sizes)
-    from nocrek.sweeps.launch import run_sweep
+    from nocrek.training.sweeps.launch import run_sweep
 
     results = run_sweep(sweep, options.resume)
     print(as_markdown(results, sweep))

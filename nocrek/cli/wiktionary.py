@@ -11,8 +11,8 @@ from nocrek.cli.target import add_target_options, open_target, write_with_keys
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
-    from nocrek.dictionary.senses import Sense
     from nocrek.knowledge.entry import Entry
+    from nocrek.wiktionary.senses import Sense
 
 
 def register(actions: Commands) -> None:
@@ -31,11 +31,11 @@ def register(actions: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nocrek.dictionary.likeness import SiglipLikeness
-    from nocrek.dictionary.senses import decent, most_visible
+    from nocrek.common.records import Upload
     from nocrek.knowledge.entry import identity
     from nocrek.knowledge.files import as_jsonl
-    from nocrek.records import Upload
+    from nocrek.vocabulary.likeness import SiglipLikeness
+    from nocrek.wiktionary.senses import decent, most_visible
 
     names = _names(options)
     chosen = _chosen_senses(options.sense, names)
@@ -68,9 +68,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _names(options: argparse.Namespace) -> list[str]:
+    from nocrek.common.storage import Location
     from nocrek.knowledge.entry import checked_name, identity
     from nocrek.knowledge.files import read_names
-    from nocrek.storage import Location
 
     names = [*map(checked_name, options.names), *(read_names(Location.parse(options.list)) if options.list else ())]
     if not names:
@@ -93,9 +93,9 @@ def _chosen_senses(arguments: list[str], names: list[str]) -> dict[str, int]:
 def _look_up(names: list[str], options: argparse.Namespace) -> "dict[str, list[Sense]]":
     from tqdm import tqdm
 
-    from nocrek.dictionary.kaikki import read_dump
-    from nocrek.dictionary.rest import Wiktionary
-    from nocrek.storage import Location
+    from nocrek.common.storage import Location
+    from nocrek.wiktionary.kaikki import read_dump
+    from nocrek.wiktionary.rest import Wiktionary
 
     if options.dump:
         return read_dump(Location.parse(options.dump), names)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nocrek.cluster.layout import Nodes, totals
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.storage import Location
 
 _WITHOUT_LIMIT = 10_000
 _ANSWER_SECONDS = 120

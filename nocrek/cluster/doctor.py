@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from nocrek.cluster import probe
 from nocrek.cluster.capacity import capacity, on_every_node, running
 from nocrek.cluster.layout import lay_out, totals
+from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
+from nocrek.common.hardware import usable_cores
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.hardware import usable_cores
-from nocrek.runtime import last_cause, on_cluster, ray_session
-from nocrek.storage import Location
 
 _ACCESS = (
     "Give it credentials (an instance profile, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY where Ray is started) "

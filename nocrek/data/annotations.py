@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from nocrek.common.records import Row, read_json, read_rows
+from nocrek.common.storage import Location
+from nocrek.common.words import split_words, tidy
 from nocrek.errors import NocrekError
-from nocrek.records import Row, read_json, read_rows
-from nocrek.storage import Location
-from nocrek.words import split_words, tidy
 
 _COLUMNS = {
     "image": ("file", "file name", "photo", "path", "image path", "image name"),

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar
 from pydantic import ConfigDict, Field
 from tqdm import tqdm
 
+from nocrek.common.documents import build
+from nocrek.common.records import read_json, read_yaml
+from nocrek.common.storage import Location
 from nocrek.data.annotations import expecting
 from nocrek.data.download import download, unpack
-from nocrek.documents import build
 from nocrek.errors import NocrekError
-from nocrek.records import read_json, read_yaml
-from nocrek.storage import Location
 from nocrek.vision.images import decode_image
 
 

@@ -10,13 +10,13 @@ from tqdm import tqdm
 
 from nocrek.cluster.capacity import capacity, require_shared
 from nocrek.cluster.layout import lay_out, totals
+from nocrek.cluster.runtime import on_cluster, quiet_ray_data, ray_session
+from nocrek.common.hardware import pick_device, usable_cores
+from nocrek.common.storage import Location
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.plan import ShardJob
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
-from nocrek.hardware import pick_device, usable_cores
-from nocrek.runtime import on_cluster, quiet_ray_data, ray_session
-from nocrek.storage import Location
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
 from nocrek.vision.precision import asked_precision
@@ -25,27 +25,30 @@ from nocrek.vision.spec import ExtractorSpec
 _CORES_A_WORKER = 4
 
 
-class _ShardWriter:
+class ShardWriter:
     def __init__(self, images: Location, spec: ExtractorSpec, threads: int, precision: str) -> None:
         torch.set_num_threads(threads)
         self.images = images
         self.extractor = open_extractor(spec, pick_device(), precision)
 
+    def write(self, job: ShardJob) -> None:
+        photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
+        write_shard(job.target, job.photos, LeakFilter(job.hidden).clean_scenes(self.extractor.scenes(photos)))
+
     def __call__(self, batch: pa.Table) -> dict[str, list[Any]]:
         job: ShardJob = pickle.loads(batch["job"][0].as_py())
         try:
-            photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
-            write_shard(job.target, job.photos, LeakFilter(job.hidden).clean_scenes(self.extractor.scenes(photos)))
+            self.write(job)
         except NocrekError as error:
             # Returned, because Ray would print a raised error with its traceback.
             return {"photos": [0], "error": [str(error)]}
-        return {"photos": [len(photos)], "error": [""]}
+        return {"photos": [len(job.photos)], "error": [""]}
 
 
 def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, already_done: int) -> None:
     # Here a wrong checkpoint gives one short message, and local workers find the download done.
     precision = asked_precision("fp32")  # Shards outlive the machine that made them.
-    _ = open_extractor(spec, torch.device("cpu"), precision).vision
+    open_extractor(spec, torch.device("cpu"), precision).load()
     total = already_done + sum(len(job.photos) for job in jobs)
     with ray_session(cpus=usable_cores()):
         import ray.data
@@ -58,7 +61,7 @@ def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, alr
         threads = lay_out(nodes, workers, "auto", local_cores).threads
         rows = [{"job": pickle.dumps(job)} for job in jobs]
         written = ray.data.from_items(rows, override_num_blocks=len(jobs)).map_batches(
-            _ShardWriter,
+            ShardWriter,
             fn_constructor_args=(images, spec, threads, precision),
             batch_format="pyarrow",
             batch_size=1,

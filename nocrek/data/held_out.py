@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from nocrek.common.words import holds, number_forms, split_words, tidy
 from nocrek.data.annotations import Photo
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import COCO_WORDS, HeldOutWords
 from nocrek.vision.regions import Scenes
-from nocrek.words import holds, number_forms, split_words, tidy
 
 
 def parse_held_out(arguments: Iterable[str]) -> dict[str, list[str]]:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
-from nocrek.storage import Location
 
 
 @contextmanager

@@ -9,12 +9,13 @@ from dataclasses import asdict, dataclass
 
 from tqdm import tqdm
 
+from nocrek.common import formats
+from nocrek.common.documents import read_document
+from nocrek.common.storage import Location
 from nocrek.data.annotations import Photo, split_name
-from nocrek.data.shards import FORMAT_VERSION, MANIFEST, Manifest
-from nocrek.documents import read_document
+from nocrek.data.shards import MANIFEST, Manifest
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import HeldOutWords
-from nocrek.storage import Location
 from nocrek.vision.images import MAX_BYTES, decode_image
 from nocrek.vision.spec import ExtractorSpec
 
@@ -100,7 +101,7 @@ def plan_shards(
 
 def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
     if (folder / MANIFEST).exists():
-        old = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
+        old = read_document(folder / MANIFEST, Manifest, formats.SHARD_MANIFEST)
         if (old.shards, old.held_out, old.extractor) != (manifest.shards, manifest.held_out, manifest.extractor):
             what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
             raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")

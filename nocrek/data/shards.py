@@ -7,16 +7,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from nocrek.common import formats
+from nocrek.common.documents import read_document, write_document
+from nocrek.common.storage import Location
 from nocrek.data.annotations import Photo
 from nocrek.data.example import Example
 from nocrek.data.parquet import naming_damage, read_table
-from nocrek.documents import read_document, write_document
 from nocrek.errors import NocrekError
-from nocrek.storage import Location
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCHEMA = pa.schema(
     {
@@ -44,7 +44,7 @@ class Manifest:
     audit: dict[str, int | list[str]] = field(default_factory=dict)
 
     def write(self, folder: Location) -> None:
-        write_document(folder / MANIFEST, self, FORMAT_VERSION)
+        write_document(folder / MANIFEST, self, formats.SHARD_MANIFEST)
 
 
 def write_shard(target: Location, photos: Sequence[Photo], scenes: Scenes) -> None:
@@ -94,7 +94,7 @@ class Split:
         if MANIFEST not in present:
             state = "is unfinished; run the same `nocrek prepare` again" if present else "has not been prepared"
             raise NocrekError(f"{folder}: the split {name!r} {state}")
-        manifest = read_document(folder / MANIFEST, Manifest, FORMAT_VERSION)
+        manifest = read_document(folder / MANIFEST, Manifest, formats.SHARD_MANIFEST)
         if missing := sorted(manifest.shards.keys() - present):
             raise NocrekError(f"{folder / missing[0]}: this shard is missing; run the same `nocrek prepare` again")
         return cls(folder, manifest)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nocrek.words import Phrase, article_for, find_phrases
+from nocrek.common.words import Phrase, article_for, find_phrases
 
 END, UNKNOWN = 0, 1
 """END also starts a caption."""

@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from nocrek.captioner import Captioner, read_knowledge
+from nocrek.captioning.caption import Caption
+from nocrek.captioning.evaluation import caption_examples, truths_of
+from nocrek.captioning.pipeline import Pipeline
 from nocrek.data.shards import Split
-from nocrek.evaluation import caption_examples, truths_of
-from nocrek.generation.caption import Caption
-from nocrek.knowledge.encoder import Encoder
-from nocrek.knowledge.keys import Snapshot
-from nocrek.knowledge.store import KnowledgeStore
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.metrics.scores import Truth, score_captions
 from nocrek.models.bundle import Model
+from nocrek.vocabulary.embedding import EmbeddedEntries
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.sync import read_knowledge
 
 Scores = dict[str, Any]
 
@@ -43,7 +44,7 @@ def overall(scores: Scores) -> dict[str, float]:
 class Bench:
     split: Split
     models: Mapping[str, Model]
-    store: KnowledgeStore | None
+    store: EntryTable | None
     device: torch.device
     examples: str
     """The split whose boxes are vis2w's examples."""
@@ -58,18 +59,23 @@ class Bench:
     def truths(self) -> dict[str, Truth]:
         return truths_of(self.split.examples())
 
-    def knowledge(self, model: Model) -> Snapshot:
+    def knowledge(self, model: Model) -> EmbeddedEntries:
         return read_knowledge(self.store, Encoder(*model.settings.encoding, self.device))
 
     def captions(
-        self, model: Model, knowledge: Snapshot, tags: str = "none", only: Sequence[str] | None = None, **decoding: Any
+        self,
+        model: Model,
+        knowledge: EmbeddedEntries,
+        tags: str = "none",
+        only: Sequence[str] | None = None,
+        **decoding: Any,
     ) -> dict[str, Caption]:
         settings = replace(model.settings, decoding=replace(model.settings.decoding, **decoding))
-        captioner, wanted = Captioner._of(replace(model, settings=settings), knowledge, self.device), set(only or ())
+        pipeline, wanted = Pipeline(replace(model, settings=settings), knowledge, self.device), set(only or ())
         found: dict[str, Caption] = {}
         for shard in self.split.shards():
             examples = [example for example in shard if only is None or example.id in wanted]
-            found |= zip((it.id for it in examples), caption_examples(captioner, examples, tags=tags), strict=True)
+            found |= zip((it.id for it in examples), caption_examples(pipeline, examples, tags=tags), strict=True)
         return found
 
     def score(self, captions: Mapping[str, Caption], brief: bool = True) -> Scores:

@@ -11,8 +11,8 @@ from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.experiments.bench import Bench, Scores, markdown, overall
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import Snapshot
 from nocrek.models.bundle import Model
+from nocrek.vocabulary.embedding import EmbeddedEntries
 
 _ALL = 1000
 _COUNTS = (1, 5, 10, 50)
@@ -52,10 +52,10 @@ class _Expansion:
         }
 
 
-def _snapshot(means: dict[str, torch.Tensor], model: Model) -> Snapshot:
+def _snapshot(means: dict[str, torch.Tensor], model: Model) -> EmbeddedEntries:
     nothing = torch.zeros(len(means), model.network.config.key_width)
     entries = tuple(Entry(name).over() for name in means)
-    return Snapshot(0, entries, nothing, nothing, torch.stack(list(means.values())) if means else nothing)
+    return EmbeddedEntries(0, entries, nothing, nothing, torch.stack(list(means.values())) if means else nothing)
 
 
 def _columns(scores: Scores) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import torch
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import mentions
 from nocrek.models.bundle import Model
-from nocrek.vocabulary import Vocabulary
+from nocrek.vocabulary.vocabulary import Vocabulary
 
 _FEWEST, _MOST = 5, 5000
 _COLOURS = {"taught in training": "#333333", "held out": "#0b5fc0", "new": "#c2410c"}
@@ -20,9 +20,9 @@ def plot_keys(vocabulary: Vocabulary, model: Model) -> bytes:
     from sklearn.manifold import TSNE
 
     rows = [
-        (entry.name, index.keys.token[row].cpu(), bool(index.keys.new[row]))
-        for index, hidden in vocabulary.parts
-        for row, (entry, usable) in enumerate(zip(index.entries, index.keys.usable.tolist(), strict=True))
+        (entry.name, segment.keys.token[row].cpu(), bool(segment.keys.new[row]))
+        for segment, hidden in vocabulary.parts
+        for row, (entry, usable) in enumerate(zip(segment.entries, segment.keys.usable.tolist(), strict=True))
         if usable and row not in hidden
     ]
     if not _FEWEST <= len(rows) <= _MOST:

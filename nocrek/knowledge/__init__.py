@@ -1,1 +1,1 @@
-"""Entries, their keys and the versioned store."""
+"""Entries, the files that hold them, and the versioned store."""

@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC
 from typing import Any
 
+from nocrek.common.storage import Location
 from nocrek.errors import Unavailable, reason
 from nocrek.knowledge import tables
-from nocrek.storage import Location
 
 REMEMBERED_REQUESTS = 128
 """A repeated request is recognised for this many later versions."""

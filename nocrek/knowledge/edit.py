@@ -4,8 +4,8 @@ import io
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
+from nocrek.common.records import Upload
 from nocrek.knowledge.entry import FEATURE_MARK, Entry, digest
-from nocrek.records import Upload
 from nocrek.vision.images import ImageSource, load_image
 
 _PHOTO_SIDE = 768

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from nocrek.common.words import Phrase, plural_of, split_words, tidy
 from nocrek.errors import NocrekError
-from nocrek.words import Phrase, plural_of, split_words, tidy
 
 MAX_NAME = 100
 MAX_DEFINITION = 2000

@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nocrek.common.records import Row, Source, read_rows, read_text
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry, checked_name, identity
-from nocrek.records import Row, Source, read_rows, read_text
-from nocrek.storage import Location
 
 MAX_IMPORT_ROWS = 200_000
 

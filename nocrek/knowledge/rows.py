@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nocrek.common import formats
 from nocrek.knowledge import tables
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry, identity
 
-FORMAT_VERSION = 1
 VERSION_KEY = b"nocrek:format_version"
 ATTRIBUTION = pa.field("attribution", pa.string())
 """Optional: a store without it gets it when it is first needed."""
@@ -27,7 +27,7 @@ _SCHEMA = pa.schema(
         ("photos", pa.list_(pa.large_binary())),
         ATTRIBUTION,
     ],
-    metadata={VERSION_KEY: str(FORMAT_VERSION)},
+    metadata={VERSION_KEY: str(formats.KNOWLEDGE.version)},
 )
 _MAX_FRAGMENTS = 32
 _MAX_REWRITTEN_BYTES = 8 << 20

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nocrek.common.storage import Location
 from nocrek.errors import Unavailable, reason
-from nocrek.storage import Location
 
 # Read on import. Lance warns on stderr about routine things, such as creating a table.
 os.environ.setdefault("LANCE_LOG", "error")

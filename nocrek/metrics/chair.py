@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from nocrek.common.records import read_text
+from nocrek.common.storage import Location
+from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.errors import NocrekError
-from nocrek.records import read_text
-from nocrek.storage import Location
-from nocrek.words import Phrase, find_phrases, number_forms, split_words
 
 _BUILT_IN = Path(__file__).with_name("coco_objects.txt")
 _NO_OBJECTS = ("train track", "toilet paper", "ski slope", "ski lift", "ski pole")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nocrek.words import Phrase
+from nocrek.common.words import Phrase
 
 _LONGEST = 4
 _SIGMA = 6.0

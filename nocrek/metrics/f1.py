@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nocrek.words import holds
+from nocrek.common.words import holds
 
 HeldOutWords = Mapping[str, Sequence[str]]
 """Each class, with the spellings that count as a mention of it."""

@@ -9,17 +9,17 @@ from typing import Generic, TypeVar
 import safetensors.torch
 from safetensors import SafetensorError
 
+from nocrek.common import formats
+from nocrek.common.documents import read_document, write_document
+from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import Lexicon
-from nocrek.documents import read_document, write_document
 from nocrek.errors import NocrekError, reason
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
 from nocrek.models.updown import UpDown, UpDownConfig
-from nocrek.storage import Location
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 
-FORMAT_VERSION = 1
 STARTER = Path(__file__).parents[1] / "starter"
 _CALIBRATION = "calibration."
 
@@ -52,7 +52,7 @@ def _folder(uri: str | os.PathLike[str] | None) -> Location:
 
 
 def read_settings(uri: str | os.PathLike[str] | None) -> ModelSettings:
-    return read_document(_folder(uri) / "model.json", ModelSettings, FORMAT_VERSION)
+    return read_document(_folder(uri) / "model.json", ModelSettings, formats.MODEL_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,14 @@ class Model(Generic[Network]):
     id: str = ""
     """A digest of the weights, words and settings that were loaded."""
 
-    @property
-    def retrieves(self) -> bool:
-        return isinstance(self.network, NocRek)
-
     def save(self, folder: Location) -> None:
         tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}
         halved = {name: tensor.detach().half().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (folder / "weights.safetensors").write(safetensors.torch.save(halved))
-        write_document(folder / "lexicon.json", self.lexicon, FORMAT_VERSION)
-        write_document(folder / "model.json", self.settings, FORMAT_VERSION)  # Last: it marks the folder as whole.
+        write_document(folder / "lexicon.json", self.lexicon, formats.LEXICON)
+        write_document(
+            folder / "model.json", self.settings, formats.MODEL_SETTINGS
+        )  # Last: it marks the folder as whole.
 
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
@@ -82,8 +80,8 @@ class Model(Generic[Network]):
 
     @classmethod
     def read(cls, folder: Location) -> "Model":
-        settings = read_document(folder / "model.json", ModelSettings, FORMAT_VERSION)
-        lexicon = read_document(folder / "lexicon.json", Lexicon, FORMAT_VERSION)
+        settings = read_document(folder / "model.json", ModelSettings, formats.MODEL_SETTINGS)
+        lexicon = read_document(folder / "lexicon.json", Lexicon, formats.LEXICON)
         if len(lexicon.words) != settings.network.words:
             raise NocrekError(f"{folder}: lexicon.json and model.json belong to different models")
         source = folder / "weights.safetensors"
@@ -92,8 +90,7 @@ class Model(Generic[Network]):
             tensors = safetensors.torch.load(weights)
         except SafetensorError as error:
             raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
-        config = settings.network
-        network = NocRek(config) if isinstance(config, NetworkConfig) else UpDown(config)
+        network = settings.network.network()
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
         statistics = {_CALIBRATION + item.name: item.name for item in fields(Calibration)}
         if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):

@@ -15,10 +15,10 @@ class CachedDecoder:
 
     def __init__(self, network: NocRek, prefix: Prefix) -> None:
         self._network = network
-        inputs, present, self._entry_tokens = network._embed_prefix(prefix)
+        inputs, present, self._entry_tokens = network.embed_prefix(prefix)
         self._visible = present[:, None]  # (photos, hypotheses, places in the cache)
-        states, pairs = network._encode(inputs, self._visible, inputs.shape[1] - prefix.keys.shape[1])
-        self._entry_outputs = network._entry_outputs(states, prefix)
+        states, pairs = network.encode(inputs, self._visible, inputs.shape[1] - prefix.keys.shape[1])
+        self._entry_outputs = network.entry_outputs(states, prefix)
         self._caches = [torch.stack(pair) for pair in pairs]
 
     def __call__(self, history: Tensor, parents: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class CachedDecoder:
         if self._network.config.masked:
             # The appended mask is not kept: the word that is chosen takes its place.
             x, _ = self._advance(torch.full_like(tokens, MASK), position + 1, rows, self._visible)
-        logits = self._network._logits(x[:, None], EntryOutputs(*(own[photos] for own in self._entry_outputs)))[:, 0]
+        logits = self._network.logits(x[:, None], EntryOutputs(*(own[photos] for own in self._entry_outputs)))[:, 0]
         spread = logits.new_zeros(tokens.numel(), logits.shape[1]).index_copy_(0, rows, logits.log_softmax(-1))
         return spread.unflatten(0, tokens.shape)
 
@@ -47,7 +47,7 @@ class CachedDecoder:
         used = visible.shape[-1]
         if used > self._caches[0].shape[-2]:
             self._caches = [_enlarged(cache, used + _ROOM * hypotheses) for cache in self._caches]
-        inputs = network._embed_tokens(tokens, torch.full_like(tokens, position), self._entry_tokens)
+        inputs = network.embed_tokens(tokens, torch.full_like(tokens, position), self._entry_tokens)
         x: Tensor = network.input_norm(inputs.flatten(0, 1)[rows])
         for layer, cache in zip(network.layers, self._caches, strict=True):
             assert isinstance(layer, Layer)

@@ -5,7 +5,7 @@ slot of the prefix, and the next one is its plural.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,8 @@ MASK, ABSENT = -1, -2
 
 @dataclass(frozen=True)
 class NetworkConfig:
+    family: ClassVar[str] = "nocrek"
+
     words: int
     feature_width: int
     regions: int
@@ -53,6 +55,9 @@ class NetworkConfig:
     @property
     def key_width(self) -> int:
         return self.keys or self.appearance
+
+    def network(self) -> "NocRek":
+        return NocRek(self)
 
 
 @dataclass(frozen=True)
@@ -132,13 +137,13 @@ class NocRek(nn.Module):
         scaled = 3 * normalize(vectors.float(), dim=-1).to(layer.weight.dtype)
         return layer(dropout(scaled, self.config.feature_dropout, self.training))
 
-    def _embed_regions(self, regions: Tensor) -> Tensor:
+    def embed_regions(self, regions: Tensor) -> Tensor:
         looks, boxes = regions[..., : self.config.appearance], regions[..., self.config.appearance :]
         places = self.region_places
         where = boxes.to(places.dtype) @ places if self.config.boxes else places[: regions.shape[1]]
         return self._vector_input(self.region_input, looks - self.photo_mean) + where
 
-    def _encode(self, x: Tensor, visible: Tensor | None, skipped: int = 0) -> tuple[Tensor, list[KeysAndValues]]:
+    def encode(self, x: Tensor, visible: Tensor | None, skipped: int = 0) -> tuple[Tensor, list[KeysAndValues]]:
         """The last layer gives no states for the first `skipped` places."""
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
         keys_and_values = []
@@ -152,20 +157,20 @@ class NocRek(nn.Module):
 
         `text` (photos, L + N) has a masked caption and tags. At inference it is all masks.
         """
-        inputs, present = self._embed_regions(regions), regions.any(-1)
+        inputs, present = self.embed_regions(regions), regions.any(-1)
         if length := sum(self.config.step_one_text):
             text = present.new_full((len(regions), length), MASK, dtype=torch.long) if text is None else text
             words = torch.where((text == MASK)[..., None], self.mask, self.word_table(text.clamp(min=0)))
             # Positions tell words from tags, where the paper has separators.
             inputs = torch.cat([words + self.position_table.weight[:length], inputs], 1)
             present = torch.cat([text != ABSENT, present], 1)
-        hidden, _ = self._encode(inputs, present[:, None], length)
+        hidden, _ = self.encode(inputs, present[:, None], length)
         output = self.residual(hidden).float()
         return normalize(output if self.config.keys else regions.float() + _RESIDUAL_SCALE * output, dim=-1)
 
-    def _embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
+    def embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
         """The prefix's inputs, which of them exist, and the inputs of entry tokens within a caption."""
-        regions = self._embed_regions(prefix.regions[:, : self.config.caption_regions])
+        regions = self.embed_regions(prefix.regions[:, : self.config.caption_regions])
         keys = self._vector_input(self.key_input, prefix.keys)
         score, new = (prefix.scores / CONFIDENT_SCORE).clamp(-1, 1.5), prefix.new.float()
         last_words = self.word_table(prefix.words(-1))
@@ -176,7 +181,7 @@ class NocRek(nn.Module):
         entry_tokens = (keys[:, :, None] + self.forms).flatten(1, 2) + last_words  # (photos, 2 * slots, width)
         return torch.cat([regions, entries], 1), present, entry_tokens
 
-    def _embed_tokens(self, tokens: Tensor, positions: Tensor, entry_tokens: Tensor) -> Tensor:
+    def embed_tokens(self, tokens: Tensor, positions: Tensor, entry_tokens: Tensor) -> Tensor:
         words = self.word_table(tokens.clamp(0, self.config.words - 1))
         if self.config.masked:
             words = torch.where((tokens == MASK)[..., None], self.mask, words)
@@ -184,7 +189,7 @@ class NocRek(nn.Module):
         entries = entry_tokens.gather(1, slots[..., None].expand_as(words))
         return torch.where((tokens < self.config.words)[..., None], words, entries) + self.position_table(positions)
 
-    def _entry_outputs(self, entry_states: Tensor, prefix: Prefix) -> EntryOutputs:
+    def entry_outputs(self, entry_states: Tensor, prefix: Prefix) -> EntryOutputs:
         outputs = self.entry_output(entry_states).unflatten(-1, (2, -1)).flatten(1, 2)
         empty = ~prefix.scores.isfinite().repeat_interleave(2, 1)
         biases = outputs[..., -1] + prefix.root_priors.masked_fill(prefix.new[..., None], 0).flatten(1)
@@ -192,7 +197,7 @@ class NocRek(nn.Module):
         replaced = torch.where(first == prefix.words(-1), first, UNKNOWN)
         return EntryOutputs(vectors, biases.masked_fill(empty, -torch.inf), first, replaced)
 
-    def _logits(self, states: Tensor, outputs: EntryOutputs) -> Tensor:
+    def logits(self, states: Tensor, outputs: EntryOutputs) -> Tensor:
         states = self.head_norm(gelu(self.head(states)))
         words = linear(states, self.word_table.weight, self.word_bias)
         first, replaced = (own[:, None].expand(-1, states.shape[1], -1) for own in (outputs.first, outputs.replaced))
@@ -205,34 +210,34 @@ class NocRek(nn.Module):
 
         A photo's captions stand in one row and share its prefix. Each starts at position 0 and sees only itself.
         """
-        visible = _causal(positions)
+        visible = causal_mask(positions)
         if not self.config.masked:
-            return self._read(prefix, tokens, positions, visible)
+            return self.read(prefix, tokens, positions, visible)
         # Each token gets a mask after it, which sees what the token sees and itself, and which nothing else sees.
         itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand_as(visible)
         visible = torch.cat([torch.cat([visible, itself & False], 2), torch.cat([visible, itself], 2)], 1)
         both = torch.cat([tokens, torch.full_like(tokens, MASK)], 1)
-        return self._read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
+        return self.read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
 
     def at_masks(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
         """Like `forward`, but each place's logits are for its own token, as masked-word training needs."""
-        return self._read(prefix, tokens, positions, _causal(positions))
+        return self.read(prefix, tokens, positions, causal_mask(positions))
 
-    def _read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
-        inputs, present, entry_tokens = self._embed_prefix(prefix)
+    def read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
+        inputs, present, entry_tokens = self.embed_prefix(prefix)
         length, n = inputs.shape[1], tokens.shape[1]
         visible = present.new_zeros(len(tokens), length + n, length + n)
         visible[:, :, :length] = present[:, None]
         visible[:, length:, length:] = among
         inputs, slots = (
-            torch.cat([inputs, self._embed_tokens(tokens, positions, entry_tokens)], 1),
+            torch.cat([inputs, self.embed_tokens(tokens, positions, entry_tokens)], 1),
             prefix.keys.shape[1],
         )
-        states, _ = self._encode(inputs, visible, length - slots)
-        return self._logits(states[:, -(last or n) :], self._entry_outputs(states[:, :slots], prefix))
+        states, _ = self.encode(inputs, visible, length - slots)
+        return self.logits(states[:, -(last or n) :], self.entry_outputs(states[:, :slots], prefix))
 
 
-def _causal(positions: Tensor) -> Tensor:
+def causal_mask(positions: Tensor) -> Tensor:
     """(photos, n, n): a token sees the earlier ones of its own caption."""
     caption = (positions == 0).cumsum(1)
     return (caption[:, :, None] == caption[:, None]).tril()

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 POINTS = 100.0
+MAX_ANCHORS = 1024
 _LEVEL_ANCHORS = 20
 _SCORED_AT_ONCE = 2048  # keys; so that their cosines stay in the CPU's cache
 _CROWD_SHARE, _GENERAL_SHARE = 0.01, 0.05

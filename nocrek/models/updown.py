@@ -5,6 +5,7 @@ those of the novel entries that a caption must say.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,8 @@ Memory = tuple[Tensor, Tensor, Tensor, Tensor]
 
 @dataclass(frozen=True)
 class UpDownConfig:
+    family: ClassVar[str] = "updown"
+
     words: int
     feature_width: int
     boxes: bool
@@ -34,6 +37,9 @@ class UpDownConfig:
     @property
     def key_width(self) -> int:
         return self.feature_width - BOX_VALUES * self.boxes
+
+    def network(self) -> "UpDown":
+        return UpDown(self)
 
 
 class UpDown(nn.Module):

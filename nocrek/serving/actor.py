@@ -11,27 +11,27 @@ from typing import Any
 
 import torch
 
-from nocrek.curator import Curator, Reply
+from nocrek.common.hardware import pick_device
+from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
-from nocrek.follower import Follower
-from nocrek.hardware import pick_device
-from nocrek.index import Index
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.encoder import Encoder
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.keys import loose_snapshot
-from nocrek.knowledge.store import KnowledgeStore
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
-from nocrek.records import Upload
 from nocrek.serving.calls import answering, listen_on_this_node_only
 from nocrek.serving.settings import ServerSettings
+from nocrek.vocabulary.embedding import embed_entries
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.service import KnowledgeService, Reply
+from nocrek.vocabulary.sync import VocabularySync
 
 _POLL_SECONDS = 1.0
 _EXPORT_CHUNK = 1 << 20
 _NAMED = 20
 
-Parts = list[tuple[Index | str, frozenset[int]]]
-"""A vocabulary's parts, with the id in place of each index that the replica has."""
+Parts = list[tuple[Segment | str, frozenset[int]]]
+"""A vocabulary's parts, with the id in place of each segment that the replica has."""
 
 
 class Knowledge:
@@ -39,14 +39,14 @@ class Knowledge:
         listen_on_this_node_only()
         torch.set_num_threads(threads)
         assert settings.knowledge
-        model, store, cpu = Model.load(settings.model), KnowledgeStore(settings.knowledge), pick_device("cpu")
+        model, store, cpu = Model.load(settings.model), EntryTable(settings.knowledge), pick_device("cpu")
         encoder = Encoder(*model.settings.encoding, cpu)
-        self._follower = Follower(store, model, encoder, cpu)
-        self._curator = Curator(store, self._follower)
+        self._sync = VocabularySync(store, model, encoder, cpu)
+        self._service = KnowledgeService(store, self._sync)
         self._model_id, self._problem = model.id, ""
         # Loads the text encoder now, so that the first word is as quick as the rest.
-        loose_snapshot([Entry("warm-up").over()], encoder)
-        self._follower.refresh()
+        embed_entries([Entry("warm-up").over()], encoder)
+        self._sync.refresh()
         # Imports have a line of their own: computing their keys can take long, and must not hold up one word.
         self._writes, self._imports = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._polling = asyncio.get_running_loop().create_task(self._poll())
@@ -56,7 +56,7 @@ class Knowledge:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                await asyncio.to_thread(self._follower.refresh)
+                await asyncio.to_thread(self._sync.refresh)
                 self._problem = ""
             except Exception as error:  # Whatever it was, the next poll may work.
                 if self._problem != str(error):
@@ -65,13 +65,15 @@ class Knowledge:
 
     async def snapshot(self, version: int, held: Collection[str]) -> tuple[int, Parts] | None:
         """The current vocabulary, or None if the replica has it."""
-        current = self._follower.current
-        if version == current.version and set(held) == {index.id for index, _ in current.parts}:
+        current = self._sync.current
+        if version == current.version and set(held) == {segment.id for segment, _ in current.parts}:
             return None
-        return current.version, [(index.id if index.id in held else index, hidden) for index, hidden in current.parts]
+        return current.version, [
+            (segment.id if segment.id in held else segment, hidden) for segment, hidden in current.parts
+        ]
 
     async def status(self) -> Reply:
-        current = self._follower.current
+        current = self._sync.current
         return {
             "model": self._model_id,
             "knowledge_version": current.version,
@@ -83,23 +85,23 @@ class Knowledge:
 
     @answering
     async def read(self, method: str, *arguments: Any) -> Reply:
-        return await asyncio.to_thread(getattr(self._curator, method), *arguments)
+        return await asyncio.to_thread(getattr(self._service, method), *arguments)
 
     @answering
     async def write(self, method: str, *arguments: Any) -> Reply:
-        return await asyncio.wrap_future(self._writes.submit(getattr(self._curator, method), *arguments))
+        return await asyncio.wrap_future(self._writes.submit(getattr(self._service, method), *arguments))
 
     @answering
     async def put(self, entry: Entry, photos: list[Upload], cleared: Collection[str], request: str) -> Reply:
-        work = self._writes.submit(lambda: self._curator.put(Edit.of(entry, photos, cleared), request))
+        work = self._writes.submit(lambda: self._service.put(Edit.of(entry, photos, cleared), request))
         return await asyncio.wrap_future(work)
 
     @answering
     async def import_file(self, file: Upload, request: str) -> Reply:
-        return await asyncio.wrap_future(self._imports.submit(self._curator.import_file, file, request))
+        return await asyncio.wrap_future(self._imports.submit(self._service.import_file, file, request))
 
     async def export(self, layout: str) -> AsyncIterator[bytes | NocrekError]:
-        lines = self._curator.export(layout)
+        lines = self._service.export(layout)
         try:
             while chunk := await asyncio.to_thread(_next_chunk, lines):
                 yield chunk

@@ -8,13 +8,13 @@ from typing import Any
 
 import platformdirs
 
-from nocrek.access import read_token
 from nocrek.cluster.capacity import most_cpus
-from nocrek.documents import build
+from nocrek.common.documents import build
+from nocrek.common.storage import Location
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
+from nocrek.serving.access import read_token
 from nocrek.serving.settings import BATCH, ServerSettings
-from nocrek.storage import Location
 
 _SPARE_REQUESTS = 64
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}

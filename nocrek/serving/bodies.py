@@ -5,8 +5,8 @@ from typing import Any
 
 from starlette.requests import Request
 
+from nocrek.common.records import Upload, parse_json, read_text
 from nocrek.errors import NocrekError
-from nocrek.records import Upload, parse_json, read_text
 
 _MAX_PARTS = 2000
 _LONGEST_LABEL = 255

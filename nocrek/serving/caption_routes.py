@@ -4,33 +4,33 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from nocrek.documents import build
+from nocrek.captioning.options import CaptionOptions
+from nocrek.common.documents import build
 from nocrek.serving.bodies import is_multipart, read_one_file
 from nocrek.serving.calls import call
 from nocrek.serving.metrics import Metrics
-from nocrek.serving.schemas import BINARY, CaptionOptions, CaptionReply, form_of, request_body
-from nocrek.wishes import Wishes
+from nocrek.serving.schemas import BINARY, CaptionFields, CaptionReply, form_of, request_body
 
-_BODY = request_body({"multipart/form-data": form_of(CaptionOptions, image=BINARY), "image/*": BINARY})
+_BODY = request_body({"multipart/form-data": form_of(CaptionFields, image=BINARY), "image/*": BINARY})
 
 
 def caption_routes(replicas: Any, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["captions"])
 
     @router.post("/v1/captions", response_model=CaptionReply, openapi_extra=_BODY)
-    async def caption(request: Request, response: Response, query: Annotated[CaptionOptions, Query()]) -> Any:
+    async def caption(request: Request, response: Response, query: Annotated[CaptionFields, Query()]) -> Any:
         """Caption one photo, sent as the body or as a form's file. Options stand in the query or in the form."""
         photo, fields = await read_one_file(request, "photo", ("require", "forbid", "vocabulary", "tag"))
-        form = build(CaptionOptions, fields, "the form")
+        form = build(CaptionFields, fields, "the form")
         subset = [*query.vocabulary, *form.vocabulary] or None
-        wishes = Wishes.checked(
+        options = CaptionOptions.checked(
             query.require + form.require,
             query.forbid + form.forbid,
             subset,
             query.force and form.force,
             query.tag + form.tag or None,
         )
-        reply = await call(replicas.caption, photo, wishes)
+        reply = await call(replicas.caption, photo, options)
         metrics.batch.observe(reply["batch"])
         response.headers["Nocrek-Replica"] = reply["replica"]
         return reply | {"image": photo.name if is_multipart(request) else None}

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nocrek.access import is_loopback
+from nocrek.serving.access import is_loopback
 from nocrek.serving.settings import MAX_BODY
 
 _BODY_SECONDS = 120

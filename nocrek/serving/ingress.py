@@ -13,8 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ray import serve
 from starlette.exceptions import HTTPException
 
-from nocrek.access import check_exposure
 from nocrek.errors import NocrekError, NotFound, TooLarge, Unavailable
+from nocrek.serving.access import check_exposure
 from nocrek.serving.calls import call, listen_on_this_node_only
 from nocrek.serving.caption_routes import caption_routes
 from nocrek.serving.gate import Gate, refusal
@@ -91,7 +91,7 @@ class Ingress:
     def __init__(self, replicas: Any, actor: Any, token: str, max_queue: int) -> None:
         listen_on_this_node_only()
         # Under a Serve config, only the cluster knows where it listens.
-        check_exposure(serve.context._get_global_client().http_config.host, token)
+        check_exposure(serve.context._get_global_client().http_config.host, token)  # noqa: SLF001
         self._api = make_api(replicas, actor, token, max_queue)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
-from nocrek.documents import build
+from nocrek.common.documents import build
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import MAX_DEFINITION, Entry, checked_name, digest, identity
 from nocrek.serving import schemas

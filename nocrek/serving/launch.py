@@ -10,18 +10,18 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from nocrek.client import Client
 from nocrek.cluster.capacity import most_cpus, require_shared
+from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
+from nocrek.common.hardware import pick_device, usable_cores
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
-from nocrek.follower import cache_keys
-from nocrek.hardware import pick_device, usable_cores
-from nocrek.knowledge.encoder import Encoder
-from nocrek.knowledge.store import KnowledgeStore
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
-from nocrek.runtime import last_cause, on_cluster, ray_session
 from nocrek.serving.application import bind, located
+from nocrek.serving.client import Client
 from nocrek.serving.settings import ServerSettings
-from nocrek.storage import Location
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.sync import cache_keys
 
 _NAME = "nocrek"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -54,8 +54,8 @@ def _compute_keys(settings: ServerSettings) -> None:
     """Here downloads and missing keys show their progress, and a failure gives one short message."""
     model = Model.load(settings.model)
     encoder = Encoder(*model.settings.encoding, pick_device(None if settings.device == "auto" else settings.device))
-    _ = encoder.extractor.vision
-    cache_keys(KnowledgeStore(str(settings.knowledge)), encoder)
+    encoder.extractor.load()
+    cache_keys(EntryTable(str(settings.knowledge)), encoder)
 
 
 def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callable[[str, str, Any], None]) -> None:

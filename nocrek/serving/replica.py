@@ -9,28 +9,28 @@ from typing import Any
 from PIL import Image
 from ray import serve
 
-from nocrek.captioner import Captioner
+from nocrek.captioning.caption import Caption
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.records import Upload
+from nocrek.common.words import article_for, holds, split_words
 from nocrek.errors import NocrekError
-from nocrek.generation.caption import Caption
-from nocrek.records import Upload
 from nocrek.serving.calls import answering, call, listen_on_this_node_only
 from nocrek.serving.lanes import Lanes
 from nocrek.serving.settings import BATCH, ServerSettings
 from nocrek.vision.images import load_image
 from nocrek.vision.regions import Scenes
-from nocrek.vocabulary import Part, Vocabulary
-from nocrek.wishes import Wishes
-from nocrek.words import article_for, holds, split_words
+from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
-Task = tuple[Image.Image, Wishes]
+Task = tuple[Image.Image, CaptionOptions]
 Result = dict[str, Any] | NocrekError
 
 
-def _load(settings: ServerSettings) -> Captioner:
-    captioner = Captioner(settings.model, device=None if settings.device == "auto" else settings.device)
-    captioner._encoder.extractor.scenes([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
+def _load(settings: ServerSettings) -> Pipeline:
+    pipeline = Pipeline.open(settings.model, device=None if settings.device == "auto" else settings.device)
+    pipeline.encoder.extractor.scenes([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
     article_for("warm-up")
-    return captioner
+    return pipeline
 
 
 class Captioning:
@@ -38,17 +38,17 @@ class Captioning:
         listen_on_this_node_only()
         # Two decoders bound the memory that huge photos can take.
         self._decoders, self._lanes = ThreadPoolExecutor(2), Lanes(threads)
-        self._captioner = self._lanes.whole.submit(_load, settings).result()
-        self._extractor, self._knowledge = self._captioner._encoder.extractor, knowledge
+        self._pipeline = self._lanes.whole.submit(_load, settings).result()
+        self._extractor, self._knowledge = self._pipeline.encoder.extractor, knowledge
         self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
 
     async def _latest(self) -> Vocabulary:
         """Asked for each batch, after its requests came: so it has every write that was acknowledged before them."""
         async with self._syncing:
-            held = {index.id: index for index, _ in self._vocabulary.parts}
+            held = {segment.id: segment for segment, _ in self._vocabulary.parts}
             if news := await call(self._knowledge.snapshot, self._vocabulary.version, list(held)):
                 version, parts = news
-                device = self._captioner._device
+                device = self._pipeline.device
                 whole = (Part(held[it] if isinstance(it, str) else it.to(device), hidden) for it, hidden in parts)
                 self._vocabulary = Vocabulary(version, tuple(whole))
             return self._vocabulary
@@ -59,16 +59,16 @@ class Captioning:
         return (await asyncio.shield(self._latest())).version
 
     @answering
-    async def caption(self, photo: Upload, wishes: Wishes) -> Result:
+    async def caption(self, photo: Upload, options: CaptionOptions) -> Result:
         # Decoded before it joins a batch, so that a bad image fails alone.
         image = await asyncio.wrap_future(self._decoders.submit(lambda: self._extractor.reduce(load_image(photo))))
-        result: Result = await self._batched((image, wishes))
+        result: Result = await self._batched((image, options))
         return result
 
     @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.01, max_concurrent_batches=2)
     async def _batched(self, tasks: list[Task]) -> Sequence[Result]:
         vocabulary = await self._latest()
-        on_cpu = self._captioner._device.type == "cpu"
+        on_cpu = self._pipeline.device.type == "cpu"
         results = await self._lanes.run(lambda some: self._caption_all(some, vocabulary), tasks, on_cpu)
         served = {"batch": len(tasks), "replica": serve.get_replica_context().replica_id.unique_id}
         return [result | served if isinstance(result, dict) else result for result in results]
@@ -76,19 +76,19 @@ class Captioning:
     def _caption_all(self, tasks: list[Task], vocabulary: Vocabulary) -> list[Result]:
         scenes = self._extractor.scenes([image for image, _ in tasks])
         results: dict[int, Result] = {}
-        for wishes in {wishes for _, wishes in tasks}:
-            places = [place for place, task in enumerate(tasks) if task[1] == wishes]
-            results |= zip(places, self._caption_alike(scenes.of(places), wishes, vocabulary), strict=True)
+        for options in {options for _, options in tasks}:
+            places = [place for place, task in enumerate(tasks) if task[1] == options]
+            results |= zip(places, self._caption_alike(scenes.of(places), options, vocabulary), strict=True)
         return [results[place] for place in range(len(tasks))]
 
-    def _caption_alike(self, scenes: Scenes, wishes: Wishes, vocabulary: Vocabulary) -> list[Result]:
+    def _caption_alike(self, scenes: Scenes, options: CaptionOptions, vocabulary: Vocabulary) -> list[Result]:
         try:
-            captions = self._captioner._generate(scenes, self._captioner._resolve(wishes, vocabulary))
+            captions = self._pipeline.generate(scenes, self._pipeline.constraints(options, vocabulary))
         except NocrekError as error:
             if len(scenes.regions) == 1:
                 return [error]
-            return [self._caption_alike(scenes.of([n]), wishes, vocabulary)[0] for n in range(len(scenes.regions))]
-        model = self._captioner._model.id
+            return [self._caption_alike(scenes.of([n]), options, vocabulary)[0] for n in range(len(scenes.regions))]
+        model = self._pipeline.model.id
         return [asdict(caption) | {"met": _met(caption, vocabulary), "model": model} for caption in captions]
 
 

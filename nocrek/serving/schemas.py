@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 
-class CaptionOptions(BaseModel):
+class CaptionFields(BaseModel):
     model_config = ConfigDict(extra="forbid")
     require: list[str] = Field([], description="Words that must be said; at most 3.")
     forbid: list[str] = Field([], description="Words that must not be said; at most 200.")

@@ -11,12 +11,12 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from nocrek.documents import read_document, write_document
+from nocrek.common import formats
+from nocrek.common.documents import read_document, write_document
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
-from nocrek.storage import Location
 from nocrek.training.order import Span
 
-FORMAT_VERSION = 1
 _STATE, _PROGRESS = "state.safetensors", "progress.json"
 
 
@@ -62,7 +62,7 @@ class Checkpoints:
     def latest(self) -> Progress | None:
         for step in reversed(self._steps()):
             if (self._at(step) / _PROGRESS).exists():
-                return read_document(self._at(step) / _PROGRESS, Progress, FORMAT_VERSION)
+                return read_document(self._at(step) / _PROGRESS, Progress, formats.TRAINING_PROGRESS)
         return None
 
     def state(self, step: int) -> dict[str, Tensor]:
@@ -74,7 +74,9 @@ class Checkpoints:
 
     def save(self, progress: Progress, state: dict[str, Tensor]) -> None:
         (self._at(progress.step) / _STATE).write(safetensors.torch.save(state))
-        write_document(self._at(progress.step) / _PROGRESS, progress, FORMAT_VERSION)  # Last: it marks it as whole.
+        write_document(
+            self._at(progress.step) / _PROGRESS, progress, formats.TRAINING_PROGRESS
+        )  # Last: it marks it as whole.
 
     def prune(self, newest: int, also: Collection[int]) -> None:
         """Keeps that many whole checkpoints, and those of the steps in `also`."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nocrek.hardware import trains_in_bf16
+from nocrek.common.hardware import trains_in_bf16
 from nocrek.models.transformer import compile_layers
 from nocrek.training.initial import PRETRAINED
 from nocrek.training.recipe import Recipe

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from nocrek.cluster.capacity import on_this_node
+from nocrek.cluster.runtime import on_cluster
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.runtime import on_cluster
-from nocrek.storage import Location
 from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.recipe import Recipe, load_recipe, settings_of
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
+from nocrek.common.hub import quiet_loading
 from nocrek.decoding.lexicon import SPECIAL_WORDS
 from nocrek.errors import NocrekError
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.transformer import Layer
 from nocrek.training.recipe import Recipe
 from nocrek.training.survey import Survey
-from nocrek.vision.checkpoints import quiet_loading
 from nocrek.vision.spec import ExtractorSpec
 
 _POSITIONS = 40

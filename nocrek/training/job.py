@@ -3,32 +3,29 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from nocrek.captioner import read_knowledge
-from nocrek.data.held_out import LeakFilter
+from nocrek.common.hardware import pick_device
+from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
-from nocrek.hardware import pick_device
-from nocrek.index import Index
-from nocrek.knowledge.encoder import Encoder
-from nocrek.knowledge.entry import digest, identity
-from nocrek.knowledge.keys import Snapshot
-from nocrek.knowledge.store import KnowledgeStore
+from nocrek.knowledge.entry import digest
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
-from nocrek.storage import Location
-from nocrek.training.initial import initial_network
+from nocrek.training.families import FAMILIES
 from nocrek.training.objective import Objective
 from nocrek.training.order import Order
 from nocrek.training.recipe import Recipe
 from nocrek.training.scst import SelfCritical, reward_scorer
 from nocrek.training.survey import survey
-from nocrek.training.vis2w import UpDownObjective, initial_updown
-from nocrek.vision.checkpoints import config_of
-from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
+from nocrek.vision.spec import anchored
+from nocrek.vocabulary.embedding import EmbeddedEntries
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.sync import read_knowledge
 
 _STORAGE_PATIENCE_SECONDS = 600
 
@@ -40,8 +37,8 @@ class Job:
     train: Split
     val: Split | None
     model: Model
-    training_knowledge: Snapshot
-    knowledge: Snapshot
+    training_knowledge: EmbeddedEntries
+    knowledge: EmbeddedEntries
     """With the held-out words, for validation."""
     example_photos: Tensor
     scorer: CiderD | None = None
@@ -68,17 +65,11 @@ class Job:
         return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=scorer, self_critical=True)
 
     def objective(self, device: torch.device) -> torch.nn.Module:
-        if not self.model.retrieves:
-            return UpDownObjective(self.model, self.recipe.loss, device)
-        knowledge = self.training_knowledge
-        index = Index.build(knowledge, self.model, device)
-        kinds = index.keys.token.expand(3, -1, -1)
-        if self.model.settings.keys.kind == "siglip":
-            vectors = (knowledge.names, knowledge.definitions, self.example_photos)
-            own = self.model.calibration.to(device).centred(*(tensor.to(device) for tensor in vectors))
-            kinds = torch.where(own.any(-1, keepdim=True), own, kinds)
-        first = Objective(self.model, index, kinds, self.recipe.loss)
-        return SelfCritical(first, self.scorer, self.recipe.scst) if self.scorer and self.self_critical else first
+        family = FAMILIES[self.model.settings.network.family]
+        first = family.objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
+        if self.scorer and self.self_critical:
+            return SelfCritical(cast(Objective, first), self.scorer, self.recipe.scst)
+        return first
 
     @property
     def order(self) -> Order:
@@ -124,53 +115,25 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     output = _patient(recipe.output)
     train, val = _open_splits(recipe)
     spec, held_out = train.manifest.extractor, train.manifest.held_out
-    store = KnowledgeStore(recipe.knowledge) if recipe.knowledge else None
+    store = EntryTable(recipe.knowledge) if recipe.knowledge else None
     output.check_writable()
     model = Model.load(recipe.start) if recipe.start else None
+    family = FAMILIES[model.settings.network.family if model else recipe.model.family]
+    if recipe.scst.epochs and not family.has_stage_two:
+        raise NocrekError(
+            f"{recipe.start or 'model.family'}: stage 2 is NOC-REK's, and this is an {family.title} model"
+        )
     if model:
         model.settings.extractor.require(spec, train.folder)
-        if not model.retrieves:
-            raise NocrekError(f"{recipe.start}: stage 2 is NOC-REK's, and this is an UpDown model")
-    keys, width = model.settings.encoding[1:] if model else _keys(recipe, train)
+    keys, width = model.settings.encoding[1:] if model else family.keys(recipe, train)
     knowledge = read_knowledge(store, Encoder(spec, keys, width, pick_device()))
-    allowed = (
-        knowledge.where(lambda entry: False) if keys.kind == "examples" else _for_training(knowledge, recipe, train)
-    )
-    found = survey(train, allowed, recipe.model.min_word_count, recipe.seed)
+    allowed = family.training_entries(knowledge, recipe, train)
+    found = survey(train, allowed, keys, recipe.model.min_word_count, recipe.seed)
     if model is None:
-        network = (
-            initial_updown(recipe, found, train) if keys.kind == "examples" else initial_network(recipe, found, spec)
-        )
+        network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
         model = Model(settings, found.lexicon, found.calibration, network)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
-    say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if model.retrieves else ""))
+    say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))
     scorer = reward_scorer(train) if recipe.scst.epochs else None
     return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
-
-
-def _keys(recipe: Recipe, train: Split) -> tuple[KeySpec, int]:
-    """The kind of keys, and their width."""
-    spec, width = train.manifest.extractor, next(train.examples()).regions.shape[1]
-    if recipe.model.family != "nocrek":
-        return KeySpec("examples"), width - BOX_VALUES * spec.has_boxes
-    if recipe.model.keys:
-        return KeySpec("bert", anchored(recipe.model.keys)), config_of(recipe.model.keys)["hidden_size"]
-    if spec.has_boxes:
-        raise NocrekError(f"{train.folder}: features of {spec} need keys from BERT; set model.keys, as `paper` does")
-    return KeySpec(), width
-
-
-def _for_training(knowledge: Snapshot, recipe: Recipe, train: Split) -> Snapshot:
-    leak_filter = LeakFilter(train.manifest.held_out)
-    has_text = (knowledge.names.any(-1) | knowledge.definitions.any(-1)).tolist()
-    wanted = {identity(entry.name) for entry, usable in zip(knowledge.entries, has_text, strict=True) if usable}
-    if recipe.loss.only_tagged:
-        wanted &= {identity(tag) for example in train.examples() for tag in example.tags or example.detected}
-    allowed = knowledge.where(lambda entry: identity(entry.name) in wanted and not leak_filter.leaks(*entry.texts))
-    if not allowed.entries:
-        tagged = ", since loss.only_tagged asks for the classes of the split's tags" if recipe.loss.only_tagged else ""
-        raise NocrekError(
-            f"{recipe.knowledge or 'the default vocabulary'}: has no entries that training may use{tagged}"
-        )
-    return allowed

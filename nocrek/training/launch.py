@@ -10,14 +10,14 @@ from typing import Any
 
 from nocrek.cluster.capacity import capacity, require_shared, running
 from nocrek.cluster.layout import Layout, lay_out, totals
+from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
+from nocrek.common.hardware import usable_cores
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.hardware import usable_cores
-from nocrek.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
-from nocrek.storage import Location
 from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.folder import check_inputs, claimed, open_output, write_recipe
 from nocrek.training.job import Job, make_job
-from nocrek.training.line import open_line
+from nocrek.training.messages import message_channel
 from nocrek.training.recipe import Recipe
 
 Say = Callable[[str], None]
@@ -59,7 +59,7 @@ def fit(job: Job, layout: Layout, say: Say) -> Location:
     import ray.train
 
     check_inputs(job)
-    with claimed(job.output), open_line(say) as line:
+    with claimed(job.output), message_channel(say) as line:
         write_recipe(job.recipe, job.output)
         say(f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s)")
         reached, failures = _reached(job), 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from nocrek.storage import Location
+from nocrek.common.storage import Location
 from nocrek.training.checkpoints import Progress
 
 _METRICS = "metrics.jsonl"

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from nocrek.common.words import split_words
 from nocrek.data.example import Example
 from nocrek.decoding.lexicon import END
-from nocrek.index import Index
 from nocrek.models.matching import deferred_hungarian_loss, pad_targets
 from nocrek.models.nocrek import Prefix
-from nocrek.models.scoring import matching_logits, score
 from nocrek.training.masking import masked, pack_masked, step_one_text
 from nocrek.training.packing import Generators, generators, pack, smoothed_loss, some_captions, stacked, uniform
-from nocrek.words import split_words
+from nocrek.vocabulary.scorers import scorer_for
+from nocrek.vocabulary.segment import Segment
 
 if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
     from nocrek.models.bundle import Model
@@ -28,11 +28,12 @@ Rows = list[list[int]]
 
 
 class Objective(nn.Module):
-    def __init__(self, model: "Model", index: Index, kinds: Tensor, config: "LossConfig") -> None:
+    def __init__(self, model: "Model", segment: Segment, kinds: Tensor, config: "LossConfig") -> None:
         """`kinds` (3, entries, width) has what step 2 would see of each entry's name, definition and photos."""
         super().__init__()
         self.network = model.network
-        self.model, self.index, self.config = model, index, config
+        self.model, self.segment, self.config = model, segment, config
+        self._scorer = scorer_for(model.settings.keys)
         self._kinds, self._device = kinds, kinds.device
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
@@ -45,18 +46,22 @@ class Objective(nn.Module):
     def first_step(
         self, examples: Sequence[Example], rngs: Generators
     ) -> tuple[Callable[[], Tensor], Prefix, Rows, Rows]:
-        """What gives the retrieval losses, the prefix, the entries in it, and those that should have been retrieved."""
-        index, config = self.index, self.config
+        """Run retrieval.
+
+        Returns a function that computes the matching loss (photos,), the prefix for step 2, and each photo's
+        retrieved entries and target entries.
+        """
+        segment, config = self.segment, self.config
         regions = stacked(examples, self._device)
         features, present = self.network.region_features(regions, self._text(examples, rngs)), regions.any(-1)
         targets = [
-            index.names.mentioned([*example.captions, *(example.tags or example.detected)]) for example in examples
+            segment.names.mentioned([*example.captions, *(example.tags or example.detected)]) for example in examples
         ]
         padded = [
-            pad_targets(own, count, len(index.entries), config.padding_ratio, rng)
+            pad_targets(own, count, len(segment.entries), config.padding_ratio, rng)
             for own, count, rng in zip(targets, present.sum(1).tolist(), rngs, strict=True)
         ]
-        logits = matching_logits(self.model, features, index.keys.text)
+        logits = self._scorer.matching_logits(self.model, features, segment.keys.text)
         match = deferred_hungarian_loss(logits, padded, config.no_object_weight, present)
         return match, *self._retrieve(regions, features.detach(), rngs), targets
 
@@ -76,11 +81,11 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def _retrieve(self, regions: Tensor, features: Tensor, rngs: Generators) -> tuple[Prefix, Rows]:
-        index, config, retrieval = self.index, self.config, self.model.settings.retrieval
-        count = len(index.entries)
+        segment, config, retrieval = self.segment, self.config, self.model.settings.retrieval
+        count = len(segment.entries)
         kept, disguised = uniform(rngs, (2, count), self._device).unbind(1)
-        keys = replace(index.keys, new=index.keys.new | (disguised < config.disguise_share))
-        scores = score(self.model, regions, features, keys)
+        keys = replace(segment.keys, new=segment.keys.new | (disguised < config.disguise_share))
+        scores = self._scorer.score(self.model, regions, features, keys)
         # Each photo sees from none to all of the knowledge, or the model would lean on this very vocabulary.
         share = 1.5 * uniform(rngs, (1,), self._device) - 0.1
         top, rows = scores.masked_fill(kept >= share, -torch.inf).topk(min(retrieval.top_k, count))
@@ -91,12 +96,12 @@ class Objective(nn.Module):
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]
-        return Prefix(regions, tokens, top, new, index.root_words[rows], index.root_priors[rows]), present
+        return Prefix(regions, tokens, top, new, segment.root_words[rows], segment.root_priors[rows]), present
 
     def _caption_loss(self, prefix: Prefix, rows: Rows, examples: Sequence[Example], rngs: Generators) -> Tensor:
         captions = []
         for example, own, rng in zip(examples, rows, rngs, strict=True):
-            forms = [form for row in own for form in self.index.forms[row]]
+            forms = [form for row in own for form in self.segment.forms[row]]
             texts = some_captions(example, self.config.captions_per_photo, rng)
             captions.append([[*self.model.lexicon.encode(split_words(text), forms), END] for text in texts])
         positions = self.network.config.positions

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from nocrek.common.documents import build
+from nocrek.common.records import read_yaml
+from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
-from nocrek.documents import build
 from nocrek.errors import NocrekError
 from nocrek.models.retrieval import RetrievalConfig
-from nocrek.records import read_yaml
-from nocrek.storage import Location
 from nocrek.vision.spec import ExtractorSpec
 
 _BUILT_IN = Path(__file__).parents[1] / "recipes"

@@ -6,6 +6,7 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
+from nocrek.common.words import Phrase, split_words
 from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS
@@ -17,7 +18,6 @@ from nocrek.models.nocrek import Prefix
 from nocrek.training.objective import Objective, Rows
 from nocrek.training.packing import Generators, generators, pack, uniform
 from nocrek.training.recipe import ScstConfig
-from nocrek.words import Phrase, split_words
 
 
 def _ended(text: str) -> Phrase:
@@ -48,7 +48,7 @@ class SelfCritical(nn.Module):
         super().__init__()
         self.network = stage_one.network
         self._scorer, self._config, self._model = scorer, config, stage_one.model
-        self._index, self._first_step = stage_one.index, stage_one.first_step
+        self.segment, self.first_step = stage_one.segment, stage_one.first_step
         self._retrieval_weight = stage_one.config.retrieval_weight
 
     def train(self, mode: bool = True) -> "SelfCritical":
@@ -59,9 +59,9 @@ class SelfCritical(nn.Module):
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
         config, rngs = self._config, generators(examples, seed)
-        match, prefix, rows, targets = self._first_step(examples, rngs)
+        match, prefix, rows, targets = self.first_step(examples, rngs)
         drawn, device = self._draw(prefix, rngs), prefix.regions.device
-        cider, words, invented, bad = self._terms(examples, drawn, rows, targets).to(device)
+        cider, words, invented, bad = self.reward_terms(examples, drawn, rows, targets).to(device)
         samples = [own[: config.samples] for own in drawn]
         rewards = cider + config.alpha * words - config.invention_penalty * invented
         policy = policy_loss(self.log_probs(prefix, samples), rewards)
@@ -82,19 +82,21 @@ class SelfCritical(nn.Module):
             return likeliest(step, (len(rngs), config.samples, steps), decoding.length_penalty, device)
         return sample(step, uniform(rngs, (config.samples + greedy, steps), device), config.temperature, greedy)
 
-    def _terms(self, examples: Sequence[Example], drawn: list[list[list[int]]], rows: Rows, targets: Rows) -> Tensor:
+    def reward_terms(
+        self, examples: Sequence[Example], drawn: list[list[list[int]]], rows: Rows, targets: Rows
+    ) -> Tensor:
         """(4, photos, samples): CIDEr-D, the paper's C, the entries that are invented, and whether it ends badly."""
-        index, lexicon = self._index, self._model.lexicon
+        segment, lexicon = self.segment, self._model.lexicon
         said: list[list[Phrase]] = []
         counts = []
         for samples, own, right in zip(drawn, rows, targets, strict=True):
-            spellings = [text for row in own for text in (index.entries[row].name, index.entries[row].plural)]
+            spellings = [text for row in own for text in (segment.entries[row].name, segment.entries[row].plural)]
             rewarded = set(own).intersection(right) if self._config.only_targets else set(own)
             said.append([])
             for tokens in samples:
                 text = lexicon.render([token for token in tokens if token != END], spellings)
                 said[-1].append(_ended(text) if END in tokens else split_words(text))
-                named = set(index.names.mentioned([text]))
+                named = set(segment.names.mentioned([text]))
                 counts.append((len(named & rewarded), len(named - set(right)), END not in tokens or ends_badly(text)))
         cider = self._scorer.scores(said, [[_ended(text) for text in example.captions] for example in examples])
         return torch.cat([torch.from_numpy(cider).float()[None], torch.tensor(counts).T.view(3, *cider.shape)])

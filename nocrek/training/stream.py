@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 
+from nocrek.cluster.runtime import quiet_ray_data
+from nocrek.common.storage import Location
 from nocrek.data.parquet import read_table
-from nocrek.runtime import quiet_ray_data
-from nocrek.storage import Location
 
 _ROWS_A_GROUP = 1024
 _CPUS_A_READER = 0.25  # They mostly wait for storage.

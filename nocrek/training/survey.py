@@ -1,30 +1,27 @@
 """One pass over the training split, for all that must be known before the first step."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor
-from torch.nn.functional import normalize
 
+from nocrek.common.words import split_words
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.errors import NocrekError
-from nocrek.index import Names
-from nocrek.knowledge.keys import Snapshot
 from nocrek.models.retrieval import Calibration
 from nocrek.vision.regions import appearance
-from nocrek.words import split_words
+from nocrek.vision.spec import KeySpec
+from nocrek.vocabulary.embedding import EmbeddedEntries
+from nocrek.vocabulary.scorers import scorer_for
+from nocrek.vocabulary.segment import Names
 
 _LONGEST_PHRASE = 3
 _FAMILIAR_PHOTOS, _FAMILIAR_SHARE = 3, 0.0005
 _MAX_SAMPLE = 8192
-_MAX_CLUSTERS = 512
-_MAX_ANCHORS = 1024
 _EXAMPLE_PHOTOS = 5
 
 
@@ -38,7 +35,7 @@ class Survey:
     word_counts: Counter[str]
 
 
-def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) -> Survey:
+def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_count: int, seed: int) -> Survey:
     leak_filter, names = LeakFilter(split.manifest.held_out), Names(knowledge.entries)
     rng = np.random.default_rng(seed)
     sampled = iter(rng.permutation(len(split)) < _MAX_SAMPLE)
@@ -75,23 +72,5 @@ def survey(split: Split, knowledge: Snapshot, min_word_count: int, seed: int) ->
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
-    return Survey(lexicon, _calibration(torch.stack(sample), knowledge, rng), example_photos, width, words)
-
-
-def _calibration(photos: Tensor, knowledge: Snapshot, rng: np.random.Generator) -> Calibration:
-    if not knowledge.names.any():  # The papers' keys need only their means.
-        mean = knowledge.definitions.sum(0) / max(1, len(knowledge.definitions))
-        return Calibration(
-            normalize(knowledge.definitions - mean, dim=-1)[:_MAX_ANCHORS], mean, photos[:0], photos.mean(0)
-        )
-    clusters = max(1, min(_MAX_CLUSTERS, len(photos) // 4))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # An empty cluster keeps its last centre, which does no harm.
-        centres, _ = kmeans2(photos.numpy(), clusters, minit="points", seed=rng)
-    defined = knowledge.definitions[knowledge.definitions.any(-1)]
-    return Calibration(
-        anchors=knowledge.names[np.sort(rng.permutation(len(knowledge.names))[:_MAX_ANCHORS])],
-        definition_mean=(defined if len(defined) else knowledge.names).mean(0),
-        background=normalize(torch.from_numpy(centres), dim=-1),
-        photo_mean=photos.mean(0),
-    )
+    calibration = scorer_for(keys).calibration(torch.stack(sample), knowledge, rng)
+    return Survey(lexicon, calibration, example_photos, width, words)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from nocrek.common.words import plural_of, split_words
 from nocrek.data.boxes import box_features
 from nocrek.data.example import Example
 from nocrek.data.shards import Split
@@ -17,7 +18,6 @@ from nocrek.models.updown import UpDown, UpDownConfig
 from nocrek.training.packing import generators, some_captions, stacked
 from nocrek.training.recipe import LossConfig, Recipe
 from nocrek.training.survey import Survey
-from nocrek.words import plural_of, split_words
 
 
 def _class_means(split: Split) -> dict[str, Tensor]:

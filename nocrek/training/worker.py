@@ -12,17 +12,17 @@ import ray.train.torch
 import torch
 import torch.distributed as dist
 
-from nocrek.captioner import Captioner
+from nocrek.captioning.evaluation import caption_split
+from nocrek.captioning.pipeline import Pipeline
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
-from nocrek.evaluation import caption_split
 from nocrek.metrics.scores import Truth
 from nocrek.training.checkpoints import Checkpoints, Progress
 from nocrek.training.engine import start_engine, state_of
 from nocrek.training.feed import Feed
 from nocrek.training.job import Job
-from nocrek.training.line import ask
 from nocrek.training.logs import RunLog
+from nocrek.training.messages import ask
 from nocrek.training.validation import merit, val_scores
 
 _PROGRESS_SECONDS = 30
@@ -117,10 +117,10 @@ class _Stage:
         return bool(votes)
 
     def _validate(self, val: Split) -> dict[str, float]:
-        captioner = Captioner._of(self._job.model, self._job.knowledge, self._device)
+        pipeline = Pipeline(self._job.model, self._job.knowledge, self._device)
         references: dict[str, Truth] = {}
         results: dict[str, str] = {}
-        for wanted, said in _gathered(caption_split(captioner, val, part=(self._rank, dist.get_world_size()))):
+        for wanted, said in _gathered(caption_split(pipeline, val, part=(self._rank, dist.get_world_size()))):
             references |= wanted
             results |= said
         return val_scores(references, results, self._job.train.manifest.held_out)

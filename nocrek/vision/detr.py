@@ -12,8 +12,8 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 
+from nocrek.common.hub import config_of, file_of, quiet_loading
 from nocrek.errors import NocrekError
-from nocrek.vision.checkpoints import config_of, file_of, quiet_loading
 from nocrek.vision.regions import Scenes, as_regions
 from nocrek.vision.spec import ExtractorSpec
 
@@ -52,10 +52,20 @@ def pool(grid: Tensor, corners: Tensor) -> Tensor:
 
 
 class Detr:
-    def __init__(self, spec: ExtractorSpec, device: torch.device) -> None:
+    reads_photos = True
+    reads_text = False
+
+    def __init__(self, spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> None:
         self.spec, self.device = spec, device
         self._side = int(spec.preprocessing.rpartition("-")[2])
         self._last = threading.local()
+
+    @staticmethod
+    def spec_for(checkpoint: str, side: int) -> ExtractorSpec:
+        return ExtractorSpec.detr(checkpoint, side)
+
+    def load(self) -> None:
+        _ = self.vision
 
     @cached_property
     def vision(self) -> Any:

@@ -1,51 +1,67 @@
-"""The extractor that a spec names."""
+"""What an image encoder must offer, and the list of those that nocrek has."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Protocol
 
 import torch
 from PIL import Image
+from torch import Tensor
 
+from nocrek.common.hub import config_of
 from nocrek.errors import NocrekError
-from nocrek.vision.checkpoints import config_of
 from nocrek.vision.detr import Detr
+from nocrek.vision.imported import Imported
+from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
 
-class Imported:
-    """Stands for a detector that nocrek does not have."""
+class Extractor(Protocol):
+    """Turns photos into region features. It loads its weights when they are first needed."""
 
-    def __init__(self, spec: ExtractorSpec) -> None:
-        self.spec = spec
+    spec: ExtractorSpec
+    reads_photos: bool
+    reads_text: bool
+    """Whether it is a `TextEncoder` too, with texts and regions in one space."""
 
-    def _refuse(self) -> NoReturn:
-        cause = f"this model reads features that were imported from {self.spec.checkpoint}, not photos"
-        raise NocrekError(f"{cause}; caption a prepared split with `nocrek evaluate --data`")
+    def __init__(self, spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> None:
+        """An encoder that has no faster `precision` may ignore it."""
 
-    @property
-    def vision(self) -> Any:
-        self._refuse()
+    @staticmethod
+    def spec_for(checkpoint: str, side: int) -> ExtractorSpec:
+        """Describe a checkpoint's features. `side` is a photo's longer side, for encoders that take any size."""
 
-    def reduce(self, image: Image.Image) -> NoReturn:
-        self._refuse()
+    def load(self) -> None:
+        """Load the weights now, so that a download shows its progress and a failure comes early."""
 
-    def scenes(self, images: Sequence[Image.Image]) -> NoReturn:
-        self._refuse()
+    def reduce(self, image: Image.Image) -> Image.Image:
+        """Scale a photo to the size that the encoder reads."""
 
-    examples = scenes
+    def scenes(self, images: Sequence[Image.Image]) -> Scenes:
+        """Compute each photo's regions."""
+
+    def examples(self, images: Sequence[Image.Image]) -> Tensor:
+        """Compute the features of an entry's example photos, in fp16."""
 
 
-Extractor = Siglip | Detr | Imported
+EXTRACTORS: dict[str, type[Extractor]] = {
+    "siglip": Siglip,
+    "detr": Detr,
+    "imported": Imported,
+}
+"""By `ExtractorSpec.kind`, which is the `model_type` in a checkpoint's config.json."""
 
 
 def open_extractor(spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> Extractor:
-    """Only SigLIP has other precisions."""
-    if spec.kind == "imported":
-        return Imported(spec)
-    return Detr(spec, device) if spec.kind == "detr" else Siglip(spec, device, precision)
+    if spec.kind not in EXTRACTORS:
+        raise NocrekError(f"this release has no extractor for {spec}")
+    return EXTRACTORS[spec.kind](spec, device, precision)
 
 
 def spec_of(checkpoint: str, side: int) -> ExtractorSpec:
-    is_detr = checkpoint != ExtractorSpec.checkpoint and config_of(checkpoint).get("model_type") == "detr"
-    return ExtractorSpec.detr(checkpoint, side) if is_detr else ExtractorSpec.named(checkpoint)
+    """Describe the features of a Hugging Face name or a folder."""
+    kind = ExtractorSpec.kind if checkpoint == ExtractorSpec.checkpoint else config_of(checkpoint).get("model_type")
+    known = [name for name, extractor in EXTRACTORS.items() if extractor.reads_photos]
+    if kind not in known:
+        raise NocrekError(f"{checkpoint}: is a {kind} model, and an extractor must be one of {', '.join(known)}")
+    return EXTRACTORS[kind].spec_for(checkpoint, side)

@@ -10,9 +10,9 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from nocrek.common.records import Upload
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge, reason
-from nocrek.records import Upload
-from nocrek.storage import Location
 
 MAX_BYTES = 100 << 20
 MAX_PIXELS = 120_000_000

@@ -13,9 +13,9 @@ import platformdirs
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
+from nocrek.common.hub import file_of
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.storage import Location
-from nocrek.vision.checkpoints import file_of
 from nocrek.vision.spec import ExtractorSpec
 
 STATISTICS = Path(__file__).with_name("siglip_statistics.safetensors")

@@ -4,8 +4,8 @@ import os
 
 import torch
 
+from nocrek.common.hardware import has_bf16
 from nocrek.errors import NocrekError
-from nocrek.hardware import has_bf16
 from nocrek.vision.spec import ExtractorSpec
 
 VARIABLE = "NOCREK_ENCODER"

@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from nocrek.common.hardware import usable_cores
+from nocrek.common.hub import cached_first, config_of, quiet_loading
 from nocrek.errors import NocrekError
-from nocrek.hardware import usable_cores
-from nocrek.vision.checkpoints import cached_first, config_of, quiet_loading
 from nocrek.vision.int8 import Int8Tower
 from nocrek.vision.precision import chosen_precision
 from nocrek.vision.regions import Scenes
@@ -38,12 +38,22 @@ def cell_masks(grids: Sequence[int], side: int) -> Tensor:
 class Siglip:
     """Each tower is loaded when it is first needed."""
 
+    reads_photos = True
+    reads_text = True
+
     def __init__(self, spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> None:
         if (spec.kind, spec.preprocessing) != (ExtractorSpec.kind, ExtractorSpec.preprocessing):
             raise NocrekError(f"this release has no extractor for {spec}")
         self.spec = spec
         self.device = device
         self.precision = chosen_precision(precision, spec, device)
+
+    @staticmethod
+    def spec_for(checkpoint: str, side: int) -> ExtractorSpec:
+        return ExtractorSpec.named(checkpoint)
+
+    def load(self) -> None:
+        _ = self.vision
 
     def _tower(self, class_name: str) -> Any:
         import transformers
@@ -52,7 +62,7 @@ class Siglip:
             if (
                 found := cached_first(transformers.AutoConfig.from_pretrained, self.spec.checkpoint).model_type
             ) != "siglip":
-                raise ValueError(f"it is a {found} model, not SigLIP or DETR")
+                raise ValueError(f"it is a {found} model, not SigLIP")
             tower = cached_first(
                 getattr(transformers, class_name).from_pretrained, self.spec.checkpoint, dtype=torch.float32
             )
@@ -117,7 +127,7 @@ class Siglip:
             tower = self._bf16 if precision == "bf16" else self.vision
             with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
                 patches = tower(pixel_values=scaled).last_hidden_state
-            pooled.append(self._pool(tower.head, patches.float()))
+            pooled.append(self.pool(tower.head, patches.float()))
         return normalize(torch.cat(pooled), dim=-1).half().cpu()
 
     def scenes(self, images: Sequence[Image.Image]) -> Scenes:
@@ -127,7 +137,7 @@ class Siglip:
         """Always in fp32, since stores keep them for any machine."""
         return self.regions(images)[:, 0]
 
-    def _pool(self, head: Any, patches: Tensor) -> Tensor:
+    def pool(self, head: Any, patches: Tensor) -> Tensor:
         """Run SigLIP's attention pooling once for each cell, with the other patches masked out."""
         outside = ~self._cells.to(patches.device)
         probes = head.probe.expand(len(patches), len(outside), -1)

@@ -43,6 +43,11 @@ class ExtractorSpec:
         return f"{self.checkpoint} ({self.kind}{grids}, {self.preprocessing})"
 
     @property
+    def space(self) -> str:
+        """Names the space of the features, whatever the grids are."""
+        return f"{self.kind} {self.checkpoint} {self.preprocessing}"
+
+    @property
     def has_boxes(self) -> bool:
         return not self.grids
 

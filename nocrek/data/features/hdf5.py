@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nocrek.common.records import read_json
+from nocrek.common.storage import Location
 from nocrek.data.annotations import expecting
 from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, key_of, reading, shaped, surest_first
-from nocrek.records import read_json
-from nocrek.storage import Location
 
 
 def _read_labels(source: Location) -> dict[str, list[str]]:

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from nocrek.common.records import read_yaml
+from nocrek.common.storage import Location
 from nocrek.data.features.rows import WIDTH, FeatureRow, decoded, key_of, reading, surest_first, tsv_rows
 from nocrek.errors import NocrekError
-from nocrek.records import read_yaml
-from nocrek.storage import Location
 from nocrek.vision.spec import BOX_VALUES
 
 

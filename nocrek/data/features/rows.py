@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
-from nocrek.storage import Location
 
 WIDTH = 2048
 _MAX_LINE = 64 << 20

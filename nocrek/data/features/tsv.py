@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nocrek.common.records import read_text
+from nocrek.common.storage import Location
 from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, decoded, key_of, reading, surest_first, tsv_rows
-from nocrek.records import read_text
-from nocrek.storage import Location
 
 _BOTTOM_UP, _LXMERT = 6, 10
 

@@ -1,0 +1,1 @@
+"""Photos or features in, captions out: options, constraints, the model families and evaluation."""

@@ -1,0 +1,67 @@
+"""The public Python interface for captioning."""
+
+import os
+from collections.abc import Iterable
+
+from nocrek.captioning.caption import Caption
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.errors import NocrekError
+from nocrek.knowledge.store import KnowledgeStore
+from nocrek.vision.images import ImageSource, one_or_many
+
+
+class Captioner:
+    """Captions photos with a model and its knowledge. Each call uses the store's latest version.
+
+    `model` is a folder or an s3:// address, and defaults to the starter model. `knowledge` is a store or its
+    address, and defaults to the built-in vocabulary. `device` defaults to a GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        knowledge: str | os.PathLike[str] | KnowledgeStore | None = None,
+        *,
+        device: str | None = None,
+    ) -> None:
+        store = knowledge.uri if isinstance(knowledge, KnowledgeStore) else knowledge
+        self._pipeline = Pipeline.open(model, store, device)
+
+    def caption(
+        self,
+        image: ImageSource,
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+        vocabulary: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
+    ) -> Caption:
+        """Caption a path, encoded bytes or a Pillow image.
+
+        With `force=False`, only required words are forced. With `vocabulary`, only those entries are retrieved.
+        `tags` tell a vis2w model what is in the photo.
+        """
+        return self.caption_many(
+            [image], require=require, forbid=forbid, force=force, vocabulary=vocabulary, tags=tags
+        )[0]
+
+    def caption_many(
+        self,
+        images: Iterable[ImageSource],
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+        vocabulary: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
+    ) -> list[Caption]:
+        """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
+        captions = []
+        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags)
+        for result in self._pipeline.caption_photos(one_or_many(images), options):
+            if isinstance(result, NocrekError):
+                raise result
+            captions.append(result)
+        return captions

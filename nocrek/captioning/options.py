@@ -1,0 +1,53 @@
+"""What a user asks of a caption, checked but not yet resolved against the knowledge."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nocrek.common.words import split_words
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import checked_name
+
+MAX_CONSTRAINTS = 3
+MAX_FORBIDDEN = 200
+MAX_SUBSET = 1000
+MAX_TAGS = 200
+
+
+@dataclass(frozen=True)
+class CaptionOptions:
+    require: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] | None = None
+    """The only entries that may be retrieved."""
+    force: bool = True
+    tags: tuple[str, ...] | None = None
+    """The things in the photo, once for each instance, in place of the detector's."""
+
+    @classmethod
+    def checked(
+        cls,
+        require: Iterable[str],
+        forbid: Iterable[str],
+        vocabulary: Iterable[str] | None,
+        force: bool,
+        tags: Iterable[str] | None = None,
+    ) -> "CaptionOptions":
+        subset = None if vocabulary is None else tuple(dict.fromkeys(_names(vocabulary, "vocabulary")))
+        if subset and len(subset) > MAX_SUBSET:
+            raise NocrekError(f"a subset of the vocabulary can have at most {MAX_SUBSET} words, not {len(subset)}")
+        things = None if tags is None else tuple(_names(tags, "tag"))
+        if things and len(things) > MAX_TAGS:
+            raise NocrekError(f"at most {MAX_TAGS} tags can be given, not {len(things)}")
+        required = _distinct(require, "required", MAX_CONSTRAINTS)
+        return cls(required, _distinct(forbid, "forbidden", MAX_FORBIDDEN), subset, force, things)
+
+
+def _names(words: Iterable[str], what: str) -> list[str]:
+    return [checked_name(word, f"{what} word") for word in ([words] if isinstance(words, str) else words)]
+
+
+def _distinct(words: Iterable[str], what: str, limit: int) -> tuple[str, ...]:
+    distinct = tuple({split_words(word): word for word in _names(words, what)}.values())
+    if len(distinct) > limit:
+        raise NocrekError(f"at most {limit} words can be {what}, not {len(distinct)}")
+    return distinct

@@ -1,0 +1,110 @@
+"""The one way to caption: `Captioner`, the command line, the server and validation all come through here."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from nocrek.captioning.caption import Caption
+from nocrek.captioning.constraints import Constraints, resolve
+from nocrek.captioning.families import family_of
+from nocrek.captioning.options import CaptionOptions
+from nocrek.common.hardware import pick_device
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry_table import EntryTable
+from nocrek.models.bundle import Model
+from nocrek.vision.images import ImageSource, load_image
+from nocrek.vision.regions import Scenes
+from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.sync import VocabularySync, read_knowledge
+from nocrek.vocabulary.vocabulary import Part, Vocabulary
+
+_PHOTO_BATCH = 16
+_SEARCH_BATCH = 32
+
+
+class Pipeline:
+    """A model with its image encoder and its knowledge.
+
+    `knowledge` is a store to follow, entries that never change, or None for the default vocabulary.
+    """
+
+    def __init__(self, model: Model, knowledge: EntryTable | EmbeddedEntries | None, device: torch.device) -> None:
+        self.model, self.device, self.family = model, device, family_of(model)
+        self.encoder = Encoder(*model.settings.encoding, device)
+        self._sync = (
+            VocabularySync(knowledge, model, self.encoder, device) if isinstance(knowledge, EntryTable) else None
+        )
+        self._fixed = self._vocabulary_of(knowledge) if isinstance(knowledge, EmbeddedEntries) else None
+        model.network.to(device)
+
+    @classmethod
+    def open(
+        cls,
+        model: str | os.PathLike[str] | None = None,
+        knowledge: str | os.PathLike[str] | None = None,
+        device: str | None = None,
+    ) -> "Pipeline":
+        """Load a model and open a store by their addresses, with the defaults of `Captioner`."""
+        store = None if knowledge is None else EntryTable(knowledge)
+        return cls(Model.load(model), store, pick_device(device))
+
+    def vocabulary(self) -> Vocabulary:
+        """The latest version of the knowledge, with its keys."""
+        if self._sync:
+            return self._sync.refresh()
+        if self._fixed is None:
+            self._fixed = self._vocabulary_of(read_knowledge(None, self.encoder))
+        return self._fixed
+
+    def _vocabulary_of(self, embedded: EmbeddedEntries) -> Vocabulary:
+        parts = (Part(Segment.build(embedded, self.model, self.device)),) if embedded.entries else ()
+        return Vocabulary(embedded.version, parts)
+
+    def constraints(self, options: CaptionOptions, vocabulary: Vocabulary) -> Constraints:
+        """Resolve the options' words against one version of the knowledge."""
+
+        def temporary(entry: Entry) -> Segment:
+            return Segment.build(embed_entries([entry], self.encoder), self.model, self.device)
+
+        if options.tags is not None and not self.family.takes_tags:
+            raise NocrekError("this model retrieves its own words, and takes no tags; require a word instead")
+        return resolve(options, vocabulary, self.model.lexicon, temporary)
+
+    def generate(self, scenes: Scenes, constraints: Constraints) -> list[Caption]:
+        """Caption photos whose regions have been extracted."""
+        captions = []
+        for start in range(0, len(scenes.regions), _SEARCH_BATCH):
+            regions = scenes.regions[start : start + _SEARCH_BATCH].to(self.device, torch.float32)
+            detected = scenes.detected[start : start + _SEARCH_BATCH]
+            tags = [own if constraints.tags is None else constraints.tags for own in detected]
+            captions += self.family.generate(self.model, regions, tags, constraints)
+        return captions
+
+    def caption_regions(
+        self, regions: Tensor, force: bool = True, tags: list[list[str]] | None = None
+    ) -> list[Caption]:
+        """Caption regions (photos, regions, width) as shards hold them, with the latest knowledge."""
+        scenes = Scenes(regions, tags or [[] for _ in regions])
+        return self.generate(scenes, self.constraints(CaptionOptions(force=force), self.vocabulary()))
+
+    def caption_photos(self, images: Iterable[ImageSource], options: CaptionOptions) -> Iterator[Caption | NocrekError]:
+        """Yield a caption for each image, or the reason why it has none. All use one version of the knowledge."""
+        constraints, extractor = self.constraints(options, self.vocabulary()), self.encoder.extractor
+        remaining = iter(images)
+        while batch := list(islice(remaining, _PHOTO_BATCH)):
+            photos, errors = [], {}
+            for place, source in enumerate(batch):
+                try:
+                    image = load_image(source)
+                except NocrekError as error:
+                    errors[place] = error
+                else:
+                    photos.append(extractor.reduce(image))
+            captions = iter(self.generate(extractor.scenes(photos), constraints) if photos else ())
+            yield from (errors.get(place) or next(captions) for place in range(len(batch)))

@@ -1,0 +1,1 @@
+"""What every layer uses: locations, records, stored documents, words, hardware and the model hub."""

@@ -1,0 +1,46 @@
+"""The format version of everything that nocrek stores, and the migrations from older versions.
+
+To change a format, append a function to its `migrations`. That raises its version by one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nocrek.errors import NocrekError
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    migrations: tuple[Callable[[Values], Values], ...] = ()
+    """The first turns the values of version 1 into those of version 2, and so on."""
+
+    @property
+    def version(self) -> int:
+        """The version that this release writes."""
+        return 1 + len(self.migrations)
+
+    def check(self, found: object, where: object) -> int:
+        """Return the version `found` as a number, or raise if this release can't read it."""
+        if found is None:
+            raise NocrekError(f"{where}: not written by nocrek (it has no format version)")
+        if str(found) not in map(str, range(1, self.version + 1)):
+            known = "1" if self.version == 1 else f"1 to {self.version}"
+            raise NocrekError(f"{where}: has format version {found}, and this release reads {known}; upgrade nocrek")
+        return int(str(found))
+
+    def migrate(self, values: Values, version: int) -> Values:
+        """Turn values that were written in an older version into today's. What is stored stays as it is."""
+        for migration in self.migrations[version - 1 :]:
+            values = migration(values)
+        return values
+
+
+SHARD_MANIFEST = Format()
+MODEL_SETTINGS = Format()
+LEXICON = Format()
+KNOWLEDGE = Format()
+TRAINING_PROGRESS = Format()
+SWEEP_RESULTS = Format()

@@ -1,1 +1,0 @@
-"""From region features to captions, for each family of models."""

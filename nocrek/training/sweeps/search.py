@@ -1,0 +1,121 @@
+"""Ray Tune, with Optuna's TPE as the searcher and ASHA as the scheduler."""
+
+import logging
+from typing import Any
+
+import optuna
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from nocrek.cluster.runtime import environment, last_cause
+from nocrek.common import formats
+from nocrek.common.documents import read_document
+from nocrek.common.storage import Location
+from nocrek.training.launch import tell
+from nocrek.training.sweeps.definition import Range, Sweep
+from nocrek.training.sweeps.report import RESULTS, Outcome, Results, write_report
+
+_NAME = "tune"
+_MOST_EPOCHS = 2**20
+_SNAPSHOT_SECONDS = 10
+_SETTINGS = {
+    "TUNE_GLOBAL_CHECKPOINT_S": str(_SNAPSHOT_SECONDS),
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial has logs of its own.
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class _Asha(ASHAScheduler):
+    """Tune restores a sweep with empty rungs. This fills them again from the trials' last reports."""
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, trial)
+        for epochs, merit in enumerate(trial.last_result.get("merits", ()), 1):
+            self.on_trial_result(tune_controller, trial, {"epochs": epochs, "merit": merit})
+
+
+def _outcome(trial: Any) -> Outcome:
+    result = trial.last_result
+    scores = {name: value for name, value in result.items() if name.startswith("val_") or name == "merit"}
+    states: dict[str, Any] = {"TERMINATED": "stopped early", "ERROR": "failed"}
+    state: Any = "finished" if result.get("finished") else states.get(trial.status, "unfinished")
+    error = last_cause(cause) if state == "failed" and (cause := trial.get_error()) else ""
+    return Outcome(trial.trial_id, dict(trial.config), state, result.get("epochs", 0), scores, error)
+
+
+class _Reporter(tune.Callback):
+    """Keeps the report current, so that it is true however the sweep ends."""
+
+    def __init__(self, sweep: Sweep, output: Location) -> None:
+        self._sweep, self._output = sweep, output
+        self._written: list[Outcome] = []
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
+        scores = "  ".join(f"{name} {value:.4g}" for name, value in result.items() if name.startswith("val_"))
+        tell(f"trial {trial.trial_id}  epoch {result['epochs']}  {scores}")
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        """Not at the experiment's end: by then, Tune has marked interrupted trials like those that ASHA stopped."""
+        outcomes = list(map(_outcome, trials))
+        if outcomes == self._written:
+            return
+        for outcome in outcomes:
+            if outcome.state != "unfinished" and any(it.id == outcome.id and it != outcome for it in self._written):
+                tell(f"trial {outcome.id}  {outcome.state}  {outcome.error}".strip())
+        write_report(Results.of(outcomes, self._sweep.file.trials), self._sweep, self._output)
+        self._written = outcomes
+
+
+def _distribution(sweep: Sweep, key: str) -> optuna.distributions.BaseDistribution:
+    own = sweep.space[key]
+    if not isinstance(own, Range):
+        return optuna.distributions.CategoricalDistribution(own)
+    if sweep.is_whole(key):
+        return optuna.distributions.IntDistribution(int(own.low), int(own.high), log=own.log)
+    return optuna.distributions.FloatDistribution(own.low, own.high, log=own.log)
+
+
+def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
+    file, space = sweep.file, {key: _distribution(sweep, key) for key in sweep.space}
+    # By default the first ten trials would be random, which is all of a small sweep.
+    sampler = optuna.samplers.TPESampler(seed=sweep.recipe.seed, n_startup_trials=min(10, max(3, file.trials // 2)))
+    goal = {"metric": "merit", "mode": "max"}
+    halving = _Asha(
+        "epochs", **goal, max_t=_MOST_EPOCHS, grace_period=file.grace_epochs, reduction_factor=file.reduction
+    )
+    return tune.Tuner(
+        trainable,
+        tune_config=tune.TuneConfig(
+            search_alg=OptunaSearch(space, **goal, sampler=sampler),
+            scheduler=halving,
+            num_samples=file.trials,
+            max_concurrent_trials=file.concurrent,
+            reuse_actors=sweep.kind == "decoding",
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=_NAME,
+            storage_path=output.path,
+            storage_filesystem=output.filesystem,
+            callbacks=[_Reporter(sweep, output)],
+            sync_config=tune.SyncConfig(sync_period=_SNAPSHOT_SECONDS),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # A trial keeps its own.
+            verbose=0,
+        ),
+    )
+
+
+def search(trainable: Any, sweep: Sweep, output: Location) -> Results:
+    """Goes on from Tune's snapshot, if there is one. After Ctrl-C it returns what there is."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    state = output / _NAME
+    with environment(_SETTINGS):
+        if any(name.startswith("experiment_state") for name in state.children()):
+            tuner = tune.Tuner.restore(state.path, trainable, resume_errored=True, storage_filesystem=state.filesystem)
+        else:
+            tuner = _new_tuner(trainable, sweep, output)
+        tuner.fit()
+    return read_document(output / RESULTS, Results, formats.SWEEP_RESULTS)

@@ -1,0 +1,104 @@
+"""Entries as vectors. Vectors are cached under a digest of what they were computed from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from nocrek.knowledge.entry import Entry, digest
+from nocrek.knowledge.files import default_entries
+from nocrek.vision.spec import ExtractorSpec, KeySpec
+from nocrek.vocabulary.encoder import Encoder
+
+_SHIPPED = Path(__file__).with_name("default_keys.safetensors")
+_SHIPPED_WIDTH = 768
+_TEXTS_AT_ONCE = 16  # Between them, another thread's word gets its turn.
+
+Vectors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class EmbeddedEntries:
+    """One version of the knowledge. Each tensor is (entries, width), with zeros where there is nothing."""
+
+    version: int
+    entries: tuple[Entry, ...]
+    names: Tensor
+    definitions: Tensor
+    photos: Tensor
+    """The mean over an entry's photos."""
+
+    def where(self, keep: Callable[[Entry], bool]) -> "EmbeddedEntries":
+        rows = [row for row, entry in enumerate(self.entries) if keep(entry)]
+        entries = tuple(self.entries[row] for row in rows)
+        return EmbeddedEntries(self.version, entries, self.names[rows], self.definitions[rows], self.photos[rows])
+
+
+def default_encoder(device: torch.device) -> Encoder:
+    return Encoder(ExtractorSpec(), KeySpec(), _SHIPPED_WIDTH, device)
+
+
+def digests(entry: Entry, encoder: Encoder) -> list[str]:
+    """Those of all the vectors that the entry needs."""
+    prompt, definition, photos = encoder.sources(entry)
+    return [*(digest(text) for text in (prompt, definition) if text), *photos]
+
+
+def shipped_vectors(encoder: Encoder) -> Vectors:
+    """The default vocabulary's vectors, so that captioning with it needs no text encoder."""
+    if encoder.id != default_encoder(torch.device("cpu")).id:
+        return {}
+    tensors = load_file(_SHIPPED)
+    return {bytes(key).hex(): row for key, row in zip(tensors["digests"].tolist(), tensors["vectors"], strict=True)}
+
+
+def missing_vectors(
+    entries: Sequence[Entry], known: Vectors, encoder: Encoder, read_photos: Callable[[Entry], Mapping[str, bytes]]
+) -> Vectors:
+    """Compute the vectors that the entries need and `known` lacks."""
+    texts = {encoder.sources(entry).prompt: entry.name for entry in entries}
+    texts |= {encoder.sources(entry).definition: entry.definition for entry in entries}
+    wanted = [text for text in texts if text and digest(text) not in known]
+    vectors: Vectors = {}
+    for start in range(0, len(wanted), _TEXTS_AT_ONCE):
+        chunk = wanted[start : start + _TEXTS_AT_ONCE]
+        vectors |= zip(map(digest, chunk), encoder.texts(chunk, [texts[text] for text in chunk]), strict=True)
+    for entry in entries:
+        if lacking := [key for key in encoder.sources(entry).photos if key not in known and key not in vectors]:
+            stored = read_photos(entry)
+            vectors |= {key: encoder.example(stored[key]) for key in lacking}
+    return vectors
+
+
+def gather_vectors(version: int, entries: Sequence[Entry], vectors: Vectors, encoder: Encoder) -> EmbeddedEntries:
+    names, definitions, photos = torch.zeros(3, len(entries), encoder.width)
+    for row, entry in enumerate(entries):
+        if prompt := encoder.sources(entry).prompt:
+            names[row] = vectors[digest(prompt)]
+        if definition := encoder.sources(entry).definition:
+            definitions[row] = vectors[digest(definition)]
+        if examples := [vectors[key] for key in encoder.sources(entry).photos if vectors[key].any()]:
+            photos[row] = torch.stack(examples).float().mean(0)
+    return EmbeddedEntries(version, tuple(entries), names, definitions, photos)
+
+
+def embed_entries(entries: Sequence[Entry], encoder: Encoder) -> EmbeddedEntries:
+    """Entries that are in no store, and so have no photos, as version 0."""
+    vectors = shipped_vectors(encoder)
+    return gather_vectors(0, entries, vectors | missing_vectors(entries, vectors, encoder, lambda entry: {}), encoder)
+
+
+def _ship_default_vectors() -> None:
+    entries, encoder = default_entries(), default_encoder(torch.device("cpu"))
+    vectors = shipped_vectors(encoder)
+    vectors |= missing_vectors(entries, vectors, encoder, lambda entry: {})
+    keys = sorted({key for entry in entries for key in digests(entry, encoder)})
+    as_bytes = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
+    save_file({"digests": as_bytes, "vectors": torch.stack([vectors[key] for key in keys])}, _SHIPPED)
+
+
+if __name__ == "__main__":  # Run after editing default_vocabulary.csv.
+    _ship_default_vectors()

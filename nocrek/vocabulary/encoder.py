@@ -1,0 +1,51 @@
+"""Which parts of an entry a model reads, and their vectors."""
+
+import threading
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from nocrek.knowledge.entry import FEATURE_MARK, digest
+from nocrek.vision.extractors import open_extractor
+from nocrek.vision.images import load_image
+from nocrek.vision.precision import asked_precision
+from nocrek.vision.spec import ExtractorSpec, KeySpec
+from nocrek.vocabulary.scorers import scorer_for
+
+
+def feature_example(vector: Tensor, spec: ExtractorSpec) -> bytes:
+    """A box's feature, which a store keeps in place of a photo. Only its own extractor can use it."""
+    return _feature_header(spec) + vector.half().numpy().tobytes()
+
+
+def _feature_header(spec: ExtractorSpec) -> bytes:
+    return FEATURE_MARK + digest(spec.space).encode()
+
+
+class Encoder:
+    """Embeds the texts and photos of entries for one model. What it can't read gets a vector of zeros."""
+
+    def __init__(self, regions: ExtractorSpec, keys: KeySpec, width: int, device: torch.device) -> None:
+        scorer = scorer_for(keys)
+        self.extractor = open_extractor(regions, device, asked_precision("auto"))
+        self.width, self.sources = width, scorer.sources
+        self.id = digest(scorer.space(keys, regions))
+        self._text = scorer.text_encoder(keys, self.extractor, device)
+        self._reading = threading.Lock()  # A tokenizer keeps its padding as state.
+
+    def texts(self, texts: Sequence[str], own: Sequence[str]) -> Tensor:
+        """Embed texts as (texts, width). A text gets zeros if its `own` part, without the prompt, is unreadable."""
+        assert self._text
+        with self._reading:
+            tokenizer = self._text.tokenizer
+            read = tokenizer.batch_decode(tokenizer(list(own), verbose=False).input_ids, skip_special_tokens=True)
+            return self._text.texts(texts) * torch.tensor([any(map(str.isalnum, text)) for text in read])[:, None]
+
+    def example(self, data: bytes) -> Tensor:
+        header = _feature_header(self.extractor.spec)
+        if data.startswith(header) and len(data) == len(header) + 2 * self.width:
+            return torch.frombuffer(bytearray(data[len(header) :]), dtype=torch.float16).nan_to_num(0, 0, 0)
+        if data.startswith(FEATURE_MARK) or not self.extractor.reads_photos:
+            return torch.zeros(self.width, dtype=torch.float16)
+        return self.extractor.examples([load_image(data)])[0]

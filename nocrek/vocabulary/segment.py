@@ -1,0 +1,113 @@
+"""Entries made ready for one model."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
+from nocrek.knowledge.entry import Entry, identity
+from nocrek.models.retrieval import Keys
+from nocrek.vocabulary.scorers import scorer_for
+
+if TYPE_CHECKING:
+    from nocrek.models.bundle import Model
+    from nocrek.vocabulary.embedding import EmbeddedEntries
+
+
+class Names:
+    """Finds entries by any of their spellings."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._rows: dict[Phrase, list[int]] = {}
+        entries = list(entries)
+        spelt = [(row, set(entry.forms)) for row, entry in enumerate(entries)]
+        # After all names, so that an entry's own name comes before another's synonym.
+        spelt += [(row, number_forms(text)) for row, entry in enumerate(entries) for text in entry.synonyms]
+        for row, phrases in spelt:
+            for phrase in phrases:
+                self._rows.setdefault(phrase, []).append(row)
+        self._longest = max(map(len, self._rows), default=0)
+
+    def rows_of(self, phrase: Phrase) -> list[int]:
+        return self._rows.get(phrase, [])
+
+    def mentioned(self, texts: Iterable[str]) -> list[int]:
+        """The distinct entries that the texts name, in order of appearance."""
+        found = (match for text in texts for match in find_phrases(split_words(text), self._rows, self._longest))
+        return list(dict.fromkeys(self._rows[phrase][0] for _, phrase in found))
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Never changed once it is built. Each row depends on its own entry alone."""
+
+    entries: tuple[Entry, ...]
+    forms: tuple[tuple[Phrase, Phrase], ...]
+    keys: Keys
+    root_words: Tensor
+    root_priors: Tensor
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
+        from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
+
+        lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
+        facts = [
+            (zipf_frequency(entry.name, "en"), lexicon.knows(own[0][-1:]), any(map(lexicon.knows, own)))
+            for entry, own in zip(embedded.entries, forms, strict=True)
+        ]
+        keys = scorer_for(model.settings.keys).keys(
+            model,
+            (embedded.names.to(device), embedded.definitions.to(device), embedded.photos.to(device)),
+            torch.tensor(facts, dtype=torch.float32, device=device).view(-1, 3).T,
+        )
+        roots = torch.tensor([lexicon.roots(own) for own in forms], device=device).view(-1, 2, 3)
+        return cls(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segment"]) -> "Segment":
+        keys = {item.name: torch.cat([getattr(part.keys, item.name) for part in parts]) for item in fields(Keys)}
+        return cls(
+            tuple(entry for part in parts for entry in part.entries),
+            tuple(forms for part in parts for forms in part.forms),
+            Keys(**keys),
+            torch.cat([part.root_words for part in parts]),
+            torch.cat([part.root_priors for part in parts]),
+        )
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Segment":
+        keys = Keys(**{item.name: change(getattr(self.keys, item.name)) for item in fields(Keys)})
+        return replace(self, keys=keys, root_words=change(self.root_words), root_priors=change(self.root_priors))
+
+    def to(self, device: torch.device) -> "Segment":
+        return self._mapped(lambda tensor: tensor.to(device))
+
+    def without(self, rows: frozenset[int]) -> "Segment":
+        return self.only([row for row in range(len(self.entries)) if row not in rows]) if rows else self
+
+    def only(self, kept: list[int]) -> "Segment":
+        entries, forms = (tuple(self.entries[row] for row in kept), tuple(self.forms[row] for row in kept))
+        return replace(self._mapped(lambda tensor: tensor[kept]), entries=entries, forms=forms, id=uuid.uuid4().hex)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.entries)
+
+    @cached_property
+    def by_identity(self) -> dict[str, int]:
+        return {identity(entry.name): row for row, entry in enumerate(self.entries)}
+
+    @cached_property
+    def by_word(self) -> dict[str, list[int]]:
+        """The rows whose names hold each word."""
+        rows: dict[str, list[int]] = {}
+        for row, (singular, _) in enumerate(self.forms):
+            for word in singular:
+                rows.setdefault(word, []).append(row)
+        return rows

@@ -1,0 +1,146 @@
+"""One immutable version of the knowledge, which shares all that did not change with the version before."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nocrek.common.words import Phrase, holds, split_words
+from nocrek.knowledge.entry import Entry, identity
+from nocrek.vocabulary.segment import Segment
+
+
+class Part(NamedTuple):
+    rows: Segment
+    hidden: frozenset[int] = frozenset()
+    """Rows that were removed or replaced."""
+
+    @property
+    def size(self) -> int:
+        return len(self.rows.entries) - len(self.hidden)
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Rows are numbered through all parts, hidden ones included."""
+
+    version: int
+    parts: tuple[Part, ...] = ()
+
+    def __len__(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (
+            entry for segment, hidden in self.parts for row, entry in enumerate(segment.entries) if row not in hidden
+        )
+
+    def changed(self, version: int, gone: Collection[str], added: Segment | None) -> "Vocabulary":
+        """Without the names that are `gone`, which must include those that `added` replaces."""
+        identities, parts = [identity(name) for name in gone], []
+        for segment, hidden in self.parts:
+            part = Part(
+                segment, hidden | {segment.by_identity[key] for key in identities if key in segment.by_identity}
+            )
+            if part.size:
+                parts.append(Part(segment.without(part.hidden)) if part.size < len(part.hidden) else part)
+        if added:
+            parts.append(Part(added))
+        # Joining only parts of like size keeps them few, and seldom copies a large one.
+        while len(parts) > 1 and 2 * parts[-1].size >= parts[-2].size:
+            parts[-2:] = [Part(Segment.joined([segment.without(hidden) for segment, hidden in parts[-2:]]))]
+        return Vocabulary(version, tuple(parts))
+
+    def locate(self, row: int) -> tuple[Segment, int]:
+        for segment, _ in self.parts:
+            if row < len(segment.entries):
+                return segment, row
+            row -= len(segment.entries)
+        raise IndexError(row)
+
+    def entry(self, row: int) -> Entry:
+        segment, own = self.locate(row)
+        return segment.entries[own]
+
+    def _rows(self, find: Callable[[Segment], Iterable[int | None]]) -> list[int]:
+        rows, start = [], 0
+        for segment, hidden in self.parts:
+            rows += [start + row for row in find(segment) if row is not None and row not in hidden]
+            start += len(segment.entries)
+        return rows
+
+    def named(self, name: str) -> int | None:
+        return next(iter(self._rows(lambda segment: [segment.by_identity.get(identity(name))])), None)
+
+    def spelt(self, phrase: Phrase) -> list[int]:
+        """The entries with this name or plural, then those with this synonym."""
+        rows = self._rows(lambda segment: segment.names.rows_of(phrase))
+        return sorted(rows, key=lambda row: (phrase not in self.entry(row).forms, identity(self.entry(row).name)))
+
+    def find(self, word: str) -> int | None:
+        """The entry with this name; else the one with this plural or synonym."""
+        row = self.named(word)
+        return next(iter(self.spelt(split_words(word))), None) if row is None else row
+
+    def holding(self, phrase: Phrase) -> list[int]:
+        """The entries with the phrase in their names."""
+        return self._rows(
+            lambda segment: (
+                row for row in segment.by_word.get(phrase[0], ()) if holds(segment.forms[row][0], [phrase])
+            )
+        )
+
+    def columns(self, measure: Callable[[Segment], Tensor]) -> Tensor:
+        """(..., rows) from each part's (..., its rows), with -inf for hidden rows. There must be a part."""
+        return torch.cat([measure(segment) for segment, _ in self.parts], -1).masked_fill(self._hidden, -torch.inf)
+
+    @cached_property
+    def _hidden(self) -> Tensor:
+        masks = [torch.zeros_like(segment.keys.new) for segment, _ in self.parts]
+        for mask, (_, hidden) in zip(masks, self.parts, strict=True):
+            mask[list(hidden)] = True
+        return torch.cat(masks)
+
+    @cached_property
+    def new(self) -> Tensor:
+        return torch.cat([segment.keys.new for segment, _ in self.parts])
+
+    @cached_property
+    def unusable(self) -> list[str]:
+        """The names of the entries that have no key for this model, and so are never retrieved."""
+        rows = self._rows(lambda segment: (~segment.keys.usable).nonzero()[:, 0].tolist())
+        return sorted(self.entry(row).name for row in rows)
+
+    def best(self, scores: Tensor, count: int) -> list[list[tuple[int, float]]]:
+        """The best finite (row, score) pairs of each line of scores (n, rows).
+
+        Ties go by name, so that the result does not depend on the order in which entries were added.
+        """
+        top = scores.topk(min(2 * count + 8, scores.shape[1]))
+        lines: list[Sequence[tuple[int, float]]] = [
+            [pair for pair in zip(rows, values, strict=True) if pair[1] > -torch.inf]
+            for rows, values in zip(top.indices.tolist(), top.values.tolist(), strict=True)
+        ]
+        return [
+            sorted(line, key=lambda pair: (-round(pair[1], 3), identity(self.entry(pair[0]).name)))[:count]
+            for line in lines
+        ]
+
+    def nearest(self, name: str, count: int) -> list[tuple[Entry, float]]:
+        """The other entries whose keys are most like this one's, with the cosines."""
+        row = self.named(name)
+        if row is None or self.entry(row).name in self.unusable:
+            return []
+        home, own = self.locate(row)
+        probes = torch.stack([home.keys.token[own], home.keys.photo[own]])
+
+        def cosines(segment: Segment) -> Tensor:
+            each = torch.cat([segment.keys.token @ probes.T, segment.keys.photo @ probes.T], 1)
+            return each.amax(1).masked_fill(~segment.keys.usable, -torch.inf)
+
+        scores = self.columns(cosines)
+        scores[row] = -torch.inf
+        return [(self.entry(other), score) for other, score in self.best(scores[None], count)[0]]

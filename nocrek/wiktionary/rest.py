@@ -1,0 +1,69 @@
+"""Noun senses from Wiktionary's REST API."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from bs4 import BeautifulSoup
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+
+from nocrek.errors import NocrekError, Unavailable, root_reason
+from nocrek.wiktionary.senses import Sense, titles
+
+_RETRIES = 4
+_LONGEST_WAIT = 120
+
+
+class Wiktionary:
+    """Asks for one page at a time, and waits as long as Retry-After says, as Wikimedia requests."""
+
+    def __init__(self, site: str, timeout: float) -> None:
+        self._site, self._timeout = site.rstrip("/"), timeout
+        self._session = requests.Session()
+        agent = f"nocrek/{version('nocrek')} (an image captioner; a user is importing definitions of object names)"
+        self._session.headers["User-Agent"] = agent
+        retry = Retry(
+            _RETRIES,
+            status_forcelist=(429, 500, 502, 503, 504),
+            backoff_factor=0.25,
+            retry_after_max=_LONGEST_WAIT,
+            raise_on_status=False,
+        )
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retry))
+
+    def senses(self, name: str) -> list[Sense]:
+        for title in titles(name):
+            if found := self._page(title):
+                return found
+        return []
+
+    def _page(self, title: str) -> list[Sense]:
+        address = f"{self._site}/api/rest_v1/page/definition/{quote(title.replace(' ', '_'), safe='')}"
+        try:
+            response = self._session.get(address, timeout=self._timeout)
+        except requests.RequestException as error:
+            raise Unavailable(f"{self._site}: no answer for {title!r}: {root_reason(error)}") from error
+        if response.status_code == 404:
+            return []
+        if not response.ok:
+            raise Unavailable(f"{self._site}: answers {response.status_code} {response.reason} for {title!r}")
+        try:
+            return list(_nouns(title, response.json()))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise NocrekError(f"{self._site}: the reply for {title!r} is not Wiktionary's list of senses") from error
+
+
+def _nouns(title: str, reply: dict[str, Any]) -> Iterator[Sense]:
+    for usage in reply.get("en", ()):
+        if usage["partOfSpeech"] == "Noun":
+            for item in usage["definitions"]:
+                html = BeautifulSoup(f"<p>{item['definition']}", "html.parser")
+                # Sub-senses come again as items of their own.
+                for nested in html.select("ol, ul, dl, style, script"):
+                    nested.extract()
+                hidden = any(not label.get_text(strip=True) for label in html.select(".usage-label-sense"))
+                yield Sense.parse(title, html.get_text(), hidden_label=hidden)

@@ -1,0 +1,79 @@
+"""Fitting work to nodes, and `nocrek doctor`. test_ray_up.py has a cluster of several hosts."""
+
+import pytest
+from servers import free_port
+
+from nocrek import NocrekError
+from nocrek.cluster.capacity import capacity
+from nocrek.cluster.doctor import node_findings
+from nocrek.cluster.layout import Nodes, lay_out
+from nocrek.cluster.probe import bucket_fault
+from nocrek.cluster.runtime import ray_session
+
+AWS = [Nodes(2, 0), Nodes(48, 4, 16)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "device", "expected"),
+    [
+        (AWS, 64, "auto", (True, 4)),
+        ([Nodes(4, 4), Nodes(64, 0)], 4, "auto", (True, 1)),
+        ([Nodes(8, 1)], 1, "cpu", (False, 7)),
+        ([Nodes(4, 0, 3)], 1, "auto", (False, 4)),
+        ([Nodes(2, 0, 2)], 2, "auto", (False, 1)),
+        (AWS, 65, "auto", "need as many GPUs, and Ray can get 64"),
+        ([Nodes(8, 0)], 1, "gpu", "need as many GPUs"),
+        ([Nodes(2, 0)], 2, "auto", "Ray Data needs one more"),
+        ([Nodes(2, 4), Nodes(64, 0)], 4, "auto", "beside their GPU"),
+    ],
+)
+def test_workers_fit_or_are_refused(nodes, workers, device, expected):
+    if isinstance(expected, str):
+        with pytest.raises(NocrekError, match=expected):
+            lay_out(nodes, workers, device)
+    else:
+        assert lay_out(nodes, workers, device) == expected
+
+
+@pytest.mark.slow
+def test_the_doctor_and_the_trainer_see_what_a_cluster_can_grow_to(cli, bucket, tiny_settings, tmp_path, monkeypatch):
+    with ray_session(cpus=1):
+        import ray
+        from ray.core.generated.autoscaler_pb2 import ClusterConfig
+
+        status, printed, _ = cli("doctor", "--bucket", bucket)
+        assert (status, "can list, write, read and delete" in printed, "deepspeed 0." in printed) == (0, True, True)
+        status, printed, _ = cli("doctor", "--bucket", f"{bucket}-typo", "--workers", 3, "--device", "cpu")
+        assert (status, printed.count("FAIL"), "does not exist" in printed, "Lower workers" in printed) == (1, 2, 1, 1)
+
+        address = ray.get_runtime_context().gcs_address
+        arguments = ["train", "tiny", *tiny_settings, f"output={tmp_path / 'run'}", "--address", address]
+        assert "Ray Data needs one more" in cli(*arguments, "workers=4")[2]
+        # As the autoscaler announces its node types.
+        groups = [{"resources": {"CPU": 3}, "max_count": 1}, {"resources": {"CPU": 48, "GPU": 4}, "max_count": 1}]
+        config = ClusterConfig(node_group_configs=groups).SerializeToString()
+        ray._raylet.GcsClient(address=address).report_cluster_config(config)  # noqa: SLF001
+        assert capacity() == [Nodes(3, 0), Nodes(48, 4)]
+        assert "Ray can get 4" in cli(*arguments, "workers=8", "device=gpu")[2]
+        assert not (tmp_path / "run").exists()
+
+
+def test_an_odd_node_is_named_with_a_remedy():
+    own = {"ray": "2.61.0", "torch": "2.13.0"}
+    versions, gpus = node_findings("node 7", 4, {"versions": own | {"torch": "2.14.0"}, "gpus": []}, own)
+    assert (versions.text, "ray up" in versions.mend) == ("node 7: torch is 2.14.0, but 2.13.0 here", True)
+    assert (gpus.text, "driver" in gpus.mend) == ("node 7: Ray counts 4 GPU(s), but torch can use 0", True)
+
+
+def test_wrong_credentials_name_the_right_that_fails(minio, bucket, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert bucket_fault(bucket.removeprefix("s3://"), minio.url, "us-east-1").startswith("s3:ListBucket fails")
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [("127.0.0.1:{}", "Connection refused"), ("http://127.0.0.1:{}", "ray job submit"), ("head", "HOST:PORT")],
+)
+def test_a_wrong_address_fails_at_once(cli, address, message):
+    status, _, messages = cli("doctor", "--address", address.format(free_port()))
+    assert (status, message in messages) == (1, True), messages

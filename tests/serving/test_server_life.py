@@ -1,0 +1,108 @@
+"""Starting, crashing and stopping servers."""
+
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+from servers import eventually, running, serving
+
+from nocrek import KnowledgeStore
+from nocrek.cluster.runtime import _LOCAL, _private_home
+
+pytestmark = pytest.mark.slow
+
+
+def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucket, shapes, cli, monkeypatch):
+    store = KnowledgeStore.create(f"{bucket}/words", empty=True)
+    arguments, token = ["--model", tiny_model, "--knowledge", f"{bucket}/words"], "open-sesame"
+
+    def write(server, number):
+        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": str(number)}
+        try:
+            return server.entry("PUT", f"word {number}", headers=headers).json()["version"]
+        except requests.RequestException:
+            return None
+
+    with serving(*arguments, NOCREK_TOKEN=token) as server, ThreadPoolExecutor(4) as pool:
+        assert server.entry("PUT", "yak").status_code == 401
+        assert server.entry("PUT", "yak", headers={"Authorization": "Bearer wrong"}).status_code == 401
+        assert "NOCREK_TOKEN" in cli("knowledge", "add", "yak", "--server", server.url)[2]
+        assert server.caption((shapes / "000.png").read_bytes()).ok
+        writes = [pool.submit(write, server, number) for number in range(30)]
+        writes[8].result()
+        for child in server.family():
+            child.kill()
+        server.stop(signal.SIGKILL)
+        acknowledged = {number: version for number, done in enumerate(writes) if (version := done.result())}
+    assert 0 < len(acknowledged) < 30
+    assert {entry.name for entry in store.entries()} >= {f"word {number}" for number in acknowledged}
+
+    with serving(*arguments, NOCREK_TOKEN=token) as server:
+        again = {number: write(server, number) for number in range(30)}
+        assert again.items() >= acknowledged.items()
+        assert sorted(again.values()) == list(range(2, 32))
+        monkeypatch.setenv("NOCREK_TOKEN", token)
+        assert cli("knowledge", "remove", "word 0", "--server", server.url)[0] == 0
+        photo = (shapes / "000.png").read_bytes()
+
+        def slowly():
+            yield photo[:9]
+            time.sleep(3)
+            yield photo[9:]
+
+        with ThreadPoolExecutor(1) as pool:
+            last = pool.submit(server.caption, slowly())
+            eventually(lambda: server.get("/v1/status")["under_way"], 10)
+            assert server.stop(signal.SIGTERM) == (0, [])
+            assert last.result().ok
+
+
+def test_the_serve_config_runs_and_scales_under_load(tiny_model, shapes, tmp_path):
+    config = yaml.safe_load((Path(__file__).parents[2] / "cluster/serve.yaml").read_text())
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        config["http_options"]["port"] = port = probe.getsockname()[1]
+    KnowledgeStore.create(tmp_path / "words", empty=True)
+    config["applications"][0]["args"] |= {"model": str(tiny_model), "knowledge": str(tmp_path / "words")}
+    (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))
+    command, photo = [Path(sys.executable).with_name("serve"), "run", tmp_path / "serve.yaml"], shapes / "000.png"
+    with (
+        _private_home() as home,
+        running(command, f"http://127.0.0.1:{port}", **_LOCAL, HOME=home, RAY_ADDRESS="local") as server,
+        ThreadPoolExecutor(32) as pool,
+    ):
+        eventually(lambda: server.ask("GET", "/healthz").ok, 180)
+        assert len(server.replicas("Captioning")) == 1
+
+        def two_replicas_answer():
+            replies = pool.map(server.caption, [photo.read_bytes()] * 128)
+            return len({reply.headers["Nocrek-Replica"] for reply in replies}) == 2
+
+        assert eventually(two_replicas_answer, 180)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--host", "0.0.0.0"], "set NOCREK_TOKEN"),
+        (["--replicas", 0], "replicas"),
+        (["--replicas", 3, "--max-replicas", 2], "at least replicas"),
+        (["--port", 70000], "can't listen"),
+        (["--port", 0, "--model", "nowhere"], "no model here"),
+    ],
+)
+def test_a_server_that_cannot_work_does_not_start(cli, tmp_path, arguments, cause):
+    status, _, messages = cli("serve", "--knowledge", tmp_path / "words", *arguments)
+    assert (status, cause in messages, (tmp_path / "words").exists()) == (1, True, False)
+
+
+def test_a_port_in_use_and_an_absent_server_are_named(cli, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "already in use" in cli("serve", "--knowledge", tmp_path, "--port", port)[2]
+    assert "Connection refused" in cli("knowledge", "list", "--server", f"127.0.0.1:{port}")[2]

@@ -1,0 +1,157 @@
+"""Real sweeps on a local Ray, and their files."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from servers import eventually
+
+from nocrek.common.storage import Location
+from nocrek.models.bundle import read_settings
+from nocrek.training.launch import training_session
+from nocrek.training.logs import read_epochs
+from nocrek.training.recipe import load_recipe
+from nocrek.training.sweeps.definition import read_sweep
+from nocrek.training.sweeps.report import Outcome, Results, as_markdown
+
+TUNING = Path(__file__).parents[2] / "tuning"
+
+
+def results_in(folder):
+    return json.loads((folder / "trials.json").read_text())
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings, shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(shards.parent)
+    file, output = tmp_path / "sweep.yaml", tmp_path / "sweep"
+    file.write_text(
+        "recipe: tiny\ntrials: 2\n"
+        "settings: {optim: {epochs: 1}, scst.epochs: 2, scst.batch_size: 8, decoding.max_words: 5}\n"
+        "space:\n  scst.alpha: {low: 0, high: 1}\n  scst: {lr: {low: 1e-4, high: 1e-2, log: true}}\n"
+    )
+    arguments = ["tune", str(file), *tiny_settings, f"data={shards.name}", f"output={output}"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
+        first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
+        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2)  # The second is under way.
+        process.send_signal(signal.SIGINT)
+        printed, messages = process.communicate(timeout=120)
+    assert (process.returncode, "PARTIAL: 1 of 2" in printed) == (1, True), messages
+    assert (output / "trials.md").read_text().startswith("PARTIAL")
+    shared = (output / "stage1/model/weights.safetensors").stat().st_mtime
+
+    assert "or add --resume" in cli(*arguments)[2]
+    assert "was started with trials=2" in cli(*arguments, "--resume", "--trials", 3)[2]
+    status, printed, messages = cli(*arguments, "--resume")
+    assert (status, "PARTIAL" in printed, first in messages) == (0, False, False), messages
+    assert (output / "stage1/model/weights.safetensors").stat().st_mtime == shared
+    results = results_in(output)
+    best, other = results["trials"]
+    assert (best["id"], first in (best["id"], other["id"])) == (results["best"], True)
+    assert best["values"] != other["values"]
+    last = read_epochs(Location.parse(output / "trials" / best["id"]))[-1]
+    assert best["scores"]["merit"] == last["val_CIDEr"] + last["val_F1"]
+    recipe = load_recipe(str(output / "best/recipe.yaml"))
+    assert (recipe.scst.alpha, recipe.start) == (best["values"]["scst.alpha"], str(output / "stage1/model"))
+    weights = [
+        (it / "model/weights.safetensors").read_bytes() for it in (output / "best", output / "trials" / best["id"])
+    ]
+    assert weights[0] == weights[1]
+    assert Image.open(output / "trials.png").width > 500
+
+
+@pytest.mark.slow
+def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_path):
+    arguments = [TUNING / "decoding.yaml", *tiny_settings, f"output={tmp_path}", "--model", tiny_model]
+    status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
+    assert (status, "5 finished" in printed, (tmp_path / "trials").exists()) == (0, True, False), messages
+    trials = results_in(tmp_path)["trials"]
+    assert trials[0]["scores"]["merit"] == max(it["scores"]["merit"] for it in trials)
+    settings, values = read_settings(tmp_path / "best"), trials[0]["values"]
+    assert (settings.decoding.beam, settings.retrieval.top_k) == (values["decoding.beam"], values["retrieval.top_k"])
+    assert (settings.decoding.max_words, settings.decoding.repeat_penalty) == (6, 1)  # The model's, and the one given.
+
+
+@pytest.mark.slow
+def test_a_trial_that_is_stopped_gives_its_cores_back(tiny_settings, tmp_path):
+    sweep = read_sweep(
+        Location.parse(TUNING / "quick.yaml"), [*tiny_settings, "model.layers=1", f"output={tmp_path}"], None
+    )
+    with training_session(sweep.recipe) as layout:
+        import ray
+        from ray import tune
+
+        from nocrek.training.sweeps.trials import TrainingTrial
+
+        places = {"output": Location.parse(tmp_path), "folder": tmp_path}
+        trial = ray.remote(num_cpus=0)(tune.with_parameters(TrainingTrial, sweep=sweep, layout=layout, **places))
+        actor = trial.remote({"optim.lr": 0.01})
+        assert ray.get(actor.train.remote())["epochs"] == 1
+        ray.get(actor.stop.remote())  # As Tune stops one.
+        ray.kill(actor)
+        eventually(lambda: ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], 20)
+    (folder,) = (tmp_path / "trials").iterdir()
+    assert len(read_epochs(Location.parse(folder / "stage1"))) == 1
+
+
+def test_asha_stops_a_poor_trial_by_what_restored_ones_had_reached():
+    from types import SimpleNamespace
+
+    from nocrek.training.sweeps.search import _Asha
+
+    asha = _Asha("epochs", metric="merit", mode="max", max_t=100, reduction_factor=2)
+    poor, good = (SimpleNamespace(trial_id=name, last_result={}) for name in ("poor", "good"))
+    for trial in (SimpleNamespace(trial_id="restored", last_result={"merits": [50, 60]}), poor, good):
+        asha.on_trial_add(None, trial)
+    assert asha.on_trial_result(None, poor, {"epochs": 1, "merit": 40}) == "STOP"
+    assert asha.on_trial_result(None, good, {"epochs": 1, "merit": 55}) == "CONTINUE"
+
+
+def test_only_a_finished_trial_wins():
+    sweep = read_sweep(Location.parse(TUNING / "alpha.yaml"), [], None)
+    values = dict.fromkeys(sweep.space, 0.1)
+    trials = [
+        Outcome("a", values, "stopped early", 1, {"merit": 99}),
+        Outcome("b", values, "finished", 2, {"merit": 50}),
+        Outcome("c", values, "failed", 0, {}, "<b>|no"),
+    ]
+    results = Results.of(trials, 3)
+    assert (results.best, results.partial) == ("b", False)
+    assert Results.of(trials, 4).partial
+    assert r"failed: \<b\>\|no |" in as_markdown(results, sweep)
+
+
+def test_the_shipped_sweeps_are_valid():
+    kinds = {file.stem: read_sweep(Location.parse(file), [], None).kind for file in TUNING.iterdir()}
+    assert kinds == {"alpha": "stage 2", "decoding": "decoding"} | dict.fromkeys(("open", "paper", "quick"), "training")
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "message"),
+    [
+        ("space: {alpha: [1]}", "", "did you mean 'scst.alpha'"),
+        ("space: {scst.alpha: [1]}", "", "scst.epochs is 0"),
+        ("space: {optim.lr: {low: 0, high: 1, log: true}}", "", "above 0 for a log range"),
+        ("space: {optim.lr: {low: 0, hihg: 1}}", "", "optim.lr: high"),
+        ("space: {loss.padding_ratio: {low: 0, high: 15}}", "", "loss.padding_ratio: Input should be less"),
+        ("space: {optim.lr: 0.1}", "", "needs a list of choices"),
+        ("space: {workers: [1, 2]}", "", "can't be swept"),
+        ("space: {optim.lr: [0.1]}\ntrails: 3", "", "trails"),
+        ("space: {optim.lr: [0.1]}", "optim.lr=1", "is swept"),
+        ("space: {optim.lr: [0.1]}", "val_split=null", "val_split can't be null"),
+        ("recipe: open-scst\nspace: {optim.lr: [0.1]}", "start=model", "skips stage 1"),
+        ("space: {decoding.beam: [1]}", "start=model", "--model"),
+        ("[]", "", "must be a mapping"),
+    ],
+)
+def test_a_bad_sweep_is_refused_at_once(cli, tmp_path, text, change, message):
+    (tmp_path / "sweep.yaml").write_text(text)
+    status, _, messages = cli(
+        "tune", tmp_path / "sweep.yaml", "data=shards", f"output={tmp_path / 'out'}", *change.split()
+    )
+    assert (status, message in messages, (tmp_path / "out").exists()) == (1, True, False), messages

@@ -1,0 +1,132 @@
+"""Real runs on a local Ray, with DeepSpeed."""
+
+import json
+import math
+import shutil
+
+import pytest
+import torch
+from runs import final_weights, plain_loop
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from nocrek import KnowledgeStore, NocrekError
+from nocrek.common.storage import Location
+from nocrek.training.job import make_job
+from nocrek.training.logs import read_epochs
+from nocrek.training.recipe import load_recipe
+
+
+@pytest.mark.slow
+def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
+    settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "decoding.max_words=8", f"output={tmp_path}"]
+    second = ["scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "scst.epoch_photos=16"]
+    status, _, messages = cli("train", "tiny", *settings, *second, "workers=2", "zero=2", "optim.accumulation=2")
+    assert status == 0, messages
+    job = make_job(load_recipe("tiny", settings), print)
+    before = job.model.network.head.weight.detach().clone()
+    expected = plain_loop(job, [[(2, 3)], [(2, 3)]])
+    assert (expected["head.weight"] - before).abs().max() > 1e-3
+    torch.testing.assert_close(final_weights(tmp_path / "stage1"), expected, atol=2e-5, rtol=0)
+
+    epochs = read_epochs(Location.parse(tmp_path))
+    logged = ("reward_cider", "reward_words", "length", "bad_endings", "retrieval", "val_CIDEr")
+    assert [all(math.isfinite(epoch[name]) for name in logged) for epoch in epochs] == [True, True]
+    assert (tmp_path / "checkpoints/step-00000004").exists()
+    assert not torch.equal(final_weights(tmp_path)["head.weight"], expected["head.weight"].half().float())
+
+
+@pytest.mark.slow
+def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, tiny_checkpoints, tmp_path):
+    for file in shapes.iterdir():
+        Location.parse(f"{bucket}/photos/{file.name}").write(file.read_bytes())
+    extractor = ["--extractor", tiny_checkpoints[0], "--shard-size", 7, "--held-out", "star"]
+    status, _, messages = cli("prepare", f"{bucket}/photos", "--output", f"{bucket}/shards", *extractor)
+    assert status == 0, messages
+    words, run = f"{bucket}/words", f"{bucket}/run"
+    KnowledgeStore.create(words, empty=True).import_file(shapes.with_name("words.csv"))
+
+    # 32 photos in batches of 6 leave a remainder, which must not hang the ranks.
+    changes = [f"data={bucket}/shards", f"knowledge={words}", f"output={run}", "workers=2", "optim.batch_size=6"]
+    status, _, messages = cli("train", "tiny", *tiny_settings, *changes, "optim.epochs=4", "optim.lr=5e-3")
+    assert status == 0, messages
+    folder = Location.parse(run)
+    epochs = [json.loads(line) for line in (folder / "metrics.jsonl").read().splitlines()]
+    assert [epoch["epoch"] for epoch in epochs] == [1, 2, 3, 4]
+    assert epochs[-1]["caption"] < epochs[0]["caption"]
+    best = max(epochs, key=lambda epoch: epoch["val_CIDEr"] + epoch["val_F1"])["epoch"]
+    assert {int(name[5:]) for name in (folder / "checkpoints").children()} == {6 * best, 18, 24}
+    assert (folder / "best/model.json").exists()
+    for name in (folder / "tensorboard").children():
+        (tmp_path / name).write_bytes((folder / "tensorboard" / name).read())
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert len(events.Scalars("train/loss")) == 24
+    assert len(events.Scalars("epoch/val_F1")) == 4
+    assert load_recipe(f"{run}/recipe.yaml").optim.lr == 5e-3
+
+    status, output, _ = cli("evaluate", "--model", run, "--knowledge", words, "--data", f"{bucket}/shards", "--json")
+    scores = json.loads(output)
+    assert (status, scores["photos"], list(scores["F1_by_word"])) == (0, 40, ["star"])
+    assert scores["CIDEr"] == pytest.approx(epochs[-1]["val_CIDEr"], rel=0.1)
+
+
+def test_held_out_entries_are_used_in_validation_only(job):
+    assert {entry.name for entry in job.knowledge.entries} - {e.name for e in job.training_knowledge.entries} == {
+        "star"
+    }
+    assert "star" not in job.model.lexicon.words
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("optim.epocs=3", "unknown key 'optim.epocs'; did you mean 'optim.epochs'"),
+        ("lr=1", "did you mean 'optim.lr'"),
+        ("optim.epochs=many", "optim.epochs: Input should be a valid integer"),
+        ("loss.padding_ratio=15", "loss.padding_ratio"),
+        ("zero=3", "zero"),
+        ("workers=3", "multiple of workers"),
+        ("epochs", "key=value"),
+        ("data=", "data is not set"),
+        ("data=/no/such/folder", "has not been prepared"),
+        ("data=s3://bucket/shards", "bucket 'bucket' can't be reached"),
+        ("extractor=google/siglip-base-patch16-224", "these features come from"),
+        ("val_split=dev", "has no split 'dev'"),
+        ("optim.batch_size=64", "fewer than optim.batch_size"),
+        ("model.layers=9", "has only 2 layers"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_training(cli, tiny_settings, tmp_path, change, message):
+    status, _, messages = cli("train", "tiny", *tiny_settings, f"output={tmp_path / 'run'}", change)
+    assert status == 1
+    assert message in messages
+    assert not list(tmp_path.glob("run/*"))
+
+
+def test_an_earlier_run_is_not_overwritten(cli, tiny_settings, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("{}")
+    assert "already holds files" in cli("train", "tiny", *tiny_settings, f"output={tmp_path}")[2]
+
+
+def test_a_leak_or_a_damaged_shard_stops_training(cli, tiny_settings, shards, tmp_path):
+    data = shutil.copytree(shards, tmp_path / "data")
+    arguments = ["train", "tiny", *tiny_settings, f"data={data}", f"output={tmp_path / 'run'}"]
+    assert "has a held-out word" in cli(*arguments, "train_split=val")[2]
+    shard = max((data / "train").glob("*.parquet"))
+    shard.write_bytes(shard.read_bytes()[:-100])
+    assert f"{shard}: damaged shard" in cli(*arguments)[2]
+
+
+def test_a_recipe_file_builds_on_its_base(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("base: tiny\noptim:\n  lr: 1e-5\nloss.padding_ratio: 0.3\n", encoding="utf-16")
+    recipe = load_recipe(str(file), ["seed=7", "output=007"])
+    assert (recipe.optim.lr, recipe.loss.padding_ratio, recipe.model.layers) == (1e-5, 0.3, 2)
+    assert (recipe.seed, recipe.output) == (7, "007")
+    for text, message in [
+        ("model:\n  layer: 2", "model.layer"),
+        ("seed: 1\nseed: 2", "twice"),
+        ("base: mine.yaml", "circle"),
+    ]:
+        file.write_text(text)
+        with pytest.raises(NocrekError, match=message):
+            load_recipe(str(file))
