@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from nocrek.common.hardware import has_bf16
+from nocrek.common.hub import load_pretrained
 
 _NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _PROMPT = "Give a very short caption."  # Asked for a sentence, it begins with "In this image we can see".
@@ -16,8 +16,8 @@ _BATCH, _NEW_TOKENS = 8, 24
 
 
 def _run(files: Sequence[Path], dtype: torch.dtype, prompt: str = _PROMPT) -> tuple[list[str], float]:
-    processor = AutoProcessor.from_pretrained(_NAME, do_image_splitting=False, padding_side="left")
-    model = AutoModelForImageTextToText.from_pretrained(_NAME, dtype=dtype).eval()
+    processor = load_pretrained("AutoProcessor", _NAME, do_image_splitting=False, padding_side="left")
+    model = load_pretrained("AutoModelForImageTextToText", _NAME, dtype=dtype).eval()
     question = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
     text, answers = processor.apply_chat_template(question, add_generation_prompt=True), []
     started = time.perf_counter()

@@ -1,16 +1,60 @@
-"""Loading checkpoints from the Hugging Face Hub or a folder."""
+"""Loading checkpoints from the Hugging Face Hub or a folder.
+
+Files are fetched at a fixed revision, and transformers only ever sees their folder. So a checkpoint that is in the
+cache loads with no request, and transformers can't take a file that it failed to fetch for one that doesn't exist.
+"""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nocrek.errors import MissingCheckpoint, reason
 
+_CONFIG = "config.json"
+_WEIGHTS = "model.safetensors"
+_WORD_PIECES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
 
-def _missing(checkpoint: str, error: Exception) -> MissingCheckpoint:
-    return MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}")
+
+@dataclass(frozen=True)
+class Pin:
+    revision: str
+    tokenizer_files: tuple[str, ...]
+    """What the tokenizer or processor reads."""
+
+
+PINS = {
+    "google/siglip-base-patch16-224": Pin(
+        "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+        ("special_tokens_map.json", "spiece.model", "tokenizer.json", "tokenizer_config.json"),
+    ),
+    "google-bert/bert-base-uncased": Pin("86b5e0934494bd15c9632b12f734a8a67f723594", _WORD_PIECES),
+    "sentence-transformers/all-MiniLM-L6-v2": Pin(
+        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", (*_WORD_PIECES, "special_tokens_map.json")
+    ),
+    "facebook/detr-resnet-50": Pin("1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", ("preprocessor_config.json",)),
+    "facebook/dinov2-small": Pin("ed25f3a31f01632728cabb09d1542f84ab7b0056", ("preprocessor_config.json",)),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": Pin(
+        "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+        (
+            *("added_tokens.json", "chat_template.json", "merges.txt", "preprocessor_config.json"),
+            *("processor_config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"),
+            *("vocab.json", "generation_config.json"),
+        ),
+    ),
+}
+
+
+@contextmanager
+def _named_errors(checkpoint: str) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
 
 
 @contextmanager
@@ -22,37 +66,75 @@ def quiet_loading(checkpoint: str) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
-    except (OSError, ValueError) as error:
-        raise _missing(checkpoint, error) from error
+        with _named_errors(checkpoint):
+            yield
     finally:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
 
 
-def cached_first(load: Any, checkpoint: str, *arguments: str, **options: Any) -> Any:
-    """Ask the Hub only for what is not on disk, so that captioning works offline without a wait."""
-    try:
-        return load(checkpoint, *arguments, local_files_only=True, **options)
-    except (OSError, ValueError):
-        return load(checkpoint, *arguments, **options)
+def _revision(checkpoint: str) -> str | None:
+    """The pinned commit. Any other name stays at the commit that was first fetched."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if checkpoint in PINS:
+        return PINS[checkpoint].revision
+    config = try_to_load_from_cache(checkpoint, _CONFIG)
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 def file_of(checkpoint: str, name: str) -> Path:
-    """Without transformers, which takes seconds to import."""
+    """Fetch one file of a checkpoint. This needs no transformers, which takes seconds to import."""
     from huggingface_hub import hf_hub_download
 
-    try:
+    with _named_errors(checkpoint):
         if Path(checkpoint).is_dir():
-            return Path(checkpoint, name).resolve(strict=True)
-        return Path(cached_first(hf_hub_download, checkpoint, name))
-    except (OSError, ValueError) as error:
-        raise _missing(checkpoint, error) from error
+            Path(checkpoint, name).stat()
+            return Path(checkpoint, name).absolute()
+        return Path(hf_hub_download(checkpoint, name, revision=_revision(checkpoint)))
 
 
 def config_of(checkpoint: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file_of(checkpoint, "config.json").read_text()))
-    except (OSError, ValueError) as error:
-        raise _missing(checkpoint, error) from error
+    with _named_errors(checkpoint):
+        return dict(json.loads(file_of(checkpoint, _CONFIG).read_bytes()))
+
+
+def _fetch(checkpoint: str, names: tuple[str, ...], patterns: list[str]) -> Path:
+    """Fetch `names` of a pinned checkpoint, or the files of another that match `patterns`. Returns their folder."""
+    from huggingface_hub import snapshot_download
+
+    folder = file_of(checkpoint, _CONFIG).parent
+    if checkpoint in PINS:
+        for name in names:
+            file_of(checkpoint, name)
+    elif not Path(checkpoint).is_dir():
+        with _named_errors(checkpoint):
+            snapshot_download(checkpoint, revision=folder.name, allow_patterns=patterns, ignore_patterns="*/*")
+    return folder
+
+
+def fetch_weights(checkpoint: str) -> Path:
+    """Put a checkpoint's weights into the cache, and return their folder."""
+    folder = _fetch(checkpoint, (_WEIGHTS,), ["model*.safetensors*"])
+    # Many repositories hold the same weights in both formats.
+    return folder if any(folder.glob("model*.safetensors")) else _fetch(checkpoint, (), ["pytorch_model*.bin*"])
+
+
+def fetch_tokenizer(checkpoint: str) -> Path:
+    """Put the files of a checkpoint's tokenizer or processor into the cache, and return their folder."""
+    names = PINS[checkpoint].tokenizer_files if checkpoint in PINS else ()
+    return _fetch(checkpoint, names, ["*token*.json", "*processor*.json", "vocab.*", "merges.txt", "*.model"])
+
+
+def load_pretrained(class_name: str, checkpoint: str, **options: Any) -> Any:
+    """Load a transformers model, tokenizer or processor, such as "AutoModel", from a Hub name or a folder."""
+    folder = (fetch_tokenizer if "Tokenizer" in class_name or "Processor" in class_name else fetch_weights)(checkpoint)
+    import transformers
+
+    with quiet_loading(checkpoint):
+        loaded = getattr(transformers, class_name).from_pretrained(folder, **options)
+        # Without its files, transformers makes a tokenizer that reads every word as unknown.
+        if "Tokenizer" in class_name and len(loaded) <= len(loaded.all_special_ids):
+            raise ValueError("its tokenizer has no vocabulary (tokenizer.json or vocab.txt is missing)")
+    return loaded

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nocrek.common.hardware import usable_cores
-from nocrek.common.hub import cached_first, config_of, quiet_loading
-from nocrek.errors import NocrekError
+from nocrek.common.hub import config_of, load_pretrained
+from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.vision.int8 import Int8Tower
 from nocrek.vision.precision import chosen_precision
 from nocrek.vision.regions import Scenes
@@ -56,17 +56,10 @@ class Siglip:
         _ = self.vision
 
     def _tower(self, class_name: str) -> Any:
-        import transformers
-
-        with quiet_loading(self.spec.checkpoint):
-            if (
-                found := cached_first(transformers.AutoConfig.from_pretrained, self.spec.checkpoint).model_type
-            ) != "siglip":
-                raise ValueError(f"it is a {found} model, not SigLIP")
-            tower = cached_first(
-                getattr(transformers, class_name).from_pretrained, self.spec.checkpoint, dtype=torch.float32
-            )
-        return tower.to(self.device).eval()
+        checkpoint = self.spec.checkpoint
+        if (found := config_of(checkpoint).get("model_type")) != "siglip":
+            raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: it is a {found} model, not SigLIP")
+        return load_pretrained(class_name, checkpoint, dtype=torch.float32).to(self.device).eval()
 
     @cached_property
     def vision(self) -> Any:
@@ -74,11 +67,8 @@ class Siglip:
 
     @cached_property
     def _text(self) -> tuple[Any, Any]:
-        from transformers import AutoTokenizer
-
         tower = self._tower("SiglipTextModel")
-        with quiet_loading(self.spec.checkpoint):
-            return AutoTokenizer.from_pretrained(self.spec.checkpoint), tower
+        return load_pretrained("AutoTokenizer", self.spec.checkpoint), tower
 
     @property
     def tokenizer(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nocrek.common.hub import cached_first, quiet_loading
+from nocrek.common.hub import load_pretrained
 
 _LONGEST = 128  # word pieces
 
@@ -18,11 +18,8 @@ class Bert:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        from transformers import AutoModel, AutoTokenizer
-
-        with quiet_loading(self._checkpoint):
-            model = cached_first(AutoModel.from_pretrained, self._checkpoint, dtype=torch.float32)
-            return cached_first(AutoTokenizer.from_pretrained, self._checkpoint), model.to(self._device).eval()
+        tokenizer = load_pretrained("AutoTokenizer", self._checkpoint)
+        return tokenizer, load_pretrained("AutoModel", self._checkpoint, dtype=torch.float32).to(self._device).eval()
 
     @property
     def tokenizer(self) -> Any:
