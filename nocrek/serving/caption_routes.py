@@ -8,8 +8,9 @@ from nocrek.captioning.options import CaptionOptions
 from nocrek.common.documents import build
 from nocrek.serving.bodies import is_multipart, read_one_file
 from nocrek.serving.calls import call
+from nocrek.serving.caption_schemas import CaptionFields, CaptionReply
 from nocrek.serving.metrics import Metrics
-from nocrek.serving.schemas import BINARY, CaptionFields, CaptionReply, form_of, request_body
+from nocrek.serving.schemas import BINARY, form_of, request_body
 
 _BODY = request_body({"multipart/form-data": form_of(CaptionFields, image=BINARY), "image/*": BINARY})
 
