@@ -38,7 +38,7 @@ class ModelSettings:
 
     @property
     def encoding(self) -> tuple[ExtractorSpec, KeySpec, int]:
-        """What an Encoder needs to know."""
+        """The arguments of this model's `Encoder`: the extractor, the kind of keys and their width."""
         return self.extractor, self.keys, self.network.key_width
 
 
@@ -75,7 +75,7 @@ class Model(Generic[Network]):
 
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
-        """The starter model by default."""
+        """Load a model from its folder, a run's folder or an s3:// address; by default the starter."""
         return cls.read(_folder(uri))
 
     @classmethod

@@ -82,13 +82,13 @@ class Prefix:
     """(photos, slots, 2): the log-probability of the rest of the name after its first word."""
 
     def words(self, end: int) -> Tensor:
-        """(photos, 2 * slots): each entry token's first (0) or last (-1) word."""
+        """Return each entry token's first (`end` 0) or last (-1) word, as (photos, 2 * slots)."""
         taught = ~self.new & self.scores.isfinite()
         return torch.where(taught[..., None], self.root_words[..., end], UNKNOWN).flatten(1)
 
 
 class EntryOutputs(NamedTuple):
-    """For each entry token (photos, 2 * slots)."""
+    """The output layer's rows for the entry tokens. Each tensor starts with (photos, 2 * slots)."""
 
     vectors: Tensor
     biases: Tensor
@@ -144,7 +144,11 @@ class NocRek(nn.Module):
         return self._vector_input(self.region_input, looks - self.photo_mean) + where
 
     def encode(self, x: Tensor, visible: Tensor | None, skipped: int = 0) -> tuple[Tensor, list[KeysAndValues]]:
-        """The last layer gives no states for the first `skipped` places."""
+        """Run the transformer on inputs (photos, n, width), with an attention mask (photos, 1 or n, n).
+
+        Returns the states (photos, n - skipped, width), without those of the first `skipped` places, and each
+        layer's keys and values.
+        """
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
         keys_and_values = []
         for layer in self.layers:
@@ -169,7 +173,11 @@ class NocRek(nn.Module):
         return normalize(output if self.config.keys else regions.float() + _RESIDUAL_SCALE * output, dim=-1)
 
     def embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
-        """The prefix's inputs, which of them exist, and the inputs of entry tokens within a caption."""
+        """Embed the regions and entries that step 2 reads.
+
+        Returns the inputs (photos, n, width), which of them exist (photos, n), and the inputs for entry tokens
+        within a caption (photos, 2 * slots, width).
+        """
         regions = self.embed_regions(prefix.regions[:, : self.config.caption_regions])
         keys = self._vector_input(self.key_input, prefix.keys)
         score, new = (prefix.scores / CONFIDENT_SCORE).clamp(-1, 1.5), prefix.new.float()
@@ -212,18 +220,18 @@ class NocRek(nn.Module):
         """
         visible = causal_mask(positions)
         if not self.config.masked:
-            return self.read(prefix, tokens, positions, visible)
+            return self._read(prefix, tokens, positions, visible)
         # Each token gets a mask after it, which sees what the token sees and itself, and which nothing else sees.
         itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand_as(visible)
         visible = torch.cat([torch.cat([visible, itself & False], 2), torch.cat([visible, itself], 2)], 1)
         both = torch.cat([tokens, torch.full_like(tokens, MASK)], 1)
-        return self.read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
+        return self._read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
 
     def at_masks(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
         """Like `forward`, but each place's logits are for its own token, as masked-word training needs."""
-        return self.read(prefix, tokens, positions, causal_mask(positions))
+        return self._read(prefix, tokens, positions, causal_mask(positions))
 
-    def read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
+    def _read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
         inputs, present, entry_tokens = self.embed_prefix(prefix)
         length, n = inputs.shape[1], tokens.shape[1]
         visible = present.new_zeros(len(tokens), length + n, length + n)
@@ -238,6 +246,6 @@ class NocRek(nn.Module):
 
 
 def causal_mask(positions: Tensor) -> Tensor:
-    """(photos, n, n): a token sees the earlier ones of its own caption."""
+    """Make the attention mask (photos, n, n) in which a token sees the earlier ones of its own caption."""
     caption = (positions == 0).cumsum(1)
     return (caption[:, :, None] == caption[:, None]).tril()

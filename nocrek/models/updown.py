@@ -19,7 +19,7 @@ _REGION_LENGTH, _OUTPUT_SCALE = 3.0, 0.25
 State = tuple[Tensor, Tensor, Tensor, Tensor]
 """The output and the cell of the attention LSTM and of the language LSTM, each (n, hidden)."""
 Memory = tuple[Tensor, Tensor, Tensor, Tensor]
-"""For each photo: its regions, their attention keys, which of them exist, and their mean."""
+"""What attention reads of each photo: its regions, their attention keys, which of them exist, and their mean."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class UpDown(nn.Module):
             self.class_bias = nn.Parameter(torch.zeros(2 * len(config.classes)))
 
     def converted(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Input and output embeddings (..., 2n, hidden) for unit keys (..., n, key width)."""
+        """Convert keys to input and output embeddings (..., 2n, hidden) for unit keys (..., n, key width)."""
         keys = keys.to(self.output.weight.dtype)
         inputs = torch.stack([layer(keys) for layer in self.to_inputs], -2)
         return inputs.flatten(-3, -2), torch.stack(
@@ -76,7 +76,7 @@ class UpDown(nn.Module):
         ).flatten(-3, -2)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The paper's U, M and b, over words and known classes."""
+        """Return the input embeddings, output embeddings and biases (the paper's U, M and b) of words and classes."""
         own = self.embedding.weight, self.output.weight, self.output.bias
         if not self.config.classes:
             return own
@@ -91,7 +91,7 @@ class UpDown(nn.Module):
         return values, self.attention_keys(values), present, values.sum(1) / present.sum(1, keepdim=True)
 
     def step(self, words: Tensor, state: State, memory: Memory) -> State:
-        """For embedded words (photos, hypotheses, hidden)."""
+        """Run both LSTMs for one step, on embedded words (photos, hypotheses, hidden)."""
         values, keys, present, mean = memory
         shape = words.shape[:2]
         seen = torch.cat([words, mean[:, None].expand_as(words)], -1).flatten(0, 1)
@@ -118,7 +118,7 @@ class UpDown(nn.Module):
 
 
 class UpDownDecoder:
-    """One token at a time. `novel` is (photos, n, key width): the entries that constraints will ask for."""
+    """The step function for beam search. `novel` (photos, n, key width) has the keys that constraints ask for."""
 
     def __init__(self, network: UpDown, regions: Tensor, novel: Tensor) -> None:
         self._network, self._memory = network, network.remember(regions)

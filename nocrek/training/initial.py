@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from nocrek.common.hub import quiet_loading
+from nocrek.common.hub import load_pretrained
 from nocrek.decoding.lexicon import SPECIAL_WORDS
 from nocrek.errors import NocrekError
 from nocrek.models.nocrek import NetworkConfig, NocRek
@@ -19,11 +19,8 @@ PRETRAINED = ("layers.", "input_norm.", "word_table.", "position_table.")
 
 
 def _load_bert(recipe: Recipe) -> tuple[Any, Any]:
-    from transformers import AutoModel, AutoTokenizer
-
     name = recipe.model.checkpoint
-    with quiet_loading(name):
-        bert, tokenizer = (AutoModel.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name))
+    bert, tokenizer = load_pretrained("AutoModel", name, dtype=torch.float32), load_pretrained("AutoTokenizer", name)
     if bert.config.model_type != "bert" or bert.config.hidden_act != "gelu":
         raise NocrekError(
             f"model.checkpoint: {name} does not have BERT's architecture (it is {bert.config.model_type})"

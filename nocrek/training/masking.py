@@ -12,7 +12,7 @@ from nocrek.training.packing import Packed, pack
 
 
 def choose_masked(length: int, share: float, most: int, rng: np.random.Generator) -> list[int]:
-    """The places to mask: `share` of them, at least one and at most `most`."""
+    """Choose the places to mask: `share` of them, at least one and at most `most`."""
     return sorted(rng.choice(length, min(most, max(1, round(share * length))), replace=False).tolist())
 
 
@@ -24,13 +24,13 @@ def masked(tokens: Sequence[int], share: float, most: int, rng: np.random.Genera
 def pack_masked(
     captions: Sequence[Sequence[list[int]]], shown: Sequence[Sequence[list[int]]], positions: int, device: torch.device
 ) -> Packed:
-    """Each token of `captions` is its own place's target, and counts where `shown` has a mask."""
+    """Pack captions for masked-word training. `shown` is the input, and the loss counts where it has a mask."""
     packed = pack([[[*tokens, END] for tokens in own] for own in captions], positions, device)
     inputs = pack([[[*tokens, END] for tokens in own] for own in shown], positions, device).inputs
     return Packed(inputs, packed.positions, packed.inputs, packed.captions, packed.real & (inputs == MASK))
 
 
 def step_one_text(caption: Sequence[int], tags: Sequence[int], config: NetworkConfig) -> Tensor:
-    """(L + N,): a masked caption and the tags, each cut or filled to its length."""
+    """Make step 1's text (L + N,): a masked caption and the tags, each cut or filled to its length."""
     parts = zip((caption, tags), config.step_one_text, strict=True)
     return torch.tensor([token for tokens, size in parts for token in [*tokens, *[ABSENT] * size][:size]])

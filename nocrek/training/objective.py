@@ -24,17 +24,17 @@ if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
     from nocrek.training.recipe import LossConfig
 
 Rows = list[list[int]]
-"""Some entries for each photo."""
+"""For each photo, the rows of some entries in the segment."""
 
 
 class Objective(nn.Module):
-    def __init__(self, model: "Model", segment: Segment, kinds: Tensor, config: "LossConfig") -> None:
-        """`kinds` (3, entries, width) has what step 2 would see of each entry's name, definition and photos."""
+    def __init__(self, model: "Model", segment: Segment, tokens: Tensor, config: "LossConfig") -> None:
+        """`segment` has the training entries, and `tokens` is what `KeyScorer.training_tokens` makes of them."""
         super().__init__()
         self.network = model.network
         self.model, self.segment, self.config = model, segment, config
         self._scorer = scorer_for(model.settings.keys)
-        self._kinds, self._device = kinds, kinds.device
+        self._tokens, self._device = tokens, tokens.device
 
     def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
         rngs = generators(examples, seed)
@@ -66,7 +66,7 @@ class Objective(nn.Module):
         return match, *self._retrieve(regions, features.detach(), rngs), targets
 
     def _text(self, examples: Sequence[Example], rngs: Generators) -> Tensor | None:
-        """A masked caption and the tags, if step 1 reads them."""
+        """Return a masked caption and the tags as (photos, L + N), or None if step 1 reads no text."""
         if not any(self.network.config.step_one_text):
             return None
         rows, lexicon = [], self.model.lexicon
@@ -92,7 +92,7 @@ class Objective(nn.Module):
 
         # A new word's key may be of any kind and like no key seen here, so new entries get blurred keys.
         kind, other, blur = uniform(rngs, (3, rows.shape[1]), self._device).unbind(1)
-        blurred = self._kinds[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
+        blurred = self._tokens[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]

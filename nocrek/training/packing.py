@@ -24,12 +24,12 @@ def generators(examples: Sequence[Example], seed: Sequence[int]) -> Generators:
 
 
 def uniform(rngs: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
-    """(photos, *shape)"""
+    """Draw numbers in [0, 1) as (photos, *shape), each photo's from its own generator."""
     return torch.from_numpy(np.stack([rng.random(shape, np.float32) for rng in rngs])).to(device)
 
 
 def stacked(examples: Sequence[Example], device: torch.device) -> Tensor:
-    """(photos, regions, width) in fp32. From pinned memory, the copy to a GPU does not hold up the CPU."""
+    """Stack the examples' regions as (photos, regions, width) in fp32. A copy from pinned memory does not block."""
     return torch.stack([example.regions.to(device, non_blocking=True) for example in examples]).float()
 
 
@@ -38,7 +38,7 @@ def some_captions(example: Example, most: int, rng: np.random.Generator) -> list
 
 
 class Packed(NamedTuple):
-    """Each is (photos, n)."""
+    """Each photo's captions, one after another in a padded row. Every tensor is (photos, n)."""
 
     inputs: Tensor
     positions: Tensor
@@ -49,7 +49,7 @@ class Packed(NamedTuple):
 
 
 def pack(captions: Sequence[Sequence[Sequence[int]]], positions: int, device: torch.device) -> Packed:
-    """For next-token prediction, from the target tokens of each photo's captions."""
+    """Pack each photo's captions, given as target tokens, for next-token prediction."""
     rows = [
         [
             (*triple, number, 1)
@@ -63,7 +63,10 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], positions: int, device: to
 
 
 def smoothed_loss(logits: Tensor, targets: Tensor, counted: Tensor, smoothing: float) -> Tensor:
-    """The mean over photos of the mean over their counted tokens. All but `logits` are (photos, n)."""
+    """Cross-entropy with label smoothing, averaged over each photo's counted tokens and then over photos.
+
+    `logits` is (photos, n, tokens), and `targets` and `counted` are (photos, n).
+    """
     log_probs = logits.log_softmax(-1)
     right = log_probs.gather(-1, targets[..., None])[..., 0]
     # Empty slots and replaced words have no probability, and get none from smoothing. A photo's tokens share them.

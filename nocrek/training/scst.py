@@ -42,7 +42,7 @@ def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
 
 
 class SelfCritical(nn.Module):
-    """Retrieves as stage 1 does, and samples and scores with the same entries."""
+    """Stage 2's objective. It retrieves as stage 1 does, and samples and scores with the same entries."""
 
     def __init__(self, stage_one: Objective, scorer: CiderD, config: ScstConfig) -> None:
         super().__init__()
@@ -85,7 +85,11 @@ class SelfCritical(nn.Module):
     def reward_terms(
         self, examples: Sequence[Example], drawn: list[list[list[int]]], rows: Rows, targets: Rows
     ) -> Tensor:
-        """(4, photos, samples): CIDEr-D, the paper's C, the entries that are invented, and whether it ends badly."""
+        """Measure each sampled caption, as (4, photos, samples).
+
+        The four are CIDEr-D, the number of rewarded entries (the paper's C), the number of invented entries,
+        and whether the caption ends badly.
+        """
         segment, lexicon = self.segment, self._model.lexicon
         said: list[list[Phrase]] = []
         counts = []
@@ -102,7 +106,7 @@ class SelfCritical(nn.Module):
         return torch.cat([torch.from_numpy(cider).float()[None], torch.tensor(counts).T.view(3, *cider.shape)])
 
     def log_probs(self, prefix: Prefix, samples: list[list[list[int]]]) -> Tensor:
-        """(photos, samples), at the temperature that they were drawn with."""
+        """Return the samples' log-probabilities (photos, samples), at the temperature that they were drawn with."""
         packed = pack(samples, self.network.config.positions, prefix.regions.device)
         logits = self.network(prefix, packed.inputs, packed.positions) / self._config.temperature
         each = logits.log_softmax(-1).gather(-1, packed.targets[..., None])[..., 0].masked_fill(~packed.real, 0)

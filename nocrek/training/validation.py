@@ -12,5 +12,5 @@ def val_scores(references: dict[str, Truth], results: dict[str, str], held_out: 
 
 
 def merit(metrics: Mapping[str, float], f1_weight: float = 1.0) -> float:
-    """There is an F1 only where words were held out."""
+    """The number to maximise: CIDEr, plus F1 if words were held out."""
     return metrics["val_CIDEr"] + f1_weight * metrics.get("val_F1", 0)

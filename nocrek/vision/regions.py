@@ -27,12 +27,12 @@ def as_regions(features: Tensor, corners: Tensor) -> Tensor:
 
 
 def appearance(regions: Tensor, spec: ExtractorSpec) -> Tensor:
-    """Without their places."""
+    """Drop the box values from regions (..., width), if they have any."""
     return regions[..., :-BOX_VALUES] if spec.has_boxes else regions
 
 
 def corners_of(regions: Tensor, spec: ExtractorSpec) -> Tensor:
-    """(regions, 4) for one photo's regions."""
+    """Return the corners (regions, 4) of one photo's regions, as fractions of the photo."""
     if spec.has_boxes:
         return regions[:, -BOX_VALUES:-2].float()
     cells = [(x / n, y / n, (x + 1) / n, (y + 1) / n) for n in spec.grids for y in range(n) for x in range(n)]

@@ -12,7 +12,7 @@ BOX_VALUES = 6
 
 
 def anchored(checkpoint: str) -> str:
-    """A folder must be found from any working directory."""
+    """Make a folder's path absolute, so that any process finds it. A Hub name stays as it is."""
     return str(Path(checkpoint).resolve()) if Path(checkpoint).is_dir() else checkpoint
 
 
