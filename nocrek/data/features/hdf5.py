@@ -1,6 +1,7 @@
 """The HDF5 files of updown-baseline, which are nocaps' official features."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,12 @@ from nocrek.common.storage import Location
 from nocrek.data.annotations import expecting
 from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, key_of, reading, shaped, surest_first
 
+_LONGEST_SIDE = 1024
+_ROUNDING = 2  # pixels
+
 
 def _read_labels(source: Location) -> dict[str, list[str]]:
-    """From its JSON of detected boxes."""
+    """Read each photo's detected classes, surest first, from updown-baseline's JSON of boxes."""
     document = read_json(source)
     found: dict[str, list[tuple[str, float]]] = {}
     with expecting(source, "updown-baseline's JSON of boxes"):
@@ -19,6 +23,26 @@ def _read_labels(source: Location) -> dict[str, list[str]]:
         for note in document["annotations"]:
             found.setdefault(key_of(note["image_id"]), []).append((names[note["category_id"]], note.get("score", 1.0)))
         return {key: surest_first(labels) for key, labels in found.items()}
+
+
+def _values(dataset: Any, place: int, count: int) -> np.ndarray:
+    """One photo's values. A dense array is padded beyond the photo's own boxes."""
+    return np.asarray(dataset[place][:count] if dataset.ndim == 3 else dataset[place])
+
+
+def _box_frames(sizes: np.ndarray, boxes: Any, counts: np.ndarray) -> np.ndarray:
+    """Return the width and height (photos, 2) that each photo's boxes are measured in.
+
+    nocaps' extractor scales a photo down to 1,024 px and writes its boxes at that scale, but with the original size.
+    A box outside its scaled photo shows that another program wrote the file, in original pixels.
+    """
+    longest = sizes.max(1, keepdims=True)
+    scaled = sizes * _LONGEST_SIDE / np.maximum(longest, _LONGEST_SIDE)
+    for place in np.flatnonzero(longest > _LONGEST_SIDE).tolist():
+        values = _values(boxes, place, counts[place]).ravel()
+        if (values > np.resize(scaled[place], len(values)) + _ROUNDING).any():
+            return sizes
+    return np.asarray(scaled)
 
 
 def read_hdf5(source: Location, labels: Location | None) -> Iterator[FeatureRow]:
@@ -29,16 +53,18 @@ def read_hdf5(source: Location, labels: Location | None) -> Iterator[FeatureRow]
         with reading(f"{source}: cut short or not updown-baseline's HDF5"):
             file = h5py.File(stream, "r")
             ids, features, boxes = file["image_id"][:], file["features"], file["boxes"]
-            widths, heights = file["width"][:], file["height"][:]
-            counts = file["num_boxes"][:] if "num_boxes" in file else [features.shape[1]] * len(ids)
+            if "num_boxes" in file:
+                counts = file["num_boxes"][:].astype(int)
+            else:
+                counts = np.array([np.size(own) // 4 for own in boxes], int)
+            frames = _box_frames(np.stack([file["width"][:], file["height"][:]], 1).astype(float), boxes, counts)
         with file:
             for place, key in enumerate(ids):
                 where = f"{source}, row {place + 1}"
                 with reading(where):
                     count = int(counts[place])
-                    # A dense array is filled up beyond each photo's own boxes.
-                    own = [np.asarray(it[place][:count] if it.ndim == 3 else it[place]) for it in (features, boxes)]
-                    corners = as_fractions(shaped(own[1], count, 4, "boxes"), widths[place], heights[place])
+                    own = [_values(dataset, place, count) for dataset in (features, boxes)]
+                    corners = as_fractions(shaped(own[1], count, 4, "boxes"), *frames[place])
                     key = key_of(key.decode() if isinstance(key, bytes) else key)
                     row = FeatureRow(
                         key, where, shaped(own[0], count, WIDTH, "features"), corners, detected.get(key, [])
