@@ -13,7 +13,7 @@ _NO_OBJECTS = ("train track", "toilet paper", "ski slope", "ski lift", "ski pole
 
 
 class Objects:
-    """From a file with a class on each line, followed by its other names, all separated by commas."""
+    """The objects that CHAIR looks for. Each line of `source` has a class and its other names, with commas between."""
 
     def __init__(self, source: Location | None = None) -> None:
         source = source or Location.parse(_BUILT_IN)
@@ -31,6 +31,6 @@ class Objects:
         return [self._by_phrase[phrase] for _, phrase in found if self._by_phrase[phrase]]
 
     def count(self, caption: str, references: Sequence[str], tags: Sequence[str]) -> tuple[int, int]:
-        """How many objects the caption invents, and how many it names."""
+        """Count the objects that the caption invents, and all that it names."""
         present, said = set(self.named([*references, *tags])), self.named([caption])
         return sum(name not in present for name in said), len(said)

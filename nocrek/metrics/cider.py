@@ -28,12 +28,12 @@ def _code(word: str) -> int:
 
 
 def _within(hashes: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Keys that are equal only for the same n-gram of the same owner. They sort as the hashes do, for quick search."""
+    """Make a key for each n-gram and its owner, a sentence or a photo. Keys sort as hashes do, for quick search."""
     return hashes + owners.astype(np.uint64)
 
 
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A place of each key, and its count. np.unique's stable sort takes several times as long."""
+    """Return an index and the count of each distinct key. np.unique's stable sort takes several times as long."""
     order = keys.argsort()
     starts = np.flatnonzero(np.diff(keys[order], prepend=~keys[order[:1]]))
     return order[starts], np.diff(starts, append=len(keys))
@@ -78,7 +78,7 @@ class CiderD:
         self._weights = np.append(self._rarest - np.log(counts[counts > 1]), self._rarest)
 
     def _vectors(self, groups: Groups) -> tuple[_Grams, np.ndarray, np.ndarray]:
-        """Each sentence's distinct n-grams, their weights, and 1 / the norm of those of their order."""
+        """Return each sentence's distinct n-grams, their tf-idf weights, and 1 / the norm of each one's vector."""
         grams = _grams(groups)
         first, counts = _distinct(_within(grams.hash, grams.sentence))
         grams = grams._replace(hash=grams.hash[first], order=grams.order[first], sentence=grams.sentence[first])
@@ -89,7 +89,7 @@ class CiderD:
         return grams, weights, 1 / np.where(norms > 0, norms, 1)
 
     def scores(self, captions: Groups, references: Groups) -> np.ndarray:
-        """(photos, captions), for equally many captions of each photo. A good one gets about 1."""
+        """Score equally many captions of each photo, as (photos, captions). A good caption gets about 1."""
         said, own, own_scale = self._vectors(captions)
         wanted, other, other_scale = self._vectors(references)
         # Pair each n-gram of a caption with the same one in each reference of its photo.

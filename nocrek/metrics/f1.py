@@ -33,6 +33,6 @@ def mentions(captions: Sequence[str], spellings: Sequence[str]) -> bool:
 
 
 def f1_score(positive: np.ndarray, predicted: np.ndarray) -> float:
-    """From 0 to 100."""
+    """Compute F1, from 0 to 100, of two boolean arrays (photos,)."""
     hits = int((positive & predicted).sum())
     return 200 * hits / int(positive.sum() + predicted.sum()) if hits else 0.0

@@ -1,4 +1,4 @@
-"""The scores that follow from each photo's own, for any choice of photos, and their bootstrap intervals."""
+"""Mean scores over any choice of photos, and their bootstrap intervals."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class PerPhoto:
     """(photos, words): whether a reference holds each held-out word."""
     predicted: np.ndarray
     objects: np.ndarray | None
-    """(photos, 2): the invented and the named ones."""
+    """(photos, 2): how many objects the caption invents, and how many it names."""
 
     def f1_by_word(self, photos: np.ndarray) -> list[float]:
         return [f1_score(*pair) for pair in zip(self.positive[photos].T, self.predicted[photos].T, strict=True)]
@@ -31,7 +31,7 @@ class PerPhoto:
         return {key: float(value) for key, value in means.items()}
 
     def intervals(self, samples: int) -> dict[str, list[float]]:
-        """95%, from drawing photos with replacement. CIDEr's document frequencies stay as they are."""
+        """Compute 95% intervals by drawing photos with replacement. CIDEr's document frequencies stay fixed."""
         rng, count = np.random.default_rng(0), len(self.cider)
         drawn = [self.means(rng.integers(count, size=count)) for _ in range(samples)]
         return {

@@ -17,6 +17,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from nocrek.errors import NocrekError, reason
 from nocrek.metrics.chair import Objects
 from nocrek.metrics.f1 import HeldOutWords, mentions
+from nocrek.metrics.java import require_spice_java
 from nocrek.metrics.means import PerPhoto
 from nocrek.metrics.tokenizer import java_works, tokenize
 
@@ -25,6 +26,8 @@ DOMAINS = ("in", "near", "out")
 
 @dataclass(frozen=True)
 class Truth:
+    """One photo's reference captions, the classes of its boxes, and its nocaps domain."""
+
     captions: Sequence[str]
     tags: Sequence[str] = ()
     domain: str = ""
@@ -41,10 +44,13 @@ def score_captions(
     bootstrap: int = 0,
     spice: bool = False,
 ) -> dict[str, Any]:
-    """Scores ×100 over the photos in `results`, with the protocol. Both mappings are by photo id.
+    """Score the captions in `results`. Both mappings are by photo id.
 
-    `brief` leaves out BLEU, ROUGE and METEOR.
+    Returns the scores ×100 by name, and under "protocol" how they were computed. `brief` leaves out BLEU, ROUGE and
+    METEOR. `bootstrap` is the number of samples for confidence intervals.
     """
+    if spice:
+        require_spice_java()
     truths, captions = [references[photo] for photo in results], list(results.values())
     java = use_java and java_works()
     lines = iter(tokenize([*captions, *(text for truth in truths for text in truth.captions)], java))
@@ -103,8 +109,6 @@ def _by_group(values: np.ndarray, groups: Mapping[str, np.ndarray]) -> dict[str,
 def _spice(wanted: dict[str, list[str]], said: dict[str, list[str]]) -> np.ndarray:
     from pycocoevalcap.spice.spice import Spice
 
-    if not java_works():
-        raise NocrekError("SPICE needs Java")
     try:
         with redirect_stdout(sys.stderr):  # It reports its download there.
             each = Spice().compute_score(wanted, said)[1]

@@ -1,15 +1,14 @@
 """Captions as the COCO scorer tokenizes them: by Stanford's tokenizer, or by rules that imitate it."""
 
 import re
-import shutil
 import subprocess
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from pycocoevalcap.tokenizer import ptbtokenizer
 
 from nocrek.errors import NocrekError
+from nocrek.metrics.java import java_version
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PLAIN_QUOTES = str.maketrans("‘’“”–—", "''\"\"  ")
@@ -26,13 +25,12 @@ _TOKEN = re.compile(
 )
 
 
-@cache
 def java_works() -> bool:
-    # macOS has a `java` that only offers to install one.
-    return bool(shutil.which("java")) and subprocess.run(["java", "-version"], capture_output=True).returncode == 0
+    return java_version() is not None
 
 
 def tokenize(captions: Sequence[str], java: bool) -> list[str]:
+    """Return each caption in lower case, without punctuation, and with a space between its tokens."""
     # One line break inside a caption would shift all later captions onto the wrong photos.
     lines = [" ".join("".join(c if c.isprintable() else " " for c in text).split()) for text in captions]
     tokens = _stanford(lines) if java else map(_imitate, lines)

@@ -113,7 +113,7 @@ def test_a_submission_needs_every_photo(cli, shared, tmp_path):
     assert [item["image_id"] for item in json.loads((tmp_path / "out.json").read_text())] == list(range(4500))
 
 
-def test_spice_runs_only_on_request_and_its_scores_reach_their_photos(monkeypatch, java):
+def test_spice_runs_only_on_request_and_its_scores_reach_their_photos(monkeypatch):
     class StandIn:
         """pycocoevalcap's scorer returns its photos in the order of their ids."""
 
@@ -126,6 +126,7 @@ def test_spice_runs_only_on_request_and_its_scores_reach_their_photos(monkeypatc
     truths = {"9": scores.Truth(["a cat"], domain="in"), "10": scores.Truth(["a dog"], domain="out")}
     arguments = truths, {"9": "a cat", "10": "a cow"}, {}, False
     monkeypatch.setattr("pycocoevalcap.spice.spice.Spice", offline)
+    monkeypatch.setattr("nocrek.metrics.java.java_version", lambda: 11)
     assert "SPICE" not in scores.score_captions(*arguments)
     with pytest.raises(NocrekError, match=r"SPICE failed.*no route"):
         scores.score_captions(*arguments, spice=True)
