@@ -13,7 +13,7 @@ def add_command(commands: Commands, name: str, summary: str) -> argparse.Argumen
 
 
 def count(lowest: int) -> Callable[[str], int]:
-    """An argument's type: a whole number."""
+    """Make an argparse type for whole numbers from `lowest` up."""
 
     def number(text: str) -> int:
         if not lowest <= int(text) <= 2**31:

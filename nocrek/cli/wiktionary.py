@@ -1,6 +1,7 @@
 """nocrek knowledge wiktionary"""
 
 import argparse
+import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -22,6 +23,12 @@ def register(actions: Commands) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--dump", metavar="FILE", help="a kaikki.org JSONL dump; it may be compressed")
     source.add_argument("--api", default="https://en.wiktionary.org", metavar="URL", help="default: %(default)s")
+    parser.add_argument(
+        "--contact",
+        default=os.environ.get("NOCREK_CONTACT", ""),
+        metavar="TEXT",
+        help="your email address or web page, which Wikimedia asks of its API's users (default: NOCREK_CONTACT)",
+    )
     parser.add_argument("--timeout", type=float, default=15, metavar="SECONDS", help="for each request (default: 15)")
     parser.add_argument("--sense", action="append", default=[], metavar="NAME=N", help="take sense N of this name")
     parser.add_argument("--choose", action="store_true", help="ask which sense to take, where there are several")
@@ -101,7 +108,7 @@ def _look_up(names: list[str], options: argparse.Namespace) -> "dict[str, list[S
         return read_dump(Location.parse(options.dump), names)
     if not 0 < options.timeout <= 3600:
         raise NocrekError("--timeout must be above 0 and at most 3600 seconds")
-    site = Wiktionary(options.api, options.timeout)
+    site = Wiktionary(options.api, options.timeout, options.contact)
     return {name: site.senses(name) for name in tqdm(names, "Asking Wiktionary", leave=False, delay=5, disable=None)}
 
 

@@ -1,26 +1,23 @@
 """Noun senses from a kaikki.org dump, read one line at a time."""
 
-import bz2
-import gzip
 import io
 import json
-import lzma
-import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 from tqdm import tqdm
+from xopen import xopen
 
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.wiktionary.senses import Sense, titles
 
 _MAX_LINE = 64 << 20
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 
 
 def read_dump(source: Location, names: Collection[str]) -> dict[str, list[Sense]]:
+    """Find the English noun senses of each name. The dump may be compressed."""
     wanted: dict[str, list[Sense]] = {title: [] for name in names for title in titles(name)}
     checked = False
     for number, line in enumerate(_lines(source), 1):
@@ -56,14 +53,14 @@ def _lines(source: Location) -> Iterator[bytes]:
         progress = stack.enter_context(
             tqdm(None, "Reading the dump", file.size(), False, unit="B", unit_scale=True, delay=5, disable=None)
         )
-        buffered = io.BufferedReader(file, 1 << 20)
-        unpack = _UNPACKERS.get(buffered.peek(2)[:2])
-        stream = unpack(buffered) if unpack else buffered
+        stream = stack.enter_context(xopen(io.BufferedReader(file, 1 << 20), "rb", threads=0))
         try:
             while line := stream.readline(_MAX_LINE + 1):
                 if len(line) > _MAX_LINE:
                     raise NocrekError(f"{source}: has a line of over {_MAX_LINE >> 20} MB, so it is not JSONL")
                 progress.update(file.tell() - progress.n)
                 yield line
-        except (EOFError, zlib.error, lzma.LZMAError) as error:
+        except (NocrekError, OSError):
+            raise
+        except Exception as error:  # Each of xopen's decompressors has its own kind.
             raise NocrekError(f"{source}: the archive is cut short or damaged: {reason(error)}") from error

@@ -15,16 +15,27 @@ from nocrek.wiktionary.senses import Sense, titles
 
 _RETRIES = 4
 _LONGEST_WAIT = 120
+_LONGEST_CONTACT = 200
+
+
+def _user_agent(contact: str) -> str:
+    if len(contact) > _LONGEST_CONTACT:
+        raise NocrekError(f"--contact is longer than {_LONGEST_CONTACT} characters")
+    # A header holds only ASCII on one line, and a bracket would end its comment.
+    escaped = quote(" ".join(contact.split()), safe=" !#$%&'*+,/:;<=>?@[]", errors="replace")
+    about = escaped or "an image captioner; a user is importing definitions of object names"
+    return f"nocrek/{version('nocrek')} ({about}) {requests.utils.default_user_agent()}"
 
 
 class Wiktionary:
-    """Asks for one page at a time, and waits as long as Retry-After says, as Wikimedia requests."""
+    """A client that asks for one page at a time, and waits as long as Retry-After says, as Wikimedia requests."""
 
-    def __init__(self, site: str, timeout: float) -> None:
+    def __init__(self, site: str, timeout: float, contact: str = "") -> None:
+        """`contact` is the user's email address or web page, which Wikimedia asks for in the User-Agent."""
         self._site, self._timeout = site.rstrip("/"), timeout
         self._session = requests.Session()
-        agent = f"nocrek/{version('nocrek')} (an image captioner; a user is importing definitions of object names)"
-        self._session.headers["User-Agent"] = agent
+        self._session.headers["User-Agent"] = _user_agent(contact)
+        self._hint = "" if contact.strip() else "; Wikimedia may refuse those who give no --contact"
         retry = Retry(
             _RETRIES,
             status_forcelist=(429, 500, 502, 503, 504),
@@ -50,7 +61,8 @@ class Wiktionary:
         if response.status_code == 404:
             return []
         if not response.ok:
-            raise Unavailable(f"{self._site}: answers {response.status_code} {response.reason} for {title!r}")
+            hint = self._hint if response.status_code in (403, 429) else ""
+            raise Unavailable(f"{self._site}: answers {response.status_code} {response.reason} for {title!r}{hint}")
         try:
             return list(_nouns(title, response.json()))
         except (ValueError, KeyError, TypeError, AttributeError) as error:

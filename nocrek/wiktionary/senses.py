@@ -37,7 +37,7 @@ _OWN_NAME_PENALTY, _LIKENESS_WEIGHT = 0.15, 0.5
 _MOST_COMPARED = 8
 
 Likeness = Callable[[str, Sequence[str]], Sequence[float]]
-"""How much each definition looks like photos of the name, as a cosine."""
+"""Takes a name and definitions. Returns how much each definition looks like photos of the name, as a cosine."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,12 @@ class Sense:
 
 
 def titles(name: str) -> list[str]:
-    """The pages to try. "Zebra" in a list of classes means "zebra", but "Turkey" has a page too."""
+    """List the page titles to try. "Zebra" in a list of classes means "zebra", but "Turkey" has a page too."""
     return list(dict.fromkeys([name.lower(), name]))
 
 
 def decent(senses: Iterable[Sense]) -> list[Sense]:
-    """In the dictionary's order, without offensive, empty and repeated ones."""
+    """Drop offensive, empty and repeated senses. The rest keep the dictionary's order."""
     distinct: dict[str, Sense] = {}
     for sense in senses:
         if split_words(sense.text) and not sense.offensive:
@@ -103,7 +103,7 @@ def _prior(name: str, place: int, sense: Sense) -> float:
 
 
 def most_visible(name: str, senses: Sequence[Sense], likeness: Likeness) -> int:
-    """The place of the sense that photos of the name most likely show."""
+    """Return the index of the sense that photos of the name most likely show."""
     priors = {place: _prior(name, place, sense) for place, sense in enumerate(senses)}
     places = sorted(priors, key=priors.__getitem__, reverse=True)[:_MOST_COMPARED]
     if len(places) == 1:

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import threading
 import time
 import tracemalloc
@@ -64,6 +66,28 @@ def test_the_client_waits_out_429_and_time_outs(site):
     (_, agent, first), (*_, second), _ = site.seen
     assert second - first >= 1
     assert agent.startswith("nocrek/")
+
+
+def test_the_users_contact_is_sent_as_one_line_of_text(site, cli, monkeypatch):
+    command = ["knowledge", "wiktionary", "ox", "--api", site.url, "--dry-run"]
+    site.script += [403]
+    assert "give no --contact" in cli(*command)[2]
+    monkeypatch.setenv("NOCREK_CONTACT", "me@example.org")
+    cli(*command)
+    assert " (me@example.org) " in site.seen[-1][1]
+    cli(*command, "--contact", "User:Zoë)\r\nHost: x")
+    assert " (User:Zo%C3%AB%29 Host: x) " in site.seen[-1][1]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_dump_is_unpacked_by_its_content_and_damage_is_named(tmp_path, pack):
+    packed = pack(b"".join(line("ox", {"glosses": [f"Animal {number}."]}) for number in range(300)))
+    (tmp_path / "dump").write_bytes(packed)
+    assert len(read_dump(Location.parse(tmp_path / "dump"), ["ox"])["ox"]) == 300
+    for damaged in (packed[:-40], packed[:12] + b"\xff" * 60 + packed[72:]):
+        (tmp_path / "dump").write_bytes(damaged)
+        with pytest.raises(NocrekError, match="dump"):
+            read_dump(Location.parse(tmp_path / "dump"), ["ox"])
 
 
 @pytest.mark.parametrize(("script", "cause"), [(["hang"] * 5, "timed out"), ([503] * 5, "503"), (["html"], "not Wik")])
