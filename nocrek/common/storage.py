@@ -1,7 +1,6 @@
 """A file or folder on disk or in an S3 bucket."""
 
 import os
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl, urlencode
 
 from pyarrow import fs
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from nocrek.errors import NocrekError, reason
 
@@ -26,36 +26,41 @@ def _s3(endpoint: str | None, region: str) -> fs.FileSystem:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
 
 
+def _is_outage(error: BaseException) -> bool:
+    """pyarrow raises a plain OSError for a server that is away, and also for one that denies access."""
+    return type(error.__cause__) is OSError and "ACCESS_DENIED" not in str(error)
+
+
 def _patient(method: Method) -> Method:
+    """Retry a method of `Location` through an outage of S3, for up to the location's `patience`."""
+
     @wraps(method)
     def repeated(place: "Location", *arguments: Any, **options: Any) -> Any:
-        deadline = time.monotonic() + place.patience
-        while True:
-            try:
-                return method(place, *arguments, **options)
-            except NocrekError as error:
-                away = place.on_s3 and type(error.__cause__) is OSError and "ACCESS_DENIED" not in str(error)
-                if not away or time.monotonic() >= deadline:
-                    raise
-            time.sleep(_RETRY_SECONDS)
+        retrying = Retrying(
+            retry=retry_if_exception(_is_outage),
+            stop=stop_after_delay(place.patience if place.on_s3 else 0),
+            wait=wait_fixed(_RETRY_SECONDS),
+            reraise=True,
+        )
+        return retrying(method, place, *arguments, **options)
 
     return cast(Method, repeated)
 
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is absolute on disk, and "bucket/key" on S3."""
+    """A file or folder. `path` is absolute on disk, and "bucket/key" on S3."""
 
     path: str
     on_s3: bool = False
     endpoint: str | None = None
     region: str = ""
     patience: float = field(default=0, compare=False)
-    """Seconds for which S3 is asked again while it fails."""
+    """How many seconds a failing S3 request is retried for."""
 
     @classmethod
     def parse(cls, uri: "str | os.PathLike[str]") -> "Location":
-        """A path, or s3://bucket/key. For S3, this checks that the bucket answers."""
+        """Parse a path, or s3://bucket/key. For S3, this checks that the bucket answers."""
         text = os.fspath(uri)
         if not text:
             raise NocrekError("an empty path was given")
@@ -70,7 +75,7 @@ class Location:
 
     @property
     def uri(self) -> str:
-        """What `parse` turns into this location on any machine."""
+        """The text from which `parse` makes this location again, on any machine."""
         options = {"endpoint_override": self.endpoint, "region": self.region}
         return f"{self}?{urlencode(options)}" if self.endpoint else str(self)
 
@@ -79,11 +84,12 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self.path.rpartition("/")[2]
+        return self.path.rpartition("/")[2] if self.on_s3 else Path(self.path).name
 
     @property
     def parent(self) -> "Location":
-        return replace(self, path=self.path.rpartition("/")[0] or "/")
+        path = (self.path.rpartition("/")[0] or self.path) if self.on_s3 else str(Path(self.path).parent)
+        return replace(self, path=path)
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -111,7 +117,7 @@ class Location:
         return bool(self._info().type == fs.FileType.Directory)
 
     def is_vacant(self) -> bool:
-        """Missing, or an empty folder."""
+        """Whether it is missing or an empty folder."""
         return not self.exists() or (self.is_folder() and not self.children())
 
     @_patient
@@ -122,7 +128,7 @@ class Location:
 
     @_patient
     def read(self, limit: int | None = None) -> bytes:
-        """The file's bytes. A file of more than `limit` bytes is refused unread."""
+        """Read the file. A file of more than `limit` bytes is refused unread."""
         if not self.on_s3 and self.is_folder():
             raise NocrekError(f"{self}: is a folder, not a file")
         with self.naming_errors(), self.filesystem.open_input_file(self.path) as file:
@@ -132,7 +138,7 @@ class Location:
 
     @_patient
     def write(self, data: bytes) -> None:
-        """Readers see the whole file or none of it."""
+        """Write the file atomically: readers see the whole file or none of it."""
         with self.naming_errors():
             if self.on_s3:
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:

@@ -27,7 +27,7 @@ class Bert:
 
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
-        """(texts, width) in fp16: the frozen model's last states, mean-pooled."""
+        """Embed texts as (texts, width) in fp16: the mean of the frozen model's last states."""
         tokenizer, model = self._loaded
         batch = tokenizer(list(texts), padding=True, truncation=True, max_length=_LONGEST, return_tensors="pt")
         mask = batch.to(self._device).attention_mask[..., None]
