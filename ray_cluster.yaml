@@ -9,6 +9,8 @@ auth_mode: token
 provider:
   type: aws
   region: us-west-2
+  # Tried in turn, since one zone often runs out of GPUs. Change these with the region.
+  availability_zone: us-west-2a,us-west-2b,us-west-2c,us-west-2d
   # Stopped nodes would keep their disks, and the bill for them.
   cache_stopped_nodes: false
 

@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> int:
     from nocrek.cluster.doctor import examine
 
     faults = 0
-    for text, mend in examine(options.bucket, options.workers, options.device):
-        print(f"FAIL  {text}\n      {mend}" if mend else f"ok    {text}", flush=True)
+    for text, mend, warning in examine(options.bucket, options.workers, options.device):
+        print(f"FAIL  {text}\n      {mend}" if mend else f"{'warn' if warning else 'ok':6}{text}", flush=True)
         faults += bool(mend)
     return int(faults > 0)

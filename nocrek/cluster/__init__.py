@@ -1,1 +1,1 @@
-"""What a Ray cluster can offer, and whether it is set up rightly."""
+"""Starting or joining Ray, fitting work to its nodes, and checking their set-up."""

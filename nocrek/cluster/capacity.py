@@ -1,15 +1,21 @@
-"""The nodes of the Ray that this process has joined."""
+"""The nodes of the Ray that this process has joined: those that run, and those that it can start."""
 
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nocrek.cluster.layout import Nodes, totals
-from nocrek.common.storage import Location
-from nocrek.errors import NocrekError
+import yaml
 
-_WITHOUT_LIMIT = 10_000
+from nocrek.cluster.layout import Layout, Nodes, lay_out, totals
+from nocrek.cluster.node_types import Limit, limit_of, sized
+from nocrek.cluster.runtime import on_cluster
+from nocrek.common.storage import Location
+from nocrek.errors import NocrekError, reason
+
+HEAD = "node:__internal_head__"
+"""The resource that only the head node has."""
+_CONFIG = "~/ray_bootstrap_config.yaml"
 _ANSWER_SECONDS = 120
 
 
@@ -19,27 +25,47 @@ def _alive() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def _sized(resources: Mapping[str, float], number: int = 1) -> Nodes:
-    return Nodes(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), number)
-
-
 def running() -> list[Nodes]:
-    return [_sized(node["Resources"]) for node in _alive()]
+    return [sized(node["Resources"]) for node in _alive()]
 
 
-def most_cpus() -> int:
-    """Of any one running node."""
-    return max(1, *(nodes.cpus for nodes in running()))
+def _head_config() -> dict[str, Any]:
+    """The config that `ray up` left on the head. Neither autoscaler publishes its node types."""
+    import ray
+
+    def read() -> bytes:
+        file = Path(_CONFIG).expanduser()
+        return file.read_bytes() if file.exists() else b""
+
+    try:
+        text = ray.get(ray.remote(read).options(num_cpus=0, resources={HEAD: 0.001}).remote(), timeout=_ANSWER_SECONDS)
+        return dict(yaml.safe_load(text) or {})
+    except (ray.exceptions.RayError, yaml.YAMLError, TypeError, ValueError) as error:
+        raise NocrekError(f"the head's {_CONFIG} can't be read: {reason(error)}") from error
+
+
+def limit(for_gpus: bool = True) -> Limit:
+    """The largest that this Ray can become."""
+    return limit_of(_head_config(), running(), for_gpus) if on_cluster() else Limit(running(), certain=True)
 
 
 def capacity() -> list[Nodes]:
-    """The most that the autoscaler may start, or else what is running."""
-    from ray._private.state import state  # Ray has no public way to ask; Ray Train uses this one.
+    return limit().nodes
 
-    config = state.get_cluster_config() if state.gcs_options else None  # Ray Client has no such connection.
-    groups = config.node_group_configs if config else ()
-    possible = [_sized(it.resources, _WITHOUT_LIMIT if it.max_count < 0 else it.max_count) for it in groups]
-    return max(running(), possible, key=lambda nodes: (totals(nodes).gpus, totals(nodes).cpus))
+
+def fit_workers(workers: int, device: str, warn: Callable[[str], None]) -> Layout:
+    """Lay workers out on all that Ray can get. If they don't fit but unknown nodes may join, warn and don't refuse."""
+    from nocrek.common.hardware import usable_cores
+
+    nodes, certain = limit(for_gpus=device != "cpu")
+    try:
+        return lay_out(nodes, workers, device, None if on_cluster() else usable_cores())
+    except NocrekError as error:
+        if certain:
+            raise
+        shortage = str(error).partition("; ")[0]
+        warn(f"{shortage} so far. The head's {_CONFIG} doesn't say what may join, so the work waits for more nodes")
+        return Layout(device == "gpu" or (device == "auto" and totals(nodes).gpus > 0), threads=1)
 
 
 def _on(node_id: str) -> dict[str, Any]:
@@ -47,14 +73,14 @@ def _on(node_id: str) -> dict[str, Any]:
 
 
 def on_this_node() -> dict[str, Any]:
-    """Options for an actor that must live as long as this process's node does."""
+    """Options that keep an actor on this process's node, which outlives the workers' nodes."""
     import ray
 
     return _on(ray.get_runtime_context().get_node_id())
 
 
 def on_every_node(ask: Callable[[], Any]) -> list[tuple[dict[str, Any], Any]]:
-    """Each node, with its answer or the exception that it gave instead."""
+    """Call `ask` on each node. Returns the nodes, each with its answer or its exception."""
     import ray
 
     task = ray.remote(max_calls=1, max_retries=0)(lambda: ask())
@@ -82,11 +108,11 @@ def _missing_on(place: Location, written: bool) -> list[str]:
 
 
 def require_shared(places: Mapping[str, Location], say: Callable[[str], None]) -> None:
-    """Refuses a path on disk that some node can't see. The one named "output" must be the very same folder."""
-    for name, place in places.items():
-        if place.on_s3:
-            continue
+    """Refuse a path on disk that some node can't see. The one named "output" must be the very same folder."""
+    on_disk = {name: place for name, place in places.items() if not place.on_s3}
+    may_grow = bool(on_disk) and totals(capacity()).number > len(_alive())
+    for name, place in on_disk.items():
         if len(_alive()) > 1 and (missing := _missing_on(place, written=name == "output")):
             raise NocrekError(f"{name}: the node {missing[0]} can't see {place}; use an s3:// address or a shared disk")
-        if totals(capacity()).number > len(_alive()):
+        if may_grow:
             say(f"{name}: nodes that start later will see {place} only if it is on a shared disk")

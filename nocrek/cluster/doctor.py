@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nocrek.cluster import probe
-from nocrek.cluster.capacity import capacity, on_every_node, running
-from nocrek.cluster.layout import lay_out, totals
-from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
+from nocrek.cluster.capacity import fit_workers, limit, on_every_node, running
+from nocrek.cluster.layout import totals
+from nocrek.cluster.runtime import last_cause, ray_session
 from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
@@ -22,10 +22,12 @@ _REINSTALL = "Run `ray up` again, or install this checkout there with cluster/se
 class Finding(NamedTuple):
     text: str
     mend: str = ""
-    """Empty if all is well."""
+    """The remedy for a fault; empty if there is no fault."""
+    warning: bool = False
 
 
 def node_findings(name: str, ray_gpus: int, found: Mapping[str, Any], own: Mapping[str, str]) -> Iterator[Finding]:
+    """Compare what `probe.examine` found on a node with Ray's count of its GPUs and with this process's versions."""
     odd = [
         f"{key} is {value}" + ("" if value == own[key] else f", but {own[key]} here")
         for key, value in found["versions"].items()
@@ -46,17 +48,19 @@ def node_findings(name: str, ray_gpus: int, found: Mapping[str, Any], own: Mappi
 
 
 def _budget(workers: int, device: str) -> Iterator[Finding]:
-    now, most = totals(running()), totals(capacity())
+    now, most = totals(running()), totals(limit(for_gpus=device != "cpu").nodes)
     growth = f"; it can grow to {most.cpus} CPUs and {most.gpus} GPU(s)" if most != now else ""
     yield Finding(f"Ray has {now.number} node(s), {now.cpus} CPUs and {now.gpus} GPU(s){growth}")
+    warnings: list[str] = []
     try:
-        layout = lay_out(capacity(), workers, device, None if on_cluster() else usable_cores())
+        layout = fit_workers(workers, device, warnings.append)
     except NocrekError as error:
         problem, _, advice = str(error).partition("; ")
         yield Finding(problem, f"{advice[0].upper()}{advice[1:]}.")
     else:
         kind = "GPU" if layout.gpu else "CPU"
-        yield Finding(f"{workers} {kind} worker(s) fit, with {layout.threads} core(s) each and one for Ray Data")
+        fits = f"{workers} {kind} worker(s) fit, with {layout.threads} core(s) each and one for Ray Data"
+        yield Finding(warnings[0], warning=True) if warnings else Finding(fits)
 
 
 def examine(bucket: str | None, workers: int, device: str) -> Iterator[Finding]:

@@ -1,11 +1,11 @@
-"""Whether workers fit on some nodes, and with how many cores each."""
+"""Fits training workers onto nodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nocrek.errors import NocrekError
 
-_CORES_A_GPU = 4
+CORES_A_GPU = 4
 
 
 class Nodes(NamedTuple):
@@ -19,6 +19,7 @@ class Nodes(NamedTuple):
 class Layout(NamedTuple):
     gpu: bool
     threads: int
+    """Cores for each worker."""
 
 
 def totals(nodes: Sequence[Nodes]) -> Nodes:
@@ -27,7 +28,7 @@ def totals(nodes: Sequence[Nodes]) -> Nodes:
 
 
 def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None = None) -> Layout:
-    """`cores` limits all workers together, where Ray counts more CPUs than there are."""
+    """Give each worker as many cores as fit, or refuse. `cores` caps their sum, where Ray counts more than exist."""
     cpus, gpus, _ = totals(nodes)
     gpu = device == "gpu" or (device == "auto" and gpus > 0)
     if gpu and gpus < workers:
@@ -35,7 +36,7 @@ def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None
             f"{workers} worker(s) need as many GPUs, and Ray can get {gpus}; lower workers, add nodes or set device=cpu"
         )
     # One CPU stays free, or Ray Data would wait for ever.
-    most = min((cpus - 1) // workers, max(1, cores // workers) if cores else cpus, _CORES_A_GPU if gpu else cpus)
+    most = min((cpus - 1) // workers, max(1, cores // workers) if cores else cpus, CORES_A_GPU if gpu else cpus)
     for threads in range(most, 0, -1):
         if sum(min(it.cpus // threads, it.gpus if gpu else workers) * it.number for it in nodes) >= workers:
             return Layout(gpu, threads)

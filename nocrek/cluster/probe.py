@@ -1,4 +1,4 @@
-"""What `nocrek doctor` asks of each node. It is sent whole, since nocrek may be what the node lacks."""
+"""The checks that `nocrek doctor` runs on each node. The module is sent by value, since a node may lack nocrek."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ def versions() -> dict[str, str]:
 
 
 def gpus() -> list[str]:
-    """Those that torch can use."""
+    """The names of the GPUs that torch can use."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # Ray may hide them from a task that asked for none.
         del os.environ["CUDA_VISIBLE_DEVICES"]
     with suppress(ImportError):
@@ -37,7 +37,7 @@ def gpus() -> list[str]:
 
 
 def bucket_fault(path: str, endpoint: str | None, region: str) -> str:
-    """The first thing that nocrek needs of "bucket/prefix" and can't do, or nothing."""
+    """Try each S3 right that nocrek needs on "bucket/prefix". Returns the first failure, or an empty text."""
     bucket, _, prefix = path.partition("/")
     key = {"Bucket": bucket, "Key": f"{prefix}/.doctor-{uuid.uuid4().hex}".lstrip("/")}
     needs = "boto3"

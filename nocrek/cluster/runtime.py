@@ -60,7 +60,7 @@ def _private_home() -> Iterator[str]:
             (Path.home() / ".cache").mkdir(exist_ok=True)
         # Credentials, the model cache and user-installed packages stay where they are.
         for name in (".aws", ".cache", ".config", ".local"):
-            if (Path.home() / name).exists():
+            if (Path.home() / name).exists() and sys.platform != "win32":  # Windows doesn't go by HOME.
                 Path(home, name).symlink_to(Path.home() / name)
         yield home
 
@@ -99,11 +99,14 @@ def ray_session(cpus: int) -> Iterator[None]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if not on_cluster():
+                from nocrek.common.hardware import usable_gpus
+
                 with environment({"HOME": stack.enter_context(_private_home())}):
                     stack.callback(ray.shutdown)  # Before the private home goes.
                     ray.init(
                         "local",
                         num_cpus=cpus + _SPARE_CPUS,
+                        num_gpus=usable_gpus(),  # Ray would count GPUs that torch can't use too.
                         include_dashboard=False,
                         _node_ip_address="127.0.0.1",
                         logging_level=logging.ERROR,
@@ -114,7 +117,7 @@ def ray_session(cpus: int) -> Iterator[None]:
         yield
 
 
-def last_cause(error: BaseException) -> str:
+def last_cause(error: BaseException | str) -> str:
     """The message at the end of the remote traceback that one of Ray's errors holds."""
     # Ours come first: when one worker stops for a reason, the others only miss it.
     causes = re.findall(r"^nocrek\.errors\.\w+: (.+)", str(error), re.MULTILINE)
@@ -123,7 +126,7 @@ def last_cause(error: BaseException) -> str:
 
 
 def quiet_ray_data() -> None:
-    """nocrek reports progress itself."""
+    """Turn off Ray Data's progress bars and notices, since nocrek reports progress itself."""
     import ray.data
 
     context = ray.data.DataContext.get_current()

@@ -5,10 +5,23 @@ import torch
 from nocrek.errors import NocrekError, reason
 
 
+def usable_gpus() -> int:
+    """Count the CUDA GPUs that torch can use. With a driver that is too old, `device_count` alone still counts them."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def cuda_works(device: torch.device) -> bool:
+    """Run one kernel there. Torch calls a GPU available even if this build has no code for it."""
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device=device).item())
+    except RuntimeError:
+        return False
+
+
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or a GPU if there is one."""
+    """The named device, or else a GPU if torch can use one."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if cuda_works(torch.device("cuda")) else "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
@@ -16,7 +29,7 @@ def pick_device(name: str | None = None) -> torch.device:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware. Where it is emulated it can be 100 times slower than fp32."""
+    """Whether the device has bf16 in hardware. Emulated, it can be 100 times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,6 +1,5 @@
 """Binds the three deployments into one Serve application."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,16 +7,17 @@ from typing import Any
 
 import platformdirs
 
-from nocrek.cluster.capacity import most_cpus
+from nocrek.cluster.capacity import HEAD, limit, running
 from nocrek.common.documents import build
 from nocrek.common.storage import Location
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
 from nocrek.serving.access import read_token
+from nocrek.serving.placement import Placement, place_replicas
 from nocrek.serving.settings import BATCH, ServerSettings
 
 _SPARE_REQUESTS = 64
-_ON_THE_HEAD = {"node:__internal_head__": 0.001}
+_ON_THE_HEAD = {HEAD: 0.001}
 _WATCHED = {"health_check_period_s": 2, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
 
 
@@ -39,38 +39,25 @@ def located(settings: ServerSettings) -> ServerSettings:
 def serve_application(args: Mapping[str, Any]) -> Any:
     """The application for a Serve config. `args` are the flags of `nocrek serve`, less the host and port."""
     settings = located(build(ServerSettings, dict(args), "the Serve config's args"))
-    return bind(settings, most_cpus())
+    return bind(settings, place_replicas(settings, running(), limit()))
 
 
-def _gpu_share(settings: ServerSettings) -> float:
-    import ray
-
-    gpus = ray.cluster_resources().get("GPU", 0)
-    if settings.device == "cpu" or (settings.device == "auto" and not gpus):
-        return 0
-    # A cluster without GPUs may start nodes that have them. With too few, replicas share them.
-    return math.floor(100 / math.ceil(settings.most_replicas / (gpus or settings.most_replicas))) / 100
-
-
-def bind(settings: ServerSettings, cores: int) -> Any:
-    """`cores` are those of one machine."""
+def bind(settings: ServerSettings, placement: Placement) -> Any:
     from ray import serve
 
     from nocrek.serving.actor import Knowledge
     from nocrek.serving.ingress import Ingress
     from nocrek.serving.replica import Captioning
 
-    threads = settings.threads_of(cores)
     # The gate limits the queue. These must be larger, so that health checks never wait behind it.
     at_once = 2 * settings.max_queue + _SPARE_REQUESTS
-    on_s3 = str(settings.knowledge).startswith("s3://")
     knowledge = serve.deployment(
         Knowledge,
         max_ongoing_requests=at_once + settings.most_replicas,
-        # A folder is on one machine only.
-        ray_actor_options={"num_cpus": 0, "resources": {} if on_s3 else _ON_THE_HEAD},
+        # A store in a folder is on that machine only, and workers' nodes come and go.
+        ray_actor_options={"num_cpus": 0, "resources": _ON_THE_HEAD},
         **_WATCHED,
-    ).bind(settings, cores)
+    ).bind(settings, placement.actor_threads)
     scaling = {
         "min_replicas": settings.replicas,
         "max_replicas": settings.most_replicas,
@@ -84,10 +71,10 @@ def bind(settings: ServerSettings, cores: int) -> Any:
     replicas = serve.deployment(
         Captioning,
         max_ongoing_requests=at_once,
-        ray_actor_options={"num_cpus": threads, "num_gpus": _gpu_share(settings)},
+        ray_actor_options={"num_cpus": placement.threads, "num_gpus": placement.gpus},
         **({"num_replicas": settings.replicas} if fixed else {"autoscaling_config": scaling}),
         **_WATCHED,
-    ).bind(settings, threads, knowledge)
+    ).bind(settings, placement.threads, knowledge)
     return serve.deployment(
         serve.ingress()(Ingress),
         name="Ingress",

@@ -7,6 +7,7 @@ from typing import Any
 
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
+from tenacity import RetryError, retry, retry_if_exception_type, stop_after_attempt, wait_incrementing
 
 from nocrek.errors import NocrekError, Unavailable
 
@@ -15,7 +16,7 @@ _ATTEMPTS = 4
 
 
 def answering(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """Return a NocrekError to `call`. If it were raised, Serve would log it as a fault."""
+    """Make a method return its NocrekError, for `call` to raise. Serve would log a raised one as a fault."""
 
     @functools.wraps(method)
     async def answer(*arguments: Any) -> Any:
@@ -27,22 +28,28 @@ def answering(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[
     return answer
 
 
+@retry(
+    retry=retry_if_exception_type((RayActorError, DeploymentUnavailableError)),
+    stop=stop_after_attempt(_ATTEMPTS),
+    wait=wait_incrementing(0, 0.5),
+)
+async def _repeated(method: Any, *arguments: Any) -> Any:
+    return await method.remote(*arguments)
+
+
 async def call(method: Any, *arguments: Any, patience: float | None = PATIENCE) -> Any:
-    """The method must be safe to repeat: a callee that died may have done its work."""
+    """Call a deployment's method, again if the callee dies. It must be safe to repeat: the work may have been done."""
     try:
         async with asyncio.timeout(patience):
-            for attempt in range(_ATTEMPTS):
-                try:
-                    result = await method.remote(*arguments)
-                except (RayActorError, DeploymentUnavailableError):
-                    await asyncio.sleep(0.5 * attempt)
-                    continue
-                if isinstance(result, NocrekError):
-                    raise result
-                return result
+            result = await _repeated(method, *arguments)
     except TimeoutError as error:
         raise Unavailable(f"{method.deployment_name} did not answer within {patience:.0f} seconds") from error
-    raise Unavailable(f"{method.deployment_name} stopped {_ATTEMPTS} times while it worked on this request")
+    except RetryError as error:
+        cause = f"{method.deployment_name} stopped {_ATTEMPTS} times while it worked on this request"
+        raise Unavailable(cause) from error
+    if isinstance(result, NocrekError):
+        raise result
+    return result
 
 
 def listen_on_this_node_only() -> None:

@@ -10,18 +10,18 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from nocrek.cluster.capacity import most_cpus, require_shared
+from nocrek.cluster.capacity import limit, require_shared, running
+from nocrek.cluster.layout import Nodes, totals
+from nocrek.cluster.node_types import Limit
 from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
-from nocrek.common.hardware import pick_device, usable_cores
+from nocrek.common.hardware import usable_cores, usable_gpus
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
-from nocrek.knowledge.entry_table import EntryTable
-from nocrek.models.bundle import Model
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
+from nocrek.serving.placement import Placement, place_replicas
+from nocrek.serving.preload import preload
 from nocrek.serving.settings import ServerSettings
-from nocrek.vocabulary.encoder import Encoder
-from nocrek.vocabulary.sync import cache_keys
 
 _NAME = "nocrek"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -40,7 +40,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _free_port(host: str, port: int) -> int:
-    """Serve would share a port with another server, or fail much later."""
+    """Check that the port is free, or choose one for 0. Serve would share a taken port, or fail much later."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port), family=family) as probe:
@@ -50,21 +50,25 @@ def _free_port(host: str, port: int) -> int:
         raise NocrekError(f"can't listen on {host}, port {port}: {cause}") from error
 
 
-def _compute_keys(settings: ServerSettings) -> None:
-    """Here downloads and missing keys show their progress, and a failure gives one short message."""
-    model = Model.load(settings.model)
-    encoder = Encoder(*model.settings.encoding, pick_device(None if settings.device == "auto" else settings.device))
-    encoder.extractor.load()
-    cache_keys(EntryTable(str(settings.knowledge)), encoder)
+def _placement(settings: ServerSettings) -> Placement:
+    if not on_cluster():  # A private Ray counts more CPUs than there are.
+        machine = [Nodes(usable_cores(), usable_gpus())]
+        return place_replicas(settings, machine, Limit(machine, certain=True))
+    placement = place_replicas(settings, running(), limit())
+    if placement.gpus and not totals(running()).gpus:
+        print("Waiting for a node with a GPU, which takes minutes; `ray status` shows how far it is", flush=True)
+    return placement
 
 
 def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callable[[str, str, Any], None]) -> None:
-    """`on_ready` gets the address, the store and the server's status."""
+    """Serve until SIGINT or SIGTERM. `on_ready` gets the address, the store and the server's status."""
     port = _free_port(host, port)
     before = [signal.signal(number, _stop) for number in _SIGNALS]
     try:
         settings = located(settings)
-        _compute_keys(settings)
+        # On a cluster, the GPUs may all be on other nodes.
+        any_device = settings.device == "auto" or (settings.device == "cuda" and on_cluster())
+        preload(settings.model, str(settings.knowledge), None if any_device else settings.device)
         with ray_session(cpus=settings.threads_of(usable_cores()) * settings.most_replicas):
             for number in _SIGNALS:
                 signal.signal(number, _stop)  # Ray has put in its own.
@@ -79,26 +83,36 @@ def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callabl
 
 
 def _drain(client: Client) -> None:
-    """Serve stops all deployments at once, and a caption that is under way still needs the knowledge actor."""
+    """Wait for the requests under way. Serve stops all deployments at once, but a caption needs the actor."""
     deadline = time.monotonic() + _DRAIN_SECONDS
     with suppress(NocrekError):
         while time.monotonic() < deadline and client.status(patience=5)["under_way"]:
             time.sleep(0.1)
 
 
+def _start_failure(error: RuntimeError) -> str:
+    """Serve's error names only the deployments that failed. Their statuses hold the tracebacks."""
+    from ray import serve
+
+    application = serve.status().applications.get(_NAME)
+    deployments = application.deployments if application else {}
+    failed = [(name, own.message) for name, own in deployments.items() if own.status == "DEPLOY_FAILED"]
+    return "; ".join(f"{name}: {last_cause(message)}" for name, message in failed) or last_cause(error)
+
+
 def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[str, str, Any], None]) -> None:
     from ray import serve
 
+    application = bind(settings, _placement(settings))
     quiet = {"log_level": "WARNING", "enable_access_log": False}
     logging.getLogger("ray.serve").disabled = True  # In this process only: the deployments keep their logs.
     ours_to_stop = on_cluster() and not serve.status().proxies  # A private Ray stops as a whole.
     serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet)
     try:
         try:
-            cores = most_cpus() if on_cluster() else usable_cores()
-            serve.run(bind(settings, cores), name=_NAME, logging_config=quiet)
+            serve.run(application, name=_NAME, logging_config=quiet)
         except RuntimeError as error:
-            raise NocrekError(f"the server did not start: {last_cause(error)}") from error
+            raise NocrekError(f"the server did not start: {_start_failure(error)}") from error
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
         client = Client(f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}")
         client.wait_until_healthy(_FIRST_SNAPSHOT_SECONDS)

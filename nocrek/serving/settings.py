@@ -1,4 +1,4 @@
-"""What a server is started with: the flags of `nocrek serve`, or the args of a Serve config."""
+"""A server's settings: the flags of `nocrek serve`, or the args of a Serve config."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -21,7 +21,7 @@ class ServerSettings:
     """If set, the replicas scale with the load, from `replicas` up to this."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1)] | None = None
-    """CPU cores for each replica. By default they share a machine's."""
+    """CPU cores for each replica. By default CPU replicas share a machine's, and a GPU replica takes up to four."""
     max_queue: Annotated[int, Field(ge=1, le=100_000)] = 64
     """How many captions, and apart from them how many writes, may be under way."""
 

@@ -1,20 +1,23 @@
-"""The objective inside DeepSpeed."""
+"""Wraps an objective in a DeepSpeed engine, and reads and restores its fp32 state."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from nocrek.common.hardware import trains_in_bf16
 from nocrek.models.transformer import compile_layers
-from nocrek.training.initial import PRETRAINED
-from nocrek.training.recipe import Recipe
 
+if TYPE_CHECKING:  # The engine runs with torch and DeepSpeed alone.
+    from nocrek.training.recipe import Recipe
+
+_PRETRAINED = ("layers.", "input_norm.", "word_table.", "position_table.")
+"""Prefixes of the names of the weights that come from the checkpoint."""
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
+def deepspeed_config(recipe: "Recipe", bf16: bool) -> dict[str, Any]:
     return {
         "train_micro_batch_size_per_gpu": recipe.micro_batch,
         "gradient_accumulation_steps": recipe.optim.accumulation,
@@ -32,10 +35,10 @@ def deepspeed_config(recipe: Recipe, bf16: bool) -> dict[str, Any]:
     }
 
 
-def make_optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(objective: torch.nn.Module, recipe: "Recipe") -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
     for name, weights in objective.get_submodule("network").named_parameters():
-        rate = recipe.optim.lr if name.startswith(PRETRAINED) else recipe.optim.new_lr
+        rate = recipe.optim.lr if name.startswith(_PRETRAINED) else recipe.optim.new_lr
         groups.setdefault((rate, recipe.optim.weight_decay if weights.dim() > 1 else 0.0), []).append(weights)
     settings = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
     return torch.optim.AdamW(settings, betas=(0.9, 0.98), eps=1e-6, fused=True)
@@ -43,14 +46,18 @@ def make_optimizer(objective: torch.nn.Module, recipe: Recipe) -> torch.optim.Op
 
 def start_engine(
     objective: torch.nn.Module,
-    recipe: Recipe,
+    recipe: "Recipe",
     steps: int,
     device: torch.device,
     resumed: tuple[int, dict[str, Tensor]] | None = None,
 ) -> Any:
-    """`resumed` is a step, and what `state_of` gave after it."""
+    """Make the engine for a run of `steps` steps. `resumed` is a step number and the result of `state_of` there."""
     os.environ["DS_ACCELERATOR"] = device.type  # Read on import.
     import deepspeed
+    from deepspeed.utils import safe_set_full_fp32_param
+
+    if device.type == "cuda":
+        os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this for the GPU's number.
 
     # This optional CPU op takes over a minute to compile and needs g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -65,9 +72,12 @@ def start_engine(
         return min((skipped + step + 1) / warmup, 1.0, (steps - skipped - step) / max(1.0, steps - warmup))
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+    exact = [(weights, weights.detach().clone()) for weights in objective.parameters()] if bf16 else []
     engine, *_ = deepspeed.initialize(
         model=objective, optimizer=optimizer, lr_scheduler=schedule, config=deepspeed_config(recipe, bf16)
     )
+    for weights, values in exact:  # DeepSpeed makes its fp32 masters from the rounded weights.
+        safe_set_full_fp32_param(weights, values)
     # Adam would make these in its first step, but ZeRO looks for those of all groups when one group has stepped.
     for weights in (weights for group in optimizer.param_groups for weights in group["params"]):
         moments = {moment: torch.zeros_like(weights) for moment in _MOMENTS}
@@ -77,17 +87,27 @@ def start_engine(
     return engine
 
 
-def state_of(engine: Any) -> dict[str, Tensor]:
-    """The whole weights and Adam's moments in fp32, however ZeRO has divided them. Every rank must call this."""
-    from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
+def weights_of(engine: Any) -> dict[str, Tensor]:
+    """Gather the network's fp32 weights, however ZeRO has divided them. Every rank must call this."""
+    from deepspeed.utils import safe_get_full_fp32_param
 
-    state, divided = {}, engine.zero_optimization()
+    divided = engine.zero_optimization()
+    return {
+        name: (safe_get_full_fp32_param(weights) if divided else weights).detach().cpu()
+        for name, weights in engine.module.network.named_parameters()
+    }
+
+
+def state_of(engine: Any) -> dict[str, Tensor]:
+    """Gather the fp32 weights, and Adam's moments under "name:moment". Every rank must call this."""
+    from deepspeed.utils import safe_get_full_optimizer_state
+
+    state, divided = weights_of(engine), engine.zero_optimization()
     for name, weights in engine.module.network.named_parameters():
-        state[name] = safe_get_full_fp32_param(weights) if divided else weights
         for moment in _MOMENTS:
             own = safe_get_full_optimizer_state(weights, moment) if divided else engine.optimizer.state[weights][moment]
-            state[f"{name}:{moment}"] = own
-    return {name: tensor.detach().cpu() for name, tensor in state.items()}
+            state[f"{name}:{moment}"] = own.detach().cpu()
+    return state
 
 
 def _restore(engine: Any, optimizer: torch.optim.Optimizer, step: int, state: dict[str, Tensor]) -> None:

@@ -6,14 +6,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
-from nocrek.cluster.capacity import capacity, require_shared, running
-from nocrek.cluster.layout import Layout, lay_out, totals
+from nocrek.cluster.capacity import capacity, fit_workers, require_shared, running
+from nocrek.cluster.layout import Layout, totals
 from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
 from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
+from nocrek.training.batches import with_whole_batches
 from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.folder import check_inputs, claimed, open_output, write_recipe
 from nocrek.training.job import Job, make_job
@@ -29,13 +31,16 @@ def tell(message: str) -> None:
 
 @contextmanager
 def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
-    """A Ray on which that many such runs fit at once."""
+    """Start or join Ray, and lay out the workers of `runs` runs at once."""
     workers = runs * recipe.workers
     with ray_session(cpus=max(1, usable_cores() // workers) * workers):
-        layout = lay_out(capacity(), workers, recipe.device, None if on_cluster() else usable_cores())
+        if runs > 1 and recipe.device != "cpu" and recipe.workers <= (gpus := totals(capacity()).gpus) < workers:
+            workers = gpus - gpus % recipe.workers
+            tell(f"The GPUs are enough for {gpus // recipe.workers} trial(s) at once, so the others wait their turn")
+        layout = fit_workers(workers, recipe.device, tell)
         require_shared({"data": Location.parse(recipe.data), "output": Location.parse(recipe.output)}, tell)
         if layout.gpu and totals(running()).gpus < workers:
-            tell("The autoscaler must start nodes first, which takes minutes; `ray status` shows how far it is")
+            tell("Nodes with GPUs must start first, which takes minutes; `ray status` shows how far it is")
         if on_cluster():
             import ray.data
 
@@ -45,9 +50,15 @@ def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
         yield layout
 
 
+def require_deepspeed() -> None:
+    if not find_spec("deepspeed"):
+        raise NocrekError("training needs DeepSpeed, which is not installed; on Windows, use WSL")
+
+
 def train(recipe: Recipe, resume: bool = False) -> Location:
-    """Returns the folder of the exported model."""
-    open_output(recipe, resume, tell)
+    """Run a recipe, and return the folder of the exported model."""
+    require_deepspeed()
+    recipe = with_whole_batches(open_output(recipe, resume, tell), tell)
     # On a cluster, a request that doesn't fit is refused before the shards are read. A private Ray is made to fit.
     job = None if on_cluster() else make_job(recipe, tell)
     with training_session(recipe) as layout:
@@ -55,18 +66,18 @@ def train(recipe: Recipe, resume: bool = False) -> Location:
 
 
 def fit(job: Job, layout: Layout, say: Say) -> Location:
-    """Trains whatever is left of the job."""
+    """Train what is left of the job, starting again after failures. Returns the model's folder."""
     import ray.train
 
     check_inputs(job)
-    with claimed(job.output), message_channel(say) as line:
+    with claimed(job.output), message_channel(say) as channel:
         write_recipe(job.recipe, job.output)
         say(f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s)")
         reached, failures = _reached(job), 0
         # Ray Train's own retries would repeat a bad setting too, and count failures that are days apart together.
         while True:
             try:
-                _attempt(job, layout, line)
+                _attempt(job, layout, channel)
                 return job.output / "model"
             except ray.train.TrainingFailedError as error:
                 if "nocrek.errors." in str(error):
@@ -82,15 +93,17 @@ def _reached(job: Job) -> list[object]:
     return [Checkpoints(output).latest() for output in job.outputs]
 
 
-def _attempt(job: Job, layout: Layout, line: Any) -> None:
+def _attempt(job: Job, layout: Layout, channel: Any) -> None:
     import ray.train
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.torch import TorchTrainer
+
+    from nocrek.training.backend import ProbingTorchConfig
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": ray.put(job), "line": line, "threads": layout.threads},
-        torch_config=TorchConfig(backend="nccl" if layout.gpu else "gloo"),
+        train_loop_config={"job": ray.put(job), "channel": channel, "threads": layout.threads, "gpu": layout.gpu},
+        torch_config=ProbingTorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.recipe.workers,
             use_gpu=layout.gpu,

@@ -1,4 +1,4 @@
-"""How a run's first worker speaks to the driver, and hears whether to go on."""
+"""Carries rank 0's progress messages to the driver, and the driver's answer: whether to go on."""
 
 import asyncio
 import threading
@@ -20,29 +20,29 @@ class _Channel:
         return message is not None and await answer
 
     async def next(self, go_on: bool) -> str | None:
-        """Answers the message before."""
+        """Answer the previous message, and wait for the next. None ends the channel."""
         if self._answer and not self._answer.done():
             self._answer.set_result(go_on)
         message, self._answer = await self._waiting.get()
         return message
 
 
-def ask(line: Any, message: str) -> bool:
+def ask(channel: Any, message: str) -> bool:
     import ray
 
-    return bool(ray.get(line.ask.remote(message)))
+    return bool(ray.get(channel.ask.remote(message)))
 
 
 @contextmanager
 def message_channel(say: Callable[[str], None]) -> Iterator[Any]:
-    """Its messages go to `say`. If that raises, the workers stop after their epoch, and the error is raised here."""
+    """Yield an actor whose messages go to `say`. If `say` raises, the workers stop after their epoch."""
     import ray
 
-    line = ray.remote(**on_this_node())(_Channel).remote()
+    channel = ray.remote(**on_this_node())(_Channel).remote()
     errors: list[BaseException] = []
 
     def relay() -> None:
-        while (message := ray.get(line.next.remote(not errors))) is not None:
+        while (message := ray.get(channel.next.remote(not errors))) is not None:
             try:
                 if not errors:
                     say(message)
@@ -52,9 +52,9 @@ def message_channel(say: Callable[[str], None]) -> Iterator[Any]:
     thread = threading.Thread(target=relay, daemon=True)
     thread.start()
     try:
-        yield line
+        yield channel
     finally:
-        line.ask.remote(None)
+        channel.ask.remote(None)
         thread.join()
     if errors:
         raise errors[0]

@@ -1,7 +1,7 @@
 """The settings of a training run: a YAML recipe, and key=value changes to it."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
 from pathlib import Path
@@ -14,11 +14,14 @@ from nocrek.common.records import read_yaml
 from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.errors import NocrekError
+from nocrek.models.bundle import read_settings
 from nocrek.models.retrieval import RetrievalConfig
 from nocrek.vision.spec import ExtractorSpec
 
 _BUILT_IN = Path(__file__).parents[1] / "recipes"
 _MAX_BASES = 8
+STORED_WITH_MODEL = ("retrieval.", "decoding.")
+"""Prefixes of the keys that need no training, and that a model's folder holds."""
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -144,20 +147,13 @@ class Recipe:
     decoding: DecodingConfig = field(default_factory=DecodingConfig)
 
     def __post_init__(self) -> None:
-        stages: dict[str, tuple[OptimConfig | ScstConfig, bool]] = {
-            "optim": (self.optim, not self.start),
-            "scst": (self.scst, self.scst.epochs > 0),
-        }
-        for name, (stage, runs) in stages.items():
-            if runs and stage.batch_size % (self.workers * stage.accumulation):
-                raise ValueError(f"{name}.batch_size must be a multiple of workers × {name}.accumulation")
         if self.scst.epochs and self.model.family != "nocrek":
             raise ValueError("stage 2 is NOC-REK's; set scst.epochs=0 for UpDown")
         if self.start and not self.scst.epochs:
             raise ValueError("start skips stage 1, so scst.epochs must be at least 1")
 
     def for_stage_two(self) -> "Recipe":
-        """With stage 2's schedule under `optim`."""
+        """Copy stage 2's schedule into `optim`, where the engine reads it."""
         scst = self.scst
         sizes = {key: getattr(scst, key) for key in ("epochs", "epoch_photos", "batch_size", "accumulation")}
         return replace(self, optim=replace(self.optim, lr=scst.lr, new_lr=scst.lr, **sizes))
@@ -183,8 +179,8 @@ def check_key(key: str, where: object) -> None:
         raise NocrekError(f"{where}: unknown key {key!r}; {hint}")
 
 
-def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str, Any]:
-    """A recipe's values by dotted key, over those of its base."""
+def _read(name: str, beside: Location | None = None, depth: int = 0) -> tuple[dict[str, Any], set[str]]:
+    """Read a recipe over its base. Returns the values by dotted key, and the keys that the user's own files set."""
     built_in = sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
     if name in built_in:
         source = Location.parse(_BUILT_IN / f"{name}.yaml")
@@ -198,25 +194,38 @@ def _read(name: str, beside: Location | None = None, depth: int = 0) -> dict[str
     if depth > _MAX_BASES:
         raise NocrekError(f"{source}: its chain of bases runs in a circle")
     base = document.pop("base", None)
-    values = _read(str(base), source.parent, depth + 1) if base else {}
+    values, given = _read(str(base), source.parent, depth + 1) if base else ({}, set())
     for top, content in document.items():
         own = {f"{top}.{key}": value for key, value in content.items()} if isinstance(content, dict) else {top: content}
         for key in own:
             check_key(str(key), source)
         values |= own
-    return values
+        given |= set() if name in built_in else set(own)
+    return values, given
 
 
 def load_recipe(name: str, changes: Sequence[str] = (), beside: Location | None = None) -> Recipe:
-    values = _read(name, beside)
+    """Load a built-in recipe or a YAML file, and apply key=value changes."""
+    values, given = _read(name, beside)
     for change in changes:
         key, equals, value = change.partition("=")
         if not equals:
             raise NocrekError(f"{change!r}: a change must be written as key=value")
         check_key(key, "command line")
-        # Left as text: the field's type decides what it means.
+        # Left as text, so that the field's type decides: YAML would read a folder 3.10 as 3.1, and "no" as false.
         values[key] = None if value.lower() in ("null", "none") else value
-    return _built(values, f"recipe {name}")
+        given.add(key)
+    recipe = _built(values, f"recipe {name}")
+    return with_stored_settings(recipe, recipe.start, given) if recipe.start else recipe
+
+
+def with_stored_settings(recipe: Recipe, model: str | None, given: Collection[str]) -> Recipe:
+    """Take a model's retrieval and decoding settings, which may have been tuned, but for the keys in `given`."""
+    keys = [key for key in known_keys() if key.startswith(STORED_WITH_MODEL) and key not in given]
+    if not keys:  # As in a run's own recipe.yaml, whose `start` may have moved.
+        return recipe
+    stored = read_settings(model)
+    return changed(recipe, {key: attrgetter(key)(stored) for key in keys}, model or "the starter model")
 
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:

@@ -1,14 +1,15 @@
-"""What each Ray Train worker runs. It goes on from the newest checkpoint, so it can be started any number of times."""
+"""The training loop of each Ray Train worker. It goes on from the newest checkpoint, so it can start many times."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import ray.train
-import ray.train.torch
+import ray
 import torch
 import torch.distributed as dist
 
@@ -17,8 +18,10 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.metrics.scores import Truth
+from nocrek.models.bundle import Model
+from nocrek.training.backend import worker_device
 from nocrek.training.checkpoints import Checkpoints, Progress
-from nocrek.training.engine import start_engine, state_of
+from nocrek.training.engine import start_engine, state_of, weights_of
 from nocrek.training.feed import Feed
 from nocrek.training.job import Job
 from nocrek.training.logs import RunLog
@@ -35,14 +38,14 @@ def _gathered(value: Any) -> list[Any]:
 
 
 def _from_first(ask: Callable[[], Any]) -> Any:
-    """One answer for all ranks, which wait for it."""
+    """Call `ask` on rank 0, and return its answer on every rank."""
     return _gathered(ask() if dist.get_rank() == 0 else None)[0]
 
 
 class _Stage:
     def __init__(self, job: Job, say: Callable[[str], bool]) -> None:
         self._job, self._say = job, say
-        self._rank, self._device = dist.get_rank(), ray.train.torch.get_device()
+        self._rank, self._device = dist.get_rank(), worker_device()
         self._checkpoints, self._log = Checkpoints(job.output), RunLog(job.output)
         self._steps = job.recipe.optim.epochs * job.order.steps
         found: Progress | None = _from_first(self._checkpoints.latest)
@@ -51,19 +54,26 @@ class _Stage:
         self._progress = (found or Progress(job.inputs)).with_workers(job.recipe.workers)
         self._feed = Feed(job, self._progress, self._rank, self._device)
         resumed = (found.step, self._checkpoints.state(found.step)) if found else None
-        self._engine = start_engine(job.objective(self._device), job.recipe, self._steps, self._device, resumed)
+        objective = job.objective(self._device)
+        self._fp32_network = copy.deepcopy(job.model.network).eval()  # The engine may round its own to bf16.
+        self._engine = start_engine(objective, job.recipe, self._steps, self._device, resumed)
         self._last_saved = self._last_said = time.monotonic()
 
     def run(self) -> bool:
-        """Returns False if the driver stopped it."""
+        """Train the epochs that are left, and export the model. Returns False if the driver stopped it."""
         while self._progress.epoch <= self._job.recipe.optim.epochs:
             report = "  ".join(f"{name} {value:.4g}" for name, value in self._epoch().items())
             if not _from_first(partial(self._say, report)):
                 return False
         if self._rank == 0:
             self._log.write(self._progress)
-        _from_first(lambda: self._job.model.save(self._job.output / "model"))
+        _from_first(partial(self._current_model().save, self._job.output / "model"))
         return True
+
+    def _current_model(self) -> Model:
+        """The model with the engine's fp32 master weights. Every rank must call this."""
+        self._fp32_network.load_state_dict(self._job.model.network.state_dict() | weights_of(self._engine))
+        return replace(self._job.model, network=self._fp32_network)
 
     def _epoch(self) -> dict[str, float]:
         job, started, waited = self._job, time.monotonic(), self._feed.waited
@@ -79,17 +89,17 @@ class _Stage:
             "photos_per_second": steps * job.order.batch_size / seconds,
             "input_wait": max(_gathered(self._feed.waited - waited)) / seconds,
         }
-        self._engine.eval()
-        metrics |= self._validate(job.val) if job.val else {}
+        model = self._current_model()
+        metrics |= self._validate(model, job.val) if job.val else {}
         self._progress = self._progress.after_epoch(metrics)
         self._log.add(self._progress.step, "epoch", metrics)
         if self._rank == 0 and self._best_epoch() == metrics["epoch"]:
-            job.model.save(job.output / "best")
+            model.save(job.output / "best")
         self._save()
         return metrics
 
     def _step(self) -> bool:
-        """Returns whether a checkpoint is due."""
+        """Take one optimizer step. Returns whether a checkpoint is due."""
         recipe, progress = self._job.recipe, self._progress
         # Seeded by the step, so that dropout after a resumption is what it would have been.
         torch.manual_seed(int(np.random.SeedSequence([recipe.seed, progress.step, self._rank]).generate_state(1)[0]))
@@ -116,8 +126,8 @@ class _Stage:
             self._last_said = now
         return bool(votes)
 
-    def _validate(self, val: Split) -> dict[str, float]:
-        pipeline = Pipeline(self._job.model, self._job.knowledge, self._device)
+    def _validate(self, model: Model, val: Split) -> dict[str, float]:
+        pipeline = Pipeline(model, self._job.knowledge, self._device)
         references: dict[str, Truth] = {}
         results: dict[str, str] = {}
         for wanted, said in _gathered(caption_split(pipeline, val, part=(self._rank, dist.get_world_size()))):
@@ -126,7 +136,7 @@ class _Stage:
         return val_scores(references, results, self._job.train.manifest.held_out)
 
     def _best_epoch(self) -> int:
-        """0 if there is none."""
+        """The epoch with the best validation merit, or 0 if there is none."""
         epochs = self._progress.epochs
         return int(max(epochs, key=merit)["epoch"]) if epochs and self._job.val else 0
 
@@ -142,8 +152,13 @@ class _Stage:
 
 def train_worker(config: dict[str, Any]) -> None:
     job: Job = ray.get(config["job"])
-    say = partial(ask, config["line"]) if dist.get_rank() == 0 else lambda message: True
+    say = partial(ask, config["channel"]) if dist.get_rank() == 0 else lambda message: True
     torch.set_num_threads(config["threads"])
+    if config["gpu"] and worker_device().type != "cuda":
+        problem = "Ray gave each worker a GPU, but torch can't use them all (`nocrek doctor` names the nodes)"
+        if job.recipe.device == "gpu":
+            raise NocrekError(f"{problem}; install a CUDA build of torch and a driver that is new enough for it")
+        say(f"{problem}, so training is on their CPUs")
     for stage in job.stages():
         if not _from_first((stage.output / "model/model.json").exists):
             if stage.self_critical:

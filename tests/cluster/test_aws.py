@@ -70,6 +70,9 @@ def test_the_aws_cluster_starts_closed_and_with_one_bucket(aws):
         assert kind["resources"].get("GPU", 0) == sum(it["Count"] for it in size.get("GpuInfo", {}).get("Gpus", []))
     assert [it.get("InstanceLifecycle") for it in instances.values()] == [None, "spot"]
 
+    subnets = ec2.describe_subnets(SubnetIds=config["available_node_types"]["gpu"]["node_config"]["SubnetIds"])
+    assert len({it["AvailabilityZone"] for it in subnets["Subnets"]}) >= 3
+
     for name, instance in instances.items():
         assert instance["ImageId"] == image
         groups = ec2.describe_security_groups(GroupIds=[it["GroupId"] for it in instance["SecurityGroups"]])

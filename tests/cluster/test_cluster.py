@@ -1,10 +1,12 @@
 """Fitting work to nodes, and `nocrek doctor`. test_ray_up.py has a cluster of several hosts."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from servers import free_port
 
 from nocrek import NocrekError
-from nocrek.cluster.capacity import capacity
 from nocrek.cluster.doctor import node_findings
 from nocrek.cluster.layout import Nodes, lay_out
 from nocrek.cluster.probe import bucket_fault
@@ -39,7 +41,6 @@ def test_workers_fit_or_are_refused(nodes, workers, device, expected):
 def test_the_doctor_and_the_trainer_see_what_a_cluster_can_grow_to(cli, bucket, tiny_settings, tmp_path, monkeypatch):
     with ray_session(cpus=1):
         import ray
-        from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
         status, printed, _ = cli("doctor", "--bucket", bucket)
         assert (status, "can list, write, read and delete" in printed, "deepspeed 0." in printed) == (0, True, True)
@@ -47,14 +48,18 @@ def test_the_doctor_and_the_trainer_see_what_a_cluster_can_grow_to(cli, bucket, 
         assert (status, printed.count("FAIL"), "does not exist" in printed, "Lower workers" in printed) == (1, 2, 1, 1)
 
         address = ray.get_runtime_context().gcs_address
+        doctor = ["doctor", "--address", address, "--workers", 8, "--device", "gpu"]
+        status, printed, _ = cli(*doctor)
+        assert (status, "warn  8 worker(s) need as many GPUs, and Ray can get 0 so far" in printed) == (0, True)
+
+        # As on a head that `ray up` has set up, but with no autoscaler.
+        home = ray.get(ray.remote(lambda: Path.home()).remote())
+        assert home != Path.home()
+        shutil.copy(Path(__file__).parents[2] / "ray_cluster.yaml", home / "ray_bootstrap_config.yaml")
+        status, printed, _ = cli(*doctor)
+        assert (status, "grow to 770 CPUs and 64 GPU(s)" in printed, "8 GPU worker(s) fit" in printed) == (0, 1, 1)
         arguments = ["train", "tiny", *tiny_settings, f"output={tmp_path / 'run'}", "--address", address]
-        assert "Ray Data needs one more" in cli(*arguments, "workers=4")[2]
-        # As the autoscaler announces its node types.
-        groups = [{"resources": {"CPU": 3}, "max_count": 1}, {"resources": {"CPU": 48, "GPU": 4}, "max_count": 1}]
-        config = ClusterConfig(node_group_configs=groups).SerializeToString()
-        ray._raylet.GcsClient(address=address).report_cluster_config(config)  # noqa: SLF001
-        assert capacity() == [Nodes(3, 0), Nodes(48, 4)]
-        assert "Ray can get 4" in cli(*arguments, "workers=8", "device=gpu")[2]
+        assert "Ray can get 64" in cli(*arguments, "workers=65", "device=gpu")[2]
         assert not (tmp_path / "run").exists()
 
 

@@ -22,7 +22,7 @@ from servers import eventually
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
 from nocrek.training.checkpoints import Checkpoints, Progress
-from nocrek.training.engine import start_engine, state_of
+from nocrek.training.engine import start_engine, state_of, weights_of
 from nocrek.training.folder import check_inputs, claimed, write_recipe
 from nocrek.training.job import make_job
 from nocrek.training.logs import read_epochs
@@ -128,10 +128,12 @@ def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch
         for _ in range(steps):
             engine.backward(engine(batch, (0, 0))["loss"])
             engine.step()
-        return state_of(engine)
+        return state_of(engine) if steps else weights_of(engine)
 
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
     try:
+        for name, weights in after(0).items():  # The masters start from the fp32 weights, not from rounded ones.
+            assert torch.equal(weights, job.model.network.get_parameter(name))
         halfway, whole = after(2), after(4)
         torch.testing.assert_close(after(2, (2, halfway)), whole, atol=0, rtol=0)
     finally:

@@ -11,7 +11,7 @@ from PIL import Image
 from servers import eventually
 
 from nocrek.common.storage import Location
-from nocrek.models.bundle import read_settings
+from nocrek.models.bundle import STARTER, read_settings
 from nocrek.training.launch import training_session
 from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
@@ -144,7 +144,7 @@ def test_the_shipped_sweeps_are_valid():
         ("space: {optim.lr: [0.1]}\ntrails: 3", "", "trails"),
         ("space: {optim.lr: [0.1]}", "optim.lr=1", "is swept"),
         ("space: {optim.lr: [0.1]}", "val_split=null", "val_split can't be null"),
-        ("recipe: open-scst\nspace: {optim.lr: [0.1]}", "start=model", "skips stage 1"),
+        ("recipe: open-scst\nspace: {optim.lr: [0.1]}", f"start={STARTER}", "skips stage 1"),
         ("space: {decoding.beam: [1]}", "start=model", "--model"),
         ("[]", "", "must be a mapping"),
     ],

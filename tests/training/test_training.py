@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
+from nocrek.models.bundle import Model
 from nocrek.training.job import make_job
 from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
@@ -19,7 +20,7 @@ from nocrek.training.recipe import load_recipe
 @pytest.mark.slow
 def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
     settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "decoding.max_words=8", f"output={tmp_path}"]
-    second = ["scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "scst.epoch_photos=16"]
+    second = ["scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "scst.epoch_photos=16", "scst.lr=2e-3"]
     status, _, messages = cli("train", "tiny", *settings, *second, "workers=2", "zero=2", "optim.accumulation=2")
     assert status == 0, messages
     job = make_job(load_recipe("tiny", settings), print)
@@ -32,7 +33,9 @@ def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, t
     logged = ("reward_cider", "reward_words", "length", "bad_endings", "retrieval", "val_CIDEr")
     assert [all(math.isfinite(epoch[name]) for name in logged) for epoch in epochs] == [True, True]
     assert (tmp_path / "checkpoints/step-00000004").exists()
-    assert not torch.equal(final_weights(tmp_path)["head.weight"], expected["head.weight"].half().float())
+    # Only the policy's loss reaches the head. Weight decay alone would move it by far less than this.
+    started = Model.load(tmp_path / "stage1").network.head.weight
+    assert (final_weights(tmp_path)["head.weight"] - started).abs().max() > 1e-3
 
 
 @pytest.mark.slow
@@ -84,7 +87,6 @@ def test_held_out_entries_are_used_in_validation_only(job):
         ("optim.epochs=many", "optim.epochs: Input should be a valid integer"),
         ("loss.padding_ratio=15", "loss.padding_ratio"),
         ("zero=3", "zero"),
-        ("workers=3", "multiple of workers"),
         ("epochs", "key=value"),
         ("data=", "data is not set"),
         ("data=/no/such/folder", "has not been prepared"),

@@ -1,7 +1,7 @@
 """A sweep's file, checked against the recipe that it varies."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -11,12 +11,20 @@ from nocrek.common.documents import build
 from nocrek.common.records import read_yaml
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.models.bundle import read_settings
-from nocrek.training.recipe import Amount, Count, Recipe, changed, check_key, load_recipe
+from nocrek.training.batches import with_whole_batches
+from nocrek.training.recipe import (
+    STORED_WITH_MODEL,
+    Amount,
+    Count,
+    Recipe,
+    changed,
+    check_key,
+    load_recipe,
+    with_stored_settings,
+)
 
-_AFTER_TRAINING = ("decoding.", "retrieval.")
 _STAGE_TWO_IGNORES = ("model.", "optim.epoch", "optim.batch_size", "optim.accumulation", "optim.lr", "optim.new_lr")
-_SWEEPABLE = (*_AFTER_TRAINING, "model.", "loss.", "optim.", "scst.", "seed")
+_SWEEPABLE = (*STORED_WITH_MODEL, "model.", "loss.", "optim.", "scst.", "seed")
 
 Value = int | float | bool | str
 
@@ -42,7 +50,7 @@ class SweepFile:
     trials: Annotated[int, Field(ge=1, le=10_000)] = 16
     concurrent: Count = 1
     grace_epochs: Count = 1
-    """Before these, ASHA stops no trial."""
+    """ASHA stops no trial before this many epochs."""
     reduction: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 2
     """At each of ASHA's rungs, one trial in so many goes on."""
     f1_weight: Amount = 1
@@ -55,17 +63,17 @@ class Sweep:
     space: dict[str, Range | list[Value]]
     kind: Literal["training", "stage 2", "decoding"]
     model: str | None = None
-    """What a decoding sweep captions with; the starter by default."""
+    """The model of a decoding sweep; the starter by default."""
 
     def is_whole(self, key: str) -> bool:
         return key.endswith("epoch_photos") or type(attrgetter(key)(self.recipe)) is int
 
     def recipe_of(self, values: Mapping[str, Value], output: Location) -> Recipe:
-        return changed(self.recipe, {**values, "output": output.uri}, "a trial")
+        return with_whole_batches(changed(self.recipe, {**values, "output": output.uri}, "a trial"))
 
 
 def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be nested, as in a recipe."""
+    """Flatten sections into dotted keys. A range is a mapping too, and stays one."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict) and f"{key}." in _SWEEPABLE
@@ -97,7 +105,7 @@ def read_sweep(source: Location, changes: Sequence[str], model: str | None, **si
     given = {*settings, *(change.partition("=")[0] for change in changes)}
     if both := sorted(given & space.keys()):
         raise NocrekError(f"{source}: {both[0]} is swept, so it can't also be set")
-    decoding = all(key.startswith(_AFTER_TRAINING) for key in space)
+    decoding = all(key.startswith(STORED_WITH_MODEL) for key in space)
     if decoding and "start" in given:
         raise NocrekError(f"{source}: this sweep trains nothing; name its model with --model")
     if model and not decoding:
@@ -106,9 +114,7 @@ def read_sweep(source: Location, changes: Sequence[str], model: str | None, **si
     if not recipe.val_split:
         raise NocrekError("trials compare on the validation split, so val_split can't be null")
     if decoding:
-        stored = read_settings(model)
-        own = {key: attrgetter(key)(recipe) for key in given if key.startswith(_AFTER_TRAINING)}
-        recipe = changed(replace(recipe, retrieval=stored.retrieval, decoding=stored.decoding), own, source)
+        recipe = with_stored_settings(recipe, model, given)
     second = all(key.startswith("scst.") for key in space) or recipe.start
     sweep = Sweep(file, recipe, space, "decoding" if decoding else "stage 2" if second else "training", model)
     _check_values(sweep, source)

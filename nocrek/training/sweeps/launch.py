@@ -14,10 +14,11 @@ from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
+from nocrek.training.batches import with_whole_batches
 from nocrek.training.folder import PLACES, checked_output, claimed, require_same, write_recipe
 from nocrek.training.job import make_job
-from nocrek.training.launch import fit, tell, training_session
-from nocrek.training.recipe import changed, settings_of
+from nocrek.training.launch import fit, require_deepspeed, tell, training_session
+from nocrek.training.recipe import settings_of
 from nocrek.training.sweeps.definition import Sweep
 from nocrek.training.sweeps.report import Results, write_report
 from nocrek.vocabulary.encoder import Encoder
@@ -27,7 +28,7 @@ _DEFINITION = "sweep.json"
 
 
 def _described(sweep: Sweep) -> dict[str, Any]:
-    """All that a resumed sweep must share with the first."""
+    """The settings that must be the same when a sweep is resumed."""
     file = {key: value for key, value in asdict(sweep.file).items() if key not in ("recipe", "settings")}
     settings = settings_of(sweep.recipe)
     # Unlike a run, a sweep can't move: Tune's snapshot holds these.
@@ -40,6 +41,8 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
     if resume:
         require_same(read_json(output / _DEFINITION), _described(sweep), output)
     decoding = sweep.kind == "decoding"
+    if not decoding:
+        require_deepspeed()
     inputs = _decoding_inputs(sweep) if decoding else {"output": output, "folder": Path.cwd()}
     each = replace(sweep.recipe, workers=1) if decoding else sweep.recipe
     with training_session(each, sweep.file.concurrent) as layout, claimed(output):
@@ -49,7 +52,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
         from nocrek.training.sweeps.trials import TrainingTrial, decoding_trial
 
         if not decoding:
-            make_job(sweep.recipe, tell)  # What is wrong for every trial is said once, and now.
+            make_job(with_whole_batches(sweep.recipe, tell), tell)  # Reports now what would stop every trial.
         if not resume:
             write_report(Results.of([], sweep.file.trials), sweep, output)
             (output / _DEFINITION).write(json.dumps(_described(sweep), indent=1).encode())
@@ -84,7 +87,7 @@ def _resources(layout: Layout, decoding: bool) -> dict[str, float]:
 def _from_shared_stage_one(sweep: Sweep, layout: Layout, folder: Location) -> Sweep:
     if not (folder / "model/model.json").exists():
         tell("Stage 1, which all trials share")
-        fit(make_job(changed(sweep.recipe, {"scst.epochs": 0, "output": folder.uri}, "stage 1"), tell), layout, tell)
+        fit(make_job(sweep.recipe_of({"scst.epochs": 0}, folder), tell), layout, tell)
     return replace(sweep, recipe=replace(sweep.recipe, start=(folder / "model").uri))
 
 
