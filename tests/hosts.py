@@ -13,10 +13,10 @@ UNSHARE = ["unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--mount-p
 GATEWAY = "10.77.0.1"
 
 
-def shell(command, **options):
+def shell(command, seconds=900, **options):
     """Shows the output as it comes, and returns it."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(["timeout", "900", "sh", "-c", command], text=True, **pipes, **options) as process:
+    with subprocess.Popen(["timeout", str(seconds), "sh", "-c", command], text=True, **pipes, **options) as process:
         lines = [print(line, end="", flush=True) or line for line in process.stdout]
     assert process.returncode == 0, command
     return "".join(lines)

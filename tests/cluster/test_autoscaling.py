@@ -12,7 +12,11 @@ import psutil
 import pytest
 import torch
 import yaml
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FAKE_HEAD_NODE_TYPE
+from ray.autoscaler._private.fake_multi_node.node_provider import (
+    FAKE_HEAD_NODE_ID,
+    FAKE_HEAD_NODE_TYPE,
+    FakeMultiNodeProvider,
+)
 from runs import final_weights
 from servers import eventually, free_port
 
@@ -32,7 +36,9 @@ def fake_config(address, version):
     config = yaml.safe_load((Path(__file__).parents[2] / "ray_cluster.yaml").read_text())
     head, gpu = ({**own, "node_config": {}} for own in config["available_node_types"].values())
     gpu["resources"] = {"CPU": 2, "GPU": 1, "object_store_memory": MEMORY}
-    provider = {"type": "fake_multinode", "gcs_address": address, "launch_multiple": version == 2}
+    # As type "fake_multinode", it would need a file of defaults that Ray's wheel lacks.
+    provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+    provider |= {"gcs_address": address, "launch_multiple": version == 2}
     provider |= dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True)
     return {key: config[key] for key in ("cluster_name", "max_workers", "idle_timeout_minutes", "upscaling_speed")} | {
         "provider": provider,
@@ -81,6 +87,8 @@ def autoscaling_head(version):
                 assert head.poll() is None, log.read_text()
                 yield nocrek, nodes
             finally:
+                for own in (log, *Path(home).glob("ray/session_latest/logs/monitor.[le]*")):
+                    print(own.read_text()[-3000:])  # pytest shows it after a failure.
                 for process in [head, *head.children(recursive=True)] if head.poll() is None else []:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
