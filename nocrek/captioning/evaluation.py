@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from nocrek.captioning.results import check_submission, read_results, write_results  # noqa: F401
 from nocrek.data.annotations import Photo
 from nocrek.metrics.scores import Truth
 

@@ -1,7 +1,8 @@
-"""nocrek evaluate"""
+"""`nocrek evaluate`: scores a file of captions, or a model's captions of a prepared split."""
 
 import argparse
 import json
+import sys
 from typing import TYPE_CHECKING, Any
 
 from nocrek.cli.options import Commands, add_captioner_options, add_command, add_held_out_option, count
@@ -13,11 +14,15 @@ if TYPE_CHECKING:
 
     Paired = tuple[dict[str, Truth], dict[str, str], HeldOutWords]
 
+_ONE_PHOTO = "CIDEr needs several photos, since it weighs words by how few photos have them; one alone scores 0"
+
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", "Score a file of captions, or a model on a prepared split.")
-    parser.add_argument("--references", metavar="COCO_JSON", help="the reference captions")
-    parser.add_argument("--results", metavar="RESULTS_JSON", help='a list of {"image_id", "caption"}')
+    parser.add_argument(
+        "--references", metavar="CAPTIONS", help="the reference captions, in any layout that prepare reads"
+    )
+    parser.add_argument("--results", metavar="FILE", help='a JSON list of {"image_id", "caption"}, JSONL or CSV')
     parser.add_argument("--boxes", metavar="COCO_JSON", help="with --references: COCO instances, for CHAIR")
     parser.add_argument("--data", help="the output of `nocrek prepare`")
     parser.add_argument("--split", default="val", help="the split of --data (default: val)")
@@ -34,13 +39,16 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nocrek.captioning.evaluation import check_submission, write_results
+    from nocrek.captioning.results import check_submission, write_results
     from nocrek.common.storage import Location
     from nocrek.data.held_out import parse_held_out
     from nocrek.metrics.chair import Objects
     from nocrek.metrics.f1 import COCO_WORDS
+    from nocrek.metrics.java import require_spice_java
     from nocrek.metrics.scores import score_captions
 
+    if options.spice:
+        require_spice_java()
     held_out = parse_held_out(options.held_out)
     objects = Objects(Location.parse(options.objects)) if options.objects else None
     saved, submission = (Location.parse(path) if path else None for path in (options.save_results, options.submission))
@@ -61,36 +69,52 @@ def run(options: argparse.Namespace) -> None:
             raise NocrekError("these photos have no captions to score against; write yours with --submission")
         print(json.dumps({"photos": len(results)}) if options.json else f"Wrote {len(results)} captions")
         return
+    if unscored := [key for key in results if not truths[key].captions]:
+        _say(f"left out {len(unscored)} photo(s) whose references are all empty or rejected, such as {unscored[0]}")
+    truths = {key: truth for key, truth in truths.items() if truth.captions}
+    results = {key: caption for key, caption in results.items() if key in truths}
+    if not results:
+        raise NocrekError("none of the captioned photos has a reference to score against")
     words = held_out or own_words or COCO_WORDS
     scores = score_captions(truths, results, words, objects=objects, bootstrap=options.bootstrap, spice=options.spice)
+    scores |= {"note": _ONE_PHOTO} if len(results) == 1 else {}
     print(json.dumps(scores) if options.json else _report(scores))
 
 
 def _from_files(options: argparse.Namespace) -> "Paired":
-    from nocrek.captioning.evaluation import read_results, truths_of
+    from nocrek.captioning.evaluation import truths_of
+    from nocrek.captioning.results import read_results
     from nocrek.common.storage import Location
     from nocrek.data.annotations import attach_boxes, captioned, read_photos
 
     references = Location.parse(options.references)
-    photos = captioned(read_photos(references))
+    listed = read_photos(references)
     if options.boxes:
-        attach_boxes(photos, Location.parse(options.boxes))
-    truths = truths_of(photos)
-    return truths, read_results(Location.parse(options.results), truths, references), {}
+        attach_boxes(listed, Location.parse(options.boxes))
+    results = read_results(Location.parse(options.results), listed, references)
+    return truths_of([*captioned(listed), *(photo for photo in listed if photo.id in results)]), results, {}
 
 
 def _from_model(options: argparse.Namespace) -> "Paired":
     from nocrek.captioning.evaluation import caption_split
     from nocrek.captioning.pipeline import Pipeline
     from nocrek.common.storage import Location
+    from nocrek.data.feature_check import unlike_model, unlike_training
     from nocrek.data.shards import Split
 
     split = Split.open(Location.parse(options.data), options.split)
     pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
     if options.tags and not pipeline.family.takes_tags:
         raise NocrekError("--tags is for vis2w models; this one retrieves its own words")
+    pipeline.model.settings.extractor.require(split.manifest.extractor, split.folder)
+    if warning := unlike_training(split) or unlike_model(split, pipeline.model.calibration.photo_mean):
+        _say(f"warning: {warning}")
     truths, results = caption_split(pipeline, split, not options.no_force, tags=options.tags or "detected")
     return truths, results, split.manifest.held_out or pipeline.model.settings.held_out
+
+
+def _say(message: str) -> None:
+    print(f"nocrek: {message}", file=sys.stderr)
 
 
 def _report(scores: dict[str, Any]) -> str:
@@ -106,4 +130,5 @@ def _report(scores: dict[str, Any]) -> str:
         f"Covered {scores['photos']} of {scores['reference_photos']} photos; "
         f"{scores['novel_photos']} have a held-out word in a reference."
     )
+    lines += [f"Note: {scores['note']}."] if "note" in scores else []
     return "\n".join([*lines, f"Protocol: {scores['protocol']}."])

@@ -1,6 +1,7 @@
-"""nocrek prepare"""
+"""`nocrek prepare`: reads captions, then extracts or imports each photo's features into shards."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -11,7 +12,8 @@ from nocrek.vision.spec import ExtractorSpec
 
 if TYPE_CHECKING:
     from nocrek.common.storage import Location
-    from nocrek.data.annotations import Photo
+    from nocrek.data.photo import Photo
+    from nocrek.data.shards import Manifest
     from nocrek.metrics.f1 import HeldOutWords
 
     Splits = dict[str, list[Photo]]
@@ -23,7 +25,9 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "prepare", "Turn captioned photos into shards of region features.")
     parser.epilog = "If it is stopped, run the same command again: finished shards are kept."
     parser.add_argument(
-        "captions", metavar="CAPTIONS", help="COCO JSON, Karpathy JSON, Oscar's YAML, CSV, JSONL, or a folder with one"
+        "captions",
+        metavar="CAPTIONS",
+        help="a JSON, JSONL, CSV, TSV or Oscar YAML file, or a folder of captioned photos",
     )
     parser.add_argument("--output", required=True, help="a folder or s3:// address; each split gets a folder in it")
     parser.add_argument("--images", help="the folder of the photos (default: the captions' folder)")
@@ -41,7 +45,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--feature-name", default="imported", metavar="NAME", help="such as vinvl; models record it")
     parser.add_argument("--ids", metavar="JSON", help="keep only the photos that this file lists")
     parser.add_argument("--id-list", metavar="KEY", help="which list, if --ids has several")
-    parser.add_argument("--split", help="the split to write (default: the file's own, or from its name, or train)")
+    parser.add_argument(
+        "--split", help="the split to write (default: the file's own, its or its folder's name, or train)"
+    )
     parser.add_argument("--val-share", type=float, default=0.0, help="move this share of train to val")
     add_held_out_option(parser, "words to keep out of train")
     parser.add_argument("--knowledge", metavar="STORE", help="the store to audit (default: the built-in vocabulary)")
@@ -57,38 +63,43 @@ def register(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> None:
     from nocrek.common.storage import Location
     from nocrek.data import plan
-    from nocrek.data.annotations import find_captions
     from nocrek.data.features.oscar import is_oscar, needed_file
+    from nocrek.data.folders import METADATA, find_captions
     from nocrek.data.held_out import parse_held_out
     from nocrek.data.shards import Manifest
     from nocrek.vision.extractors import spec_of
 
     if not 1 <= options.shard_size <= 4096:
         raise NocrekError("--shard-size must be between 1 and 4096")
-    output, source = Location.parse(options.output), find_captions(Location.parse(options.captions))
+    output, given = Location.parse(options.output), Location.parse(options.captions)
+    source = find_captions(given)
+    folder = source if source.is_folder() else source.parent
+    # A file such as val/captions.csv may lie anywhere. Hugging Face's metadata file belongs to its folder.
+    named = folder.name if given == folder or re.fullmatch(METADATA, source.name.lower()) else ""
     features, held_out = [Location.parse(file) for file in options.features], parse_held_out(options.held_out)
     captions = needed_file(source, "caption") if is_oscar(source) else source
     features = features or ([source] if is_oscar(source) else [])
     if options.labels and not features:
         raise NocrekError("--labels goes with --features")
     spec = ExtractorSpec.imported(options.feature_name) if features else spec_of(options.extractor, options.side)
-    splits = plan.assign_splits(_read(options, captions), source, options.split, options.val_share)
+    splits = plan.assign_splits(_read(options, captions), source, options.split, options.val_share, named)
     audit = _hold_out(options, splits, held_out) if held_out and "train" in splits else {}
 
-    def manifest_of(name: str, shards: dict[str, int]) -> Manifest:
+    def manifest_of(name: str, shards: dict[str, int], precision: str = "") -> Manifest:
         if not shards:
             raise NocrekError(f"{source}: no photos are left in the split {name!r}")
-        manifest = Manifest(spec, shards, held_out, audit if name == "train" else {})
+        manifest = Manifest(spec, shards, held_out, audit if name == "train" else {}, precision)
         if not options.overwrite:
             plan.refuse_to_replace(output / name, manifest)
         return manifest
 
     if features:
         shards = _import(options, features, splits, output, held_out)
+        manifests = {name: manifest_of(name, own) for name, own in shards.items()}
     else:
-        images = Location.parse(options.images) if options.images else source.parent
-        shards = _extract(options, images, splits, output, held_out, spec, manifest_of)
-    for name, manifest in [(name, manifest_of(name, own)) for name, own in shards.items()]:
+        images = Location.parse(options.images) if options.images else folder
+        manifests = _extract(options, images, splits, output, held_out, spec, manifest_of)
+    for name, manifest in manifests.items():
         plan.publish(output / name, manifest)
         print(f"{output / name}: {sum(manifest.shards.values())} photos in {len(manifest.shards)} shard(s)")
 
@@ -105,13 +116,14 @@ def _read(options: argparse.Namespace, source: "Location") -> "list[Photo]":
     photos = captioned(listed)
     if len(photos) < len(listed):
         print(f"Left out {len(listed) - len(photos)} photo(s) without a caption", file=sys.stderr)
-    for file in options.boxes:
-        attach_boxes(photos, Location.parse(file))
+    with_boxes = {key for file in options.boxes for key in attach_boxes(photos, Location.parse(file))}
+    if options.boxes and (others := [photo for photo in photos if photo.id not in with_boxes]):
+        print(f"--boxes lacks {len(others)} photo(s), such as {others[0].file or others[0].id}", file=sys.stderr)
     return photos
 
 
 def _hold_out(options: argparse.Namespace, splits: "Splits", held_out: "HeldOutWords") -> dict[str, int | list[str]]:
-    """Cleans the train split, and returns the audit."""
+    """Take the held-out words out of the train split, and return the counts for its manifest."""
     from nocrek.data.held_out import LeakFilter
     from nocrek.knowledge.files import default_entries
     from nocrek.knowledge.store import KnowledgeStore
@@ -152,19 +164,26 @@ def _extract(
     output: "Location",
     held_out: "HeldOutWords",
     spec: ExtractorSpec,
-    check: Callable[[str, dict[str, int]], object],
-) -> dict[str, dict[str, int]]:
-    from nocrek.data.plan import plan_shards
+    manifest_of: "Callable[[str, dict[str, int], str], Manifest]",
+) -> "dict[str, Manifest]":
+    """Extract the shards that are missing, and return each split's manifest."""
+    from nocrek.data.folders import locate_photos
+    from nocrek.data.plan import old_manifest, plan_shards, shard_precision
 
-    digests = _good_photos([photo for own in splits.values() for photo in own], images, options.skip_bad)
+    asked, photos = shard_precision(spec), [photo for own in splits.values() for photo in own]
+    locate_photos(photos, images, print)
+    digests = _good_photos(photos, images, options.skip_bad)
     output.check_writable()
-    shards, to_do = {}, []
+    manifests, to_do = {}, []
     for name, own in splits.items():
         good, hidden = [photo for photo in own if photo.id in digests], held_out if name == "train" else {}
-        jobs = plan_shards(output / name, good, digests, spec, options.shard_size, hidden)
-        shards[name] = {job.target.name: len(job.photos) for job in jobs}
-        check(name, shards[name])  # Now, not after hours of extraction.
-        present = set((output / name).children())
+        old, present = None if options.overwrite else old_manifest(output / name), set((output / name).children())
+        # A whole split of unrecorded precision is left as it is. It is never added to.
+        kept = old and not old.precision and asked == "fp32" and present >= old.shards.keys()
+        precision = "" if kept else asked
+        jobs = plan_shards(output / name, good, digests, spec, options.shard_size, hidden, precision)
+        # This may refuse, which it should do now and not after hours of extraction.
+        manifests[name] = manifest_of(name, {job.target.name: len(job.photos) for job in jobs}, precision)
         to_do += [job for job in jobs if job.target.name not in present]
     done = len(digests) - sum(len(job.photos) for job in to_do)
     if done:
@@ -173,7 +192,7 @@ def _extract(
         from nocrek.data.extraction import extract
 
         extract(to_do, images, spec, done)
-    return shards
+    return manifests
 
 
 def _good_photos(photos: "list[Photo]", images: "Location", skip_bad: bool) -> dict[str, str]:

@@ -14,18 +14,19 @@ from nocrek.cluster.runtime import on_cluster, quiet_ray_data, ray_session
 from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.common.storage import Location
 from nocrek.data.held_out import LeakFilter
-from nocrek.data.plan import ShardJob
+from nocrek.data.plan import ShardJob, shard_precision
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
-from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec
 
 _CORES_A_WORKER = 4
 
 
 class ShardWriter:
+    """A Ray Data actor that loads the extractor once, and writes one shard for each job."""
+
     def __init__(self, images: Location, spec: ExtractorSpec, threads: int, precision: str) -> None:
         torch.set_num_threads(threads)
         self.images = images
@@ -46,8 +47,9 @@ class ShardWriter:
 
 
 def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, already_done: int) -> None:
-    # Here a wrong checkpoint gives one short message, and local workers find the download done.
-    precision = asked_precision("fp32")  # Shards outlive the machine that made them.
+    """Write the jobs' shards on all of Ray's GPUs or cores. `already_done` photos start the progress bar."""
+    precision = shard_precision(spec)
+    # Loaded here first, so that a wrong checkpoint gives one short message and local workers find it downloaded.
     open_extractor(spec, torch.device("cpu"), precision).load()
     total = already_done + sum(len(job.photos) for job in jobs)
     with ray_session(cpus=usable_cores()):

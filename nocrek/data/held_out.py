@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nocrek.common.words import holds, number_forms, split_words, tidy
-from nocrek.data.annotations import Photo
+from nocrek.data.photo import Photo
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import COCO_WORDS, HeldOutWords
 from nocrek.vision.regions import Scenes

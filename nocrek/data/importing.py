@@ -9,12 +9,12 @@ import torch
 from tqdm import tqdm
 
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
 from nocrek.data.features.hdf5 import read_hdf5
 from nocrek.data.features.oscar import is_oscar, read_oscar
 from nocrek.data.features.rows import FeatureRow, key_of
 from nocrek.data.features.tsv import read_tsv
 from nocrek.data.held_out import LeakFilter
+from nocrek.data.photo import Photo
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes, as_regions

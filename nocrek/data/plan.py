@@ -12,11 +12,12 @@ from tqdm import tqdm
 from nocrek.common import formats
 from nocrek.common.documents import read_document
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo, split_name
+from nocrek.data.photo import Photo, split_name, split_of_file, split_of_folder
 from nocrek.data.shards import MANIFEST, Manifest
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import HeldOutWords
 from nocrek.vision.images import MAX_BYTES, decode_image
+from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec
 
 _SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
@@ -31,14 +32,15 @@ class ShardJob:
 
 
 def assign_splits(
-    photos: Sequence[Photo], source: Location, split: str | None, val_share: float
+    photos: Sequence[Photo], source: Location, split: str | None, val_share: float, folder: str = ""
 ) -> dict[str, list[Photo]]:
-    """The file's own splits; else `split`; else the one in the file's name; else train."""
+    """Group photos by their own splits, or else under `split`, the split that `source` or `folder` names, or train."""
     if not 0 <= val_share < 1:
         raise NocrekError(f"--val-share must be at least 0 and below 1, not {val_share}")
     wanted = split_name(split, "--split") if split else None
-    in_name = re.search(r"(?<![a-z])(train|val|validation|test)(?![a-z])", source.name.lower())
-    default = wanted or (split_name(in_name.group(1), source) if in_name else "train")
+    by_name = None if source.name == folder else split_of_file(source.name)
+    # Who asks for a share of train means the folder for training, whatever it is called.
+    default = wanted or by_name or (None if val_share else split_of_folder(folder)) or "train"
     splits: dict[str, list[Photo]] = {}
     for photo in photos:
         if wanted in (None, name := photo.split or default):
@@ -76,6 +78,11 @@ def check_photos(photos: Sequence[Photo], images: Location) -> tuple[dict[str, s
     return digests, [str(result) for key, result in results.items() if key not in digests]
 
 
+def shard_precision(spec: ExtractorSpec) -> str:
+    """Return the precision to extract in. The default is fp32, since shards outlive the machine that made them."""
+    return "fp32" if spec.has_boxes else asked_precision("fp32")  # Detectors have no other.
+
+
 def plan_shards(
     folder: Location,
     photos: Sequence[Photo],
@@ -83,8 +90,12 @@ def plan_shards(
     spec: ExtractorSpec,
     shard_size: int,
     hidden: HeldOutWords,
+    precision: str,
 ) -> list[ShardJob]:
-    """A shard is named after everything that goes into it, so one that exists need not be made again."""
+    """Divide photos into shards, each named after what goes into it, so that one that exists can be kept.
+
+    An empty `precision` gives the names of shards whose manifest records none.
+    """
     jobs = []
     for number, start in enumerate(range(0, len(photos), shard_size)):
         chunk = list(photos[start : start + shard_size])
@@ -94,17 +105,25 @@ def plan_shards(
         ]
         content += [[photo.domain for photo in chunk]] if any(photo.domain for photo in chunk) else []
         content += [hidden] if spec.has_boxes else []
+        content += [precision] if precision else []
         digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
         jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk, hidden))
     return jobs
 
 
+def old_manifest(folder: Location) -> Manifest | None:
+    source = folder / MANIFEST
+    return read_document(source, Manifest, formats.SHARD_MANIFEST) if source.exists() else None
+
+
 def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
-    if (folder / MANIFEST).exists():
-        old = read_document(folder / MANIFEST, Manifest, formats.SHARD_MANIFEST)
-        if (old.shards, old.held_out, old.extractor) != (manifest.shards, manifest.held_out, manifest.extractor):
-            what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
-            raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
+    """Raise if the folder holds a finished split that differs from `manifest`."""
+    old = old_manifest(folder)
+    if old and (old.shards, old.held_out, old.extractor) != (manifest.shards, manifest.held_out, manifest.extractor):
+        what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
+        if old.extractor == manifest.extractor and old.precision not in ("", manifest.precision):
+            what = f"features made with other settings: in {old.precision}, not {manifest.precision}"
+        raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
 
 
 def publish(folder: Location, manifest: Manifest) -> None:

@@ -1,4 +1,4 @@
-"""A prepared split: Parquet shards, and the manifest that makes them whole."""
+"""A prepared split: Parquet shards, and the manifest that lists them once all are written."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +10,9 @@ import torch
 from nocrek.common import formats
 from nocrek.common.documents import read_document, write_document
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
 from nocrek.data.example import Example
 from nocrek.data.parquet import naming_damage, read_table
+from nocrek.data.photo import Photo
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
@@ -42,12 +42,16 @@ class Manifest:
     """File names, with their numbers of photos."""
     held_out: dict[str, list[str]] = field(default_factory=dict)
     audit: dict[str, int | list[str]] = field(default_factory=dict)
+    """What was left out of the split to keep the held-out words out of training."""
+    precision: str = ""
+    """The encoder's: fp32, bf16, int8 or auto. Empty for imported features, and where it was not recorded."""
 
     def write(self, folder: Location) -> None:
         write_document(folder / MANIFEST, self, formats.SHARD_MANIFEST)
 
 
 def write_shard(target: Location, photos: Sequence[Photo], scenes: Scenes) -> None:
+    """Write photos with their regions (photos, regions, width) as one Parquet file."""
     rows = [
         {
             "id": photo.id,
@@ -89,6 +93,7 @@ class Split:
 
     @classmethod
     def open(cls, root: Location, name: str) -> "Split":
+        """Open the split `name` under `root`. Raises unless it is finished and has all its shards."""
         folder = root / name
         present = set(folder.children())
         if MANIFEST not in present:
@@ -104,6 +109,13 @@ class Split:
 
     def examples(self) -> Iterator[Example]:
         return (example for shard in self.shards() for example in shard)
+
+    def captions(self) -> Iterator[str]:
+        """Yield every caption, without reading the features."""
+        for source in (self.folder / name for name in self.manifest.shards):
+            with naming_damage(source), source.filesystem.open_input_file(source.path) as file:
+                column = pq.ParquetFile(file).read(["captions"], use_threads=False)["captions"]
+            yield from (caption for own in column.to_pylist() for caption in own)
 
     def shards(self) -> Iterator[list[Example]]:
         for name, rows in self.manifest.shards.items():

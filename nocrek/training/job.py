@@ -10,12 +10,14 @@ from torch import Tensor
 
 from nocrek.common.hardware import pick_device
 from nocrek.common.storage import Location
+from nocrek.data.feature_check import unlike_features, unlike_model
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import digest
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
+from nocrek.training.caption_length import cut_captions
 from nocrek.training.families import FAMILIES
 from nocrek.training.objective import Objective
 from nocrek.training.order import Order
@@ -32,27 +34,31 @@ _STORAGE_PATIENCE_SECONDS = 600
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that a training run needs, as the driver sends it to each worker."""
+
     recipe: Recipe
     output: Location
     train: Split
     val: Split | None
     model: Model
     training_knowledge: EmbeddedEntries
+    """The entries that training may use."""
     knowledge: EmbeddedEntries
-    """With the held-out words, for validation."""
+    """All entries, the held-out ones too. Validation uses these."""
     example_photos: Tensor
+    """(entries, width): for each training entry, the mean of a few photos whose captions name it."""
     scorer: CiderD | None = None
-    """The reward, if there is a stage 2."""
+    """Computes the reward, if there is a stage 2."""
     self_critical: bool = False
 
     @property
     def outputs(self) -> list[Location]:
-        """Of each stage."""
+        """The output folder of each stage."""
         both = self.recipe.scst.epochs and not self.recipe.start
         return [self.output / "stage1", self.output] if both else [self.output]
 
     def stages(self) -> Iterator["Job"]:
-        """Each must have exported its model before the next is asked for."""
+        """Yield a job for each stage. A stage must have exported its model before the next is asked for."""
         if not self.recipe.start:
             yield replace(self, output=self.outputs[0])
         if self.recipe.scst.epochs:
@@ -79,7 +85,7 @@ class Job:
 
     @property
     def inputs(self) -> str:
-        """A digest of what the recipe names only by its place. A shard's name holds a digest of its photos."""
+        """A digest of the shards, words and entries, by which a resumed run notices that they have changed."""
         entries = sorted((*entry.texts, *entry.photos) for entry in self.training_knowledge.entries)
         return digest(repr((self.train.manifest.shards, self.model.lexicon.words, entries)))
 
@@ -112,6 +118,7 @@ def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
 
 
 def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
+    """Open and check the recipe's data, and build the model to start from. `say` gets summaries and warnings."""
     output = _patient(recipe.output)
     train, val = _open_splits(recipe)
     spec, held_out = train.manifest.extractor, train.manifest.held_out
@@ -125,6 +132,9 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
         )
     if model:
         model.settings.extractor.require(spec, train.folder)
+    unlike = unlike_features(val, train) if val else None
+    if unlike := unlike or (unlike_model(train, model.calibration.photo_mean) if model else None):
+        say(f"Warning: {unlike}")
     keys, width = model.settings.encoding[1:] if model else family.keys(recipe, train)
     knowledge = read_knowledge(store, Encoder(spec, keys, width, pick_device()))
     allowed = family.training_entries(knowledge, recipe, train)
@@ -135,5 +145,7 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
         model = Model(settings, found.lexicon, found.calibration, network)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
     say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))
+    if not recipe.start and (cut := cut_captions(train, model.settings)):  # Stage 2 reads references whole.
+        say(f"Warning: {cut}")
     scorer = reward_scorer(train) if recipe.scst.epochs else None
     return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
