@@ -220,18 +220,19 @@ class NocRek(nn.Module):
         """
         visible = causal_mask(positions)
         if not self.config.masked:
-            return self._read(prefix, tokens, positions, visible)
+            return self.read(prefix, tokens, positions, visible)
         # Each token gets a mask after it, which sees what the token sees and itself, and which nothing else sees.
         itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand_as(visible)
         visible = torch.cat([torch.cat([visible, itself & False], 2), torch.cat([visible, itself], 2)], 1)
         both = torch.cat([tokens, torch.full_like(tokens, MASK)], 1)
-        return self._read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
+        return self.read(prefix, both, torch.cat([positions, positions + 1], 1), visible, last=tokens.shape[1])
 
     def at_masks(self, prefix: Prefix, tokens: Tensor, positions: Tensor) -> Tensor:
         """Like `forward`, but each place's logits are for its own token, as masked-word training needs."""
-        return self._read(prefix, tokens, positions, causal_mask(positions))
+        return self.read(prefix, tokens, positions, causal_mask(positions))
 
-    def _read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
+    def read(self, prefix: Prefix, tokens: Tensor, positions: Tensor, among: Tensor, last: int = 0) -> Tensor:
+        """Run step 2 with the attention mask `among` (photos, n, n). With `last`, give only the last places' logits."""
         inputs, present, entry_tokens = self.embed_prefix(prefix)
         length, n = inputs.shape[1], tokens.shape[1]
         visible = present.new_zeros(len(tokens), length + n, length + n)

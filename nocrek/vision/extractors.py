@@ -10,6 +10,7 @@ from torch import Tensor
 from nocrek.common.hub import config_of
 from nocrek.errors import NocrekError
 from nocrek.vision.detr import Detr
+from nocrek.vision.dinov2 import Dinov2
 from nocrek.vision.imported import Imported
 from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
@@ -46,6 +47,7 @@ class Extractor(Protocol):
 
 EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip": Siglip,
+    "dinov2": Dinov2,
     "detr": Detr,
     "imported": Imported,
 }

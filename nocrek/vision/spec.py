@@ -19,7 +19,7 @@ def anchored(checkpoint: str) -> str:
 @dataclass(frozen=True)
 class ExtractorSpec:
     kind: str = "siglip"
-    """Or "detr", or "imported" for features from a file."""
+    """A name in `EXTRACTORS`; "imported" is for features from a file."""
     checkpoint: str = "google/siglip-base-patch16-224"
     """A Hugging Face name or a folder; for imported features, any name."""
     preprocessing: str = "upright-rgb-squash-bicubic"
