@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from nocrek.cli import research, wiktionary
+from nocrek.cli.entry_options import add_entry_options, edit_from
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.cli.target import add_target_options, open_target, write_with_keys
 from nocrek.errors import NocrekError
 
 _EVERYTHING = 2**31
-_CLEARABLE = ("definition", "plural", "synonyms", "attribution", "photos")
 _SHOWN_NAMES = 5
 
 
@@ -36,14 +36,7 @@ def register(commands: Commands) -> None:
     parser = action("init", "Create a store with the default vocabulary.", _init)
     parser.add_argument("--knowledge", required=True, metavar="STORE", help="a folder or s3:// address")
     parser.add_argument("--empty", action="store_true", help="with no entries")
-    parser = action("add", "Add a word, or update one.", _add)
-    parser.add_argument("name", metavar="NAME", help="spelt as captions should spell it")
-    parser.add_argument("--definition", default="", metavar="TEXT", help="what it looks like")
-    parser.add_argument("--photo", action="append", default=[], metavar="PATH", help="an example, or a folder of them")
-    parser.add_argument("--plural", default="", metavar="P", help="default: by the rules of English")
-    parser.add_argument("--synonym", action="append", default=[], metavar="S", help="another word for it")
-    parser.add_argument("--attribution", default="", metavar="TEXT", help="the definition's source and licence")
-    parser.add_argument("--clear", action="append", default=[], choices=_CLEARABLE, help="drop this field's old value")
+    add_entry_options(action("add", "Add a word, or update one.", _add))
     action("get", "Show one entry.", _get).add_argument("name", metavar="NAME")
     action("remove", "Remove words.", _remove).add_argument("names", nargs="+", metavar="NAME")
     parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
@@ -72,12 +65,7 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _add(options: argparse.Namespace) -> None:
-    from nocrek.knowledge.edit import Edit
-    from nocrek.knowledge.entry import Entry
-    from nocrek.vision.images import photos_at
-
-    entry = Entry.checked(options.name, options.definition, options.plural, options.synonym, options.attribution)
-    edit = Edit.of(entry, [photo for path in options.photo for photo in photos_at(path)], options.clear)
+    edit = edit_from(options)
     reply = write_with_keys(options, lambda target: target.put(edit))
     print(json.dumps(reply) if options.json else f"Saved {options.name} {_state(reply)}", flush=True)
     if reply["nearest"] and not options.json:

@@ -38,9 +38,15 @@ class Format:
         return values
 
 
+def _photos_leave_the_table(columns: Values) -> Values:
+    """Version 2 keeps photos in files of their own, and gives the column `id` to the user's ids."""
+    renamed = {"id": "name_key", "photo_digests": "photos"}
+    return {renamed.get(name, name): column for name, column in columns.items()}
+
+
 SHARD_MANIFEST = Format()
 MODEL_SETTINGS = Format()
 LEXICON = Format()
-KNOWLEDGE = Format()
+KNOWLEDGE = Format((_photos_leave_the_table,))
 TRAINING_PROGRESS = Format()
 SWEEP_RESULTS = Format()

@@ -1,42 +1,59 @@
-"""A store's versions: committing one exactly once, and reading what each did."""
+"""Commits a change exactly once, and reads the history that the commits leave."""
 
 import json
-import random
-import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC
-from typing import Any
+from typing import Any, NamedTuple
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
 from nocrek.common.storage import Location
 from nocrek.errors import Unavailable, reason
 from nocrek.knowledge import tables
+from nocrek.knowledge.snapshot import Snapshot
 
 REMEMBERED_REQUESTS = 128
 """A repeated request is recognised for this many later versions."""
 _NAMED = 100
 _RACE_SECONDS = 60
 _PROPERTY = "nocrek:note"
+_SHOWN = ("action", "names", "count", "restored")
 
 
 @dataclass(frozen=True)
 class Note:
-    """What a commit says of itself."""
+    """What a commit did. It is stored with the commit."""
 
     action: str = "change"
     names: Sequence[str] = ()
-    """The first hundred."""
+    """The first hundred that it touched."""
     count: int | None = None
     """How many entries it touched, if that is known."""
     restored: int | None = None
     request: str = ""
+    earlier: Mapping[str, int] = field(default_factory=dict)
+    """For a prune: the versions that recent requests made, since their own notes may go."""
+    commit: str = ""
+    """Lance's id of the transaction."""
 
     @classmethod
     def about(cls, action: str, names: Sequence[str]) -> "Note":
         return cls(action, names[:_NAMED], len(names))
+
+
+class Stamp(NamedTuple):
+    """Identifies a version. The number alone does not, since a store may be replaced by a backup."""
+
+    version: int
+    commit: str
+
+
+class _Overtaken(Unavailable):
+    """Another commit came first."""
 
 
 class Commits:
@@ -44,72 +61,103 @@ class Commits:
         self._location = location
         self._notes: dict[int, Note] = {}
 
-    def _read_note(self, table: Any, version: int) -> Note:
-        if version in (known := self._notes):
-            return known[version]
+    def _read_note(self, latest: Snapshot, version: int) -> Note:
         with tables.lance_errors(self._location):
-            transaction = copy(table).read_transaction(version)  # A table can serve only one thread at a time.
+            transaction = copy(latest.table).read_transaction(version)  # A table serves one thread at a time.
         written = ((transaction and transaction.transaction_properties) or {}).get(_PROPERTY)
-        return Note(**json.loads(written)) if written else Note("create" if version == 1 else "change")
+        note = Note(**json.loads(written)) if written else Note("create" if version == 1 else "change")
+        return replace(note, commit=transaction.uuid if transaction else "")
 
-    def notes(self, table: Any, versions: Sequence[int]) -> dict[int, Note]:
-        missing = [version for version in versions if version not in self._notes]
+    def stamp(self, latest: Snapshot) -> Stamp:
+        return Stamp(latest.version, self._read_note(latest, latest.version).commit)
+
+    def descends_from(self, latest: Snapshot, stamp: Stamp) -> bool:
+        """Whether the stamped version is in the history of `latest`."""
+        present = latest.oldest <= stamp.version <= latest.version
+        return present and self._read_note(latest, stamp.version).commit == stamp.commit
+
+    def notes(self, latest: Snapshot, versions: Sequence[int]) -> dict[int, Note]:
+        """The notes of those of the versions that have not been pruned."""
+        known = {version: note for version, note in self._notes.items() if version <= latest.version}
+        if known and not self.descends_from(latest, Stamp(max(known), known[max(known)].commit)):
+            known = {}
+        versions = [version for version in versions if version >= latest.oldest]
+        missing = [version for version in versions if version not in known]
         with ThreadPoolExecutor(16) as pool:  # On S3, each is a round trip.
-            known = dict(zip(missing, pool.map(lambda version: self._read_note(table, version), missing), strict=True))
-        notes = {version: known.get(version) or self._read_note(table, version) for version in versions}
-        oldest = table.version - 2 * REMEMBERED_REQUESTS
-        self._notes = {version: note for version, note in (self._notes | known).items() if version > oldest}
-        return notes
+            known |= zip(missing, pool.map(lambda version: self._read_note(latest, version), missing), strict=True)
+        recent = latest.version - 2 * REMEMBERED_REQUESTS
+        self._notes = {version: note for version, note in known.items() if version > recent}
+        return {version: known[version] for version in versions}
 
-    def touched(self, table: Any, since: int) -> set[str] | None:
+    def touched(self, latest: Snapshot, since: Stamp) -> set[str] | None:
         """The names that changed after a version, or None if the notes don't tell."""
-        if not 0 <= table.version - since <= REMEMBERED_REQUESTS:
+        if latest.version - since.version > REMEMBERED_REQUESTS or not self.descends_from(latest, since):
             return None
-        notes = self.notes(table, range(since + 1, table.version + 1)).values()
+        notes = self.notes(latest, range(since.version + 1, latest.version + 1)).values()
         if any(note.count != len(note.names) for note in notes):
             return None
         return {name for note in notes for name in note.names}
 
-    def history(self, table: Any, limit: int, offset: int) -> list[dict[str, Any]]:
-        """Newest first."""
+    def history(self, latest: Snapshot, limit: int, offset: int) -> list[dict[str, Any]]:
+        """A page of the versions, newest first."""
         with tables.lance_errors(self._location):
-            versions = table.versions(offset=offset, limit=limit, descending=True) if offset < table.version else []
-        notes = self.notes(table, [item["version"] for item in versions])
+            page = latest.table.versions(offset=offset, limit=limit, descending=True) if offset < latest.version else []
+        notes = self.notes(latest, [item["version"] for item in page])
         return [
             {
                 "version": item["version"],
                 "time": item["timestamp"].astimezone(UTC).isoformat(timespec="seconds"),
                 "entries": int(item["metadata"]["total_rows"]),
-                **{key: value for key, value in asdict(notes[item["version"]]).items() if key != "request"},
+                **{key: getattr(notes[item["version"]], key) for key in _SHOWN},
             }
-            for item in versions
+            for item in page
+            if item["version"] in notes
         ]
 
-    def commit(self, plan: Callable[[Any], Any], note: Note, request: str = "") -> int:
-        """Commit the transaction that `plan` makes of the latest table, and return the new version.
+    def _requests(self, latest: Snapshot, since: int) -> dict[str, int]:
+        """The version that each request made, for the versions after `since`."""
+        notes = self.notes(latest, range(since + 1, latest.version + 1)).items()
+        made = {request: version for _, note in notes for request, version in note.earlier.items() if version > since}
+        return made | {note.request: version for version, note in notes if note.request}
 
-        If a rival touches the same rows first, the plan is made again from its result. If a recent version
-        carries `request`, that version is returned and nothing is done.
+    def commit(self, plan: Callable[[Snapshot], Any], note: Note, request: str = "") -> int:
+        """Commit the transaction that `plan` makes of the latest version, and return the new version.
+
+        If another commit touches the same rows first, the plan is made again from its result. If a recent
+        version carries `request`, that version is returned and nothing is done.
         """
+        base = Snapshot.latest(self._location)
+        since = max(0, base.version - REMEMBERED_REQUESTS) if request else base.version
+        # Always an id: after a lost reply from S3, the other commit may be this very one.
+        note = replace(note, request=request or uuid.uuid4().hex)
+
+        def attempt() -> int:
+            nonlocal base
+            try:
+                done = self._requests(base, since).get(note.request) if base.version > since else None
+                return done or self._commit_on(base, plan, note)
+            except tables.FAILURES as error:
+                before, base = base, Snapshot.latest(self._location)
+                kind = Unavailable if base.version == before.version else _Overtaken
+                raise kind(f"{self._location}: the change was not saved: {reason(error)}") from error
+
+        racing = retry_if_exception_type(_Overtaken)
+        return Retrying(retry=racing, stop=stop_after_delay(_RACE_SECONDS), wait=wait_random(0, 0.05), reraise=True)(
+            attempt
+        )
+
+    def _commit_on(self, base: Snapshot, plan: Callable[[Snapshot], Any], note: Note) -> int:
         import lance
 
-        table = tables.open_table(self._location)
-        since = max(0, table.version - REMEMBERED_REQUESTS) if request else table.version
-        # Always an id: after a lost reply from S3, the rival may be this very commit.
-        request = request or uuid.uuid4().hex
-        deadline = time.monotonic() + _RACE_SECONDS
-        while True:
-            for version, earlier in self.notes(table, range(since + 1, table.version + 1)).items():
-                if earlier.request == request:
-                    return version
-            since = table.version
-            with tables.lance_errors(self._location):
-                transaction = plan(table)
-            transaction.transaction_properties = {_PROPERTY: json.dumps(asdict(note) | {"request": request})}
-            try:
-                return int(lance.LanceDataset.commit(table, transaction).version)
-            except (OSError, ValueError, RuntimeError, lance.commit.CommitConflictError) as error:
-                time.sleep(random.uniform(0, 0.05))
-                table = tables.open_table(self._location)
-                if table.version == since or time.monotonic() > deadline:
-                    raise Unavailable(f"{self._location}: the change was not saved: {reason(error)}") from error
+        transaction = plan(base)
+        if note.action == "prune":
+            note = replace(note, earlier=self._requests(base, max(0, base.version - REMEMBERED_REQUESTS)))
+        written = {key: value for key, value in asdict(note).items() if value != {} and key != "commit"}
+        transaction.transaction_properties = {_PROPERTY: json.dumps(written)}
+        if not isinstance(transaction.operation, lance.LanceOperation.Overwrite):
+            return int(lance.LanceDataset.commit(base.table, transaction).version)
+        # Lance would put an overwrite on top of other commits, and so undo them. With no retries it takes the
+        # next version or fails. That version may be free again after a prune, hence the check.
+        if base.table.latest_version != base.version:
+            raise Unavailable("other changes keep coming first")
+        return int(lance.LanceDataset.commit(base.table, transaction, max_retries=0).version)

@@ -1,25 +1,24 @@
-"""One word of the knowledge."""
+"""An entry: one name that captions can use, and what is known about it."""
 
 import hashlib
-import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 from nocrek.common.words import Phrase, plural_of, split_words, tidy
 from nocrek.errors import NocrekError
+from nocrek.knowledge.fields import Field
+from nocrek.knowledge.fields import checked_name as checked_name
 
-MAX_NAME = 100
 MAX_DEFINITION = 2000
-MAX_SYNONYMS = 50
 MAX_PHOTOS = 64
-MAX_ATTRIBUTION = 500
 DIGEST_BYTES = 16
 FEATURE_MARK = b"nocrek feature\n"
 """Starts an example that is a box's feature, not a photo."""
 
 
 def identity(name: str) -> str:
-    """Names that differ only in case, spacing or Unicode form are one name."""
+    """The key of a name. Names that differ only in case, spacing or Unicode form have the same key."""
     return tidy(name).casefold()
 
 
@@ -28,72 +27,72 @@ def digest(content: str | bytes) -> str:
     return hashlib.sha256(data).hexdigest()[: 2 * DIGEST_BYTES]
 
 
-def checked_name(text: str, what: str = "name") -> str:
-    name = _checked_text(text, what, MAX_NAME)
-    if not split_words(name):
-        raise NocrekError(f"the {what} {name!r} has no letters or digits" if name else f"the {what} is empty")
-    return name
-
-
-def _checked_text(text: str, what: str, limit: int) -> str:
-    clean = tidy(text).strip("\u200b\ufeff")
-    if len(clean) > limit:
-        raise NocrekError(f"the {what} {clean[:30]!r}... is longer than {limit} characters")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in clean):
-        raise NocrekError(f"the {what} {clean[:30]!a} holds control characters or undecodable bytes")
-    return clean
+def _declare(*described: Any, **options: Any) -> Any:
+    own = Field(*described, **options)
+    return field(default="" if own.shape == "text" else (), metadata={"field": own})
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     """Spelt in captions exactly as here."""
-    definition: str = ""
-    plural: str = ""
-    synonyms: tuple[str, ...] = ()
-    photos: tuple[str, ...] = ()
-    """The digests of the example photos."""
-    attribution: str = ""
-    """Where the definition comes from, and its licence."""
+    definition: str = _declare("text", "what it looks like", MAX_DEFINITION, ("definitions", "description"))
+    plural: str = _declare("text", "default: automatic, for common nouns only", headings=("plurals",), is_word=True)
+    synonyms: tuple[str, ...] = _declare("words", "another word for it", 50, ("synonym",))
+    photos: tuple[str, ...] = _declare("photos", "an example photo", MAX_PHOTOS, ("photo", "image", "images"))
+    attribution: str = _declare("text", "the definition's source and licence", 500)
+    kind: str = _declare("text", 'what sort of thing it is, such as "dog"', headings=("category",), is_word=True)
+    grammar: str = _declare("text", "proper (Luna), count (a mug) or mass (milk)", choices=("proper", "count", "mass"))
+    id: str = _declare("text", "your own id for it, such as a SKU", 200, ("sku",))
+    not_photos: tuple[str, ...] = _declare("photos", "a photo of something else like it", MAX_PHOTOS, ("not_photo",))
 
     @classmethod
-    def checked(
-        cls, name: str, definition: str = "", plural: str = "", synonyms: Iterable[str] = (), attribution: str = ""
-    ) -> "Entry":
-        others = [checked_name(text, "synonym") for text in ([synonyms] if isinstance(synonyms, str) else synonyms)]
-        if len(others) > MAX_SYNONYMS:
-            raise NocrekError(f"{name!r} has more than {MAX_SYNONYMS} synonyms")
-        return cls(
-            checked_name(name),
-            _checked_text(definition, "definition", MAX_DEFINITION),
-            checked_name(plural, "plural") if plural.strip() else "",
-            tuple(dict.fromkeys(others)),
-            attribution=_checked_text(attribution, "attribution", MAX_ATTRIBUTION),
-        )
+    def checked(cls, name: str, *in_order: str | Iterable[str], **named: str | Iterable[str]) -> "Entry":
+        """Make an entry from a user's values for `TEXT_FIELDS`, or raise if one is not allowed."""
+        given = dict(zip(TEXT_FIELDS, in_order, strict=False)) | named
+        values: dict[str, Any] = {key: TEXT_FIELDS[key].checked(value) for key, value in given.items()}
+        return cls(checked_name(name), **values)
 
-    def check_photo_count(self, count: int) -> None:
+    def check_photo_count(self, count: int, what: str = "photos") -> None:
         if count > MAX_PHOTOS:
-            raise NocrekError(f"{self.name!r} would have more than {MAX_PHOTOS} photos")
+            raise NocrekError(f"{self.name!r} would have more than {MAX_PHOTOS} {what}")
 
     def over(self, old: "Entry | None" = None) -> "Entry":
-        """This entry as an update: what it leaves empty is kept from `old`, and photos add up."""
+        """Apply this entry as an update to `old`: empty fields keep their old values, and photos add up."""
         old = old or Entry(self.name)
-        photos = tuple(dict.fromkeys(old.photos + self.photos))
-        self.check_photo_count(len(photos))
-        return replace(
-            self,
-            definition=self.definition or old.definition,
-            plural=self.plural or (old.plural if old.name == self.name else "") or plural_of(self.name),
-            synonyms=self.synonyms or old.synonyms,
-            photos=photos,
-            attribution=self.attribution or (old.attribution if self.definition in ("", old.definition) else ""),
-        )
+        values = {key: getattr(self, key) or getattr(old, key) for key in TEXT_FIELDS}
+        for key in PHOTO_FIELDS:
+            # A photo is either an example or a counter-example, whichever it was given as last.
+            kept = [photo for photo in getattr(old, key) if photo in getattr(self, key) or photo not in self.all_photos]
+            values[key] = tuple(dict.fromkeys((*kept, *getattr(self, key))))
+            self.check_photo_count(len(values[key]), key)
+        if self.definition not in ("", old.definition):
+            values["attribution"] = self.attribution
+        merged = Entry(self.name, **values)
+        was_given = old.name == self.name and old.plural and old.plural != _automatic_plural(old)
+        return replace(merged, plural=self.plural or (old.plural if was_given else "") or _automatic_plural(merged))
 
     @property
     def forms(self) -> tuple[Phrase, Phrase]:
-        """The words of the singular and of the plural."""
-        return split_words(self.name), split_words(self.plural)
+        """The words of the singular and of the plural. With no plural, both are the singular."""
+        return split_words(self.name), split_words(self.plural or self.name)
 
     @property
     def texts(self) -> tuple[str, ...]:
         return (self.name, self.plural, self.definition, *self.synonyms)
+
+    @property
+    def all_photos(self) -> tuple[str, ...]:
+        """The digests of the examples and the counter-examples."""
+        return tuple(photo for key in PHOTO_FIELDS for photo in getattr(self, key))
+
+
+def _automatic_plural(entry: Entry) -> str:
+    """Proper and mass names get none. Nor does a product or other named thing, which has a kind or an id."""
+    return "" if entry.kind or entry.id or entry.grammar in ("proper", "mass") else plural_of(entry.name)
+
+
+FIELDS: dict[str, Field] = {it.name: replace(it.metadata["field"], name=it.name) for it in fields(Entry)[1:]}
+"""Every field but the name."""
+TEXT_FIELDS = {key: own for key, own in FIELDS.items() if own.shape != "photos"}
+PHOTO_FIELDS = {key: own for key, own in FIELDS.items() if own.shape == "photos"}

@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -16,18 +16,15 @@ from nocrek.common.records import Row, Source, read_rows, read_text
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry import Entry, checked_name, identity
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, identity
+from nocrek.knowledge.fields import checked_name
 
 MAX_IMPORT_ROWS = 200_000
 
 _COLUMNS = {
     "name": ("names", "word"),
-    "definition": ("definitions", "description"),
-    "plural": ("plurals",),
-    "synonyms": ("synonym",),
-    "attribution": (),
-    "photo_count": (),
-    "base64_photos": (),
+    **{key: own.headings for key, own in TEXT_FIELDS.items()},
+    **{key: () for own in PHOTO_FIELDS.values() for key in (own.count_key, own.base64_key)},
 }
 _FORMULA = re.compile(r"'*[=+\-@＝＋－＠]")
 
@@ -39,11 +36,11 @@ def read_edits(source: Source) -> list[Edit]:
         raise NocrekError(f"{source}: holds {len(rows)} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
     edits: dict[str, Edit] = {}
     for row in map(_unescaped, rows):
-        texts = row.text("name"), row.text("definition"), row.text("plural")
-        synonyms, attribution, encoded = row.items("synonyms"), row.text("attribution"), row.texts("base64_photos")
+        texts = {key: row.text(key) if own.shape == "text" else row.items(key) for key, own in TEXT_FIELDS.items()}
+        name, encoded = row.text("name"), {key: row.texts(own.base64_key) for key, own in PHOTO_FIELDS.items()}
         try:
-            photos = [base64.b64decode(photo, validate=True) for photo in encoded]
-            edit = Edit.of(Entry.checked(*texts, synonyms, attribution), photos)
+            photos = {key: [base64.b64decode(photo, validate=True) for photo in own] for key, own in encoded.items()}
+            edit = Edit.of(Entry.checked(name, **texts), **photos)
         except (NocrekError, ValueError) as error:
             raise NocrekError(f"{row.where}: {error}") from error
         if edits.setdefault(identity(edit.entry.name), edit) != edit:
@@ -76,13 +73,22 @@ def default_entries() -> tuple[Entry, ...]:
 
 def describe(entry: Entry) -> dict[str, Any]:
     """An entry as listings, replies and exports show it."""
-    fields = {key: getattr(entry, key) for key in ("name", "definition", "plural", "synonyms", "attribution")}
-    return {**fields, "photo_count": len(entry.photos)}
+    counts = {own.count_key: len(getattr(entry, key)) for key, own in PHOTO_FIELDS.items()}
+    return {key: getattr(entry, key) for key in ("name", *TEXT_FIELDS)} | counts
 
 
-def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes]]]) -> Iterator[bytes]:
+def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes] | Mapping[str, bytes]]]) -> Iterator[bytes]:
+    """One line for each entry. Its photos are given by digest, or as a list of new examples."""
     for entry, photos in rows:
-        encoded = {"base64_photos": [base64.b64encode(photo).decode() for photo in photos]} if photos else {}
+        if isinstance(photos, Mapping):
+            lists = {key: [photos[photo] for photo in getattr(entry, key)] for key in PHOTO_FIELDS}
+        else:
+            lists = {"photos": list(photos)}
+        encoded = {
+            PHOTO_FIELDS[key].base64_key: [base64.b64encode(photo).decode() for photo in own]
+            for key, own in lists.items()
+            if own
+        }
         yield json.dumps(describe(entry) | encoded, ensure_ascii=False).encode() + b"\n"
 
 

@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterable
 
 from nocrek.common.storage import Location
-from nocrek.knowledge import rows
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.examples import Example, listed
 from nocrek.knowledge.files import default_entries, read_edits
-from nocrek.vision.images import ImageSource, one_or_many
 
 
 class KnowledgeStore:
@@ -31,27 +30,32 @@ class KnowledgeStore:
 
     @property
     def version(self) -> int:
-        with self._table.latest() as table:
-            return int(table.version)
+        return self._table.latest().version
 
     def entries(self) -> list[Entry]:
         """All entries, in the order of their names."""
-        with self._table.latest() as table:
-            return rows.read(table)
+        return self._table.entries()
 
     def add(
         self,
         name: str,
         *,
         definition: str = "",
-        photos: Iterable[ImageSource] = (),
+        photos: Iterable[Example] = (),
         plural: str = "",
         synonyms: Iterable[str] = (),
+        kind: str = "",
+        grammar: str = "",
+        not_photos: Iterable[Example] = (),
+        id: str = "",
     ) -> int:
-        """Add a word. For a name that is there, given fields replace the old ones and photos are added."""
-        return self._table.apply(
-            "add", [Edit.of(Entry.checked(name, definition, plural, synonyms), one_or_many(photos))]
-        )
+        """Add an entry. If the name is there, given fields replace the old ones and photos are added.
+
+        A photo is a path, bytes or a Pillow image. To keep a part of it, pass `(photo, (left, top, right, bottom))`.
+        `not_photos` show other things that look like it. `grammar` is "proper", "count" or "mass".
+        """
+        entry = Entry.checked(name, definition, plural, synonyms, kind=kind, grammar=grammar, id=id)
+        return self._table.apply("add", [Edit.of(entry, listed(photos), not_photos=listed(not_photos))])
 
     def import_file(self, path: str | os.PathLike[str]) -> int:
         """Add or update every row of a CSV or JSONL file, or none."""

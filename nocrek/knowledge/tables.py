@@ -14,6 +14,8 @@ from nocrek.errors import Unavailable, reason
 # Read on import. Lance warns on stderr about routine things, such as creating a table.
 os.environ.setdefault("LANCE_LOG", "error")
 _LONGEST_FILTER = 500
+FAILURES = (OSError, ValueError, RuntimeError, Unavailable)
+"""What a failed read, write or commit raises."""
 
 
 def _options(location: Location) -> dict[str, str] | None:

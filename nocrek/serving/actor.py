@@ -14,11 +14,11 @@ import torch
 from nocrek.common.hardware import pick_device
 from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
-from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
 from nocrek.serving.calls import answering, listen_on_this_node_only
+from nocrek.serving.entry_body import EntryBody
 from nocrek.serving.settings import ServerSettings
 from nocrek.vocabulary.embedding import embed_entries
 from nocrek.vocabulary.encoder import Encoder
@@ -92,8 +92,8 @@ class Knowledge:
         return await asyncio.wrap_future(self._writes.submit(getattr(self._service, method), *arguments))
 
     @answering
-    async def put(self, entry: Entry, photos: list[Upload], cleared: Collection[str], request: str) -> Reply:
-        work = self._writes.submit(lambda: self._service.put(Edit.of(entry, photos, cleared), request))
+    async def put(self, body: EntryBody, request: str) -> Reply:
+        work = self._writes.submit(lambda: self._service.put(body.edit(), request))
         return await asyncio.wrap_future(work)
 
     @answering

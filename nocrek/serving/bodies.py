@@ -16,17 +16,17 @@ def is_multipart(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
-async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list[Upload], dict[str, Any]]:
-    """The files, whatever their parts are called, and the text fields. Only those in `lists` may repeat."""
-    files: list[Upload] = []
+async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list[tuple[str, Upload]], dict[str, Any]]:
+    """The files with their parts' names, and the text fields. Only those in `lists` may repeat."""
+    files: list[tuple[str, Upload]] = []
     fields: dict[str, Any] = {}
     async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
         for key, part in form.multi_items():
             if not isinstance(part, str):
                 if part.filename or part.size:  # A browser sends an unused file input as an empty part.
-                    files.append(Upload((part.filename or key)[:_LONGEST_LABEL], await part.read()))
+                    files.append((key, Upload((part.filename or key)[:_LONGEST_LABEL], await part.read())))
             elif key in lists:
-                fields.setdefault(key, []).extend([part] if part.strip() else [])
+                fields.setdefault(key, []).extend([part] if part.strip() or key.endswith("_boxes") else [])
             elif key in fields:
                 raise NocrekError(f"the field {key[:50]!r} is given twice")
             else:
@@ -41,7 +41,7 @@ async def read_one_file(request: Request, what: str, lists: Collection[str] = ()
     files, fields = await read_form(request, lists)
     if len(files) != 1:
         raise NocrekError(f"the form must hold one {what} as a file, and holds {len(files)}")
-    return files[0], fields
+    return files[0][1], fields
 
 
 async def read_json(request: Request) -> Any:

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from nocrek.errors import NocrekError, Unavailable, root_reason
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS
 from nocrek.serving.access import is_loopback, read_token
 
 if TYPE_CHECKING:
@@ -96,12 +97,12 @@ class Client:
             yield from reply.iter_content(1 << 20)
 
     def put(self, edit: "Edit") -> Reply:
-        fields = {key: getattr(edit.entry, key) for key in ("definition", "plural", "synonyms", "attribution")}
+        fields = {key: getattr(edit.entry, key) for key in TEXT_FIELDS}
         given = {key: value for key, value in fields.items() if value or key in edit.cleared}
-        given["replace_photos"] = "photos" in edit.cleared
+        given |= {f"replace_{key}": True for key in PHOTO_FIELDS if key in edit.cleared}
         if not edit.photos:
             return self._ask("PUT", _entry_path(edit.entry.name), json=given)
-        photos = [("photos", (f"{key}.jpg", data)) for key, data in edit.photos.items()]
+        photos = [(key, (f"{it}.jpg", edit.photos[it])) for key in PHOTO_FIELDS for it in getattr(edit.entry, key)]
         form = {key: "" if value == () else value for key, value in given.items()}
         return self._ask("PUT", _entry_path(edit.entry.name), data=form, files=photos)
 

@@ -13,21 +13,17 @@ from fastapi.security import HTTPBearer
 
 from nocrek.common.documents import build
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import MAX_DEFINITION, Entry, checked_name, digest, identity
+from nocrek.knowledge.entry import MAX_DEFINITION, digest
+from nocrek.knowledge.fields import checked_name
 from nocrek.serving import schemas
-from nocrek.serving.bodies import is_multipart, read_form, read_json, read_one_file
+from nocrek.serving.bodies import read_json, read_one_file
 from nocrek.serving.calls import call
-from nocrek.serving.schemas import BINARY, EntryFields, form_of, request_body
+from nocrek.serving.entry_body import ENTRY_BODY, read_entry_body
+from nocrek.serving.schemas import BINARY, request_body
 
 MAX_PAGE = 1000
 _ENTRY = "/v1/knowledge/{name:path}"
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
-_ENTRY_BODY = request_body(
-    {
-        "application/json": EntryFields.model_json_schema(),
-        "multipart/form-data": form_of(EntryFields, photos={"type": "array", "items": BINARY}),
-    }
-)
 _FILE_BODY = request_body(
     {"multipart/form-data": {"type": "object", "properties": {"file": BINARY}}}
     | dict.fromkeys(_MEDIA_TYPES.values(), BINARY)
@@ -67,24 +63,11 @@ def knowledge_routes(actor: Any) -> APIRouter:
     async def get_entry(name: str) -> Any:
         return await call(actor.read, "get", checked_name(name))
 
-    @router.put(_ENTRY, response_model=schemas.Saved, openapi_extra=_ENTRY_BODY)
+    @router.put(_ENTRY, response_model=schemas.Saved, openapi_extra=ENTRY_BODY)
     async def put_entry(name: str, request: Request, key: Key) -> Any:
         """Add or update a word. Every caption that is asked for after the reply can use it."""
-        multipart = is_multipart(request)
-        photos, values = await read_form(request, ["synonyms"]) if multipart else ([], await read_json(request))
-        given = build(EntryFields, values, "the body")
-        entry = Entry.checked(
-            name, given.definition or "", given.plural or "", given.synonyms or (), given.attribution or ""
-        )
-        if given.name is not None and identity(given.name) != identity(entry.name):
-            raise NocrekError(
-                "the name in the body is not the one in the path; to rename, add one and remove the other"
-            )
-        entry.check_photo_count(len(photos))
-        cleared = given.model_fields_set & {"definition", "plural", "synonyms", "attribution"}
-        cleared |= {"photos"} if given.replace_photos else set()
-        request_id = _request_id(key, entry, sorted(cleared), [digest(photo.data) for photo in photos])
-        return await call(actor.put, entry, photos, cleared, request_id)
+        body = await read_entry_body(name, request)
+        return await call(actor.put, body, _request_id(key, body.summary()))
 
     @router.delete(_ENTRY, response_model=schemas.Written)
     async def remove_entry(name: str, key: Key) -> Any:

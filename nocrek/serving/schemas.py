@@ -2,36 +2,36 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS
 
-class EntryFields(BaseModel):
-    """A field that is left out keeps its value, and an empty one is cleared."""
+_TYPES: dict[str, Any] = {key: str if own.shape == "text" else list[str] for key, own in TEXT_FIELDS.items()}
+_GIVEN: dict[str, Any] = {
+    key: (_TYPES[key] | None, Field(None, description=it.help)) for key, it in TEXT_FIELDS.items()
+}
+for _own in PHOTO_FIELDS.values():
+    _GIVEN |= {
+        f"replace_{_own.name}": (bool, Field(False, description=f"Drop the entry's old {_own.name}.")),
+        f"{_own.item}_boxes": (list[str], Field([], description='"left,top,right,bottom" or "", one for each file.')),
+        _own.count_key: (int | None, Field(None, description="Ignored, so that a GET's reply can be sent back.")),
+    }
 
-    model_config = ConfigDict(extra="forbid")
-    definition: str | None = None
-    plural: str | None = None
-    synonyms: list[str] | None = None
-    attribution: str | None = None
-    replace_photos: bool = Field(False, description="Drop the entry's photos, where new ones would be added to them.")
-    # So that the reply of a GET can be changed and sent back.
-    name: str | None = Field(None, description="If given, it must be the name in the path.")
-    photo_count: int | None = Field(None, description="Ignored.")
-
-
-class EntryReply(BaseModel):
-    name: str
-    definition: str
-    plural: str
-    synonyms: list[str]
-    attribution: str
-    photo_count: int
+EntryFields = create_model(
+    "EntryFields",
+    __doc__="A field that is left out keeps its value, and an empty one is cleared.",
+    __config__=ConfigDict(extra="forbid"),
+    name=(str | None, Field(None, description="If given, it must be the name in the path.")),
+    **_GIVEN,
+)
+_SHOWN: dict[str, Any] = {"name": str} | _TYPES | {own.count_key: int for own in PHOTO_FIELDS.values()}
+EntryReply = create_model("EntryReply", **_SHOWN)
 
 
 class Page(BaseModel):
     version: int
     total: int = Field(description="How many entries match, on all pages.")
-    entries: list[EntryReply]
+    entries: list[EntryReply]  # type: ignore[valid-type]
 
 
 class Written(BaseModel):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nocrek.common.records import Source
 from nocrek.errors import NotFound
-from nocrek.knowledge import files, rows
+from nocrek.knowledge import files
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry_table import EntryTable
 
@@ -27,24 +27,24 @@ class KnowledgeService:
         self._store, self._sync = store, sync
 
     def get(self, name: str) -> Reply:
-        with self._store.latest() as table:
-            found = rows.read(table, [name])
+        found = self._store.entries([name])
         if not found:
             raise NotFound(f"the knowledge has no entry named {name[:200]!r}")
         return files.describe(found[0])
 
     def search(self, text: str, offset: int, limit: int) -> Reply:
-        with self._store.latest() as table:
-            total, entries = rows.search(table, text, offset, limit)
-            return {"version": table.version, "total": total, "entries": [files.describe(entry) for entry in entries]}
+        version, (total, entries) = self._store.read(lambda at: (at.version, at.search(text, offset, limit)))
+        return {"version": version, "total": total, "entries": [files.describe(entry) for entry in entries]}
 
     def history(self, offset: int, limit: int) -> Reply:
-        with self._store.latest() as table:
-            return {"version": table.version, "changes": self._store.commits.history(table, limit, offset)}
+        commits = self._store.commits
+        return self._store.read(lambda at: {"version": at.version, "changes": commits.history(at, limit, offset)})
 
     def export(self, layout: str) -> Iterator[bytes]:
-        with self._store.latest() as table:
-            yield from files.as_csv(rows.read(table)) if layout == "csv" else files.as_jsonl(rows.with_photos(table))
+        if layout == "csv":
+            yield from files.as_csv(self._store.entries())
+        else:
+            yield from files.as_jsonl(self._store.read(lambda latest: latest.with_photos()))
 
     def put(self, edit: Edit, request: str = "") -> Reply:
         reply = self._write([edit], lambda: self._store.apply("add", [edit], request))
@@ -75,5 +75,4 @@ class KnowledgeService:
         version = commit()
         if self._sync:
             return {"version": version, "entries": len(self._sync.refresh())}
-        with self._store.latest() as table:
-            return {"version": version, "entries": table.count_rows()}
+        return {"version": version, "entries": len(self._store.latest())}

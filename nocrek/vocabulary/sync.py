@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from nocrek.knowledge import rows
+from nocrek.knowledge.commits import Stamp
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry import Entry, identity
+from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model
-from nocrek.vocabulary.embedding import EmbeddedEntries, Vectors, embed_entries, gather_vectors
+from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries, gather_vectors
 from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.key_cache import KeyCache
 from nocrek.vocabulary.segment import Segment
@@ -21,21 +21,20 @@ from nocrek.vocabulary.vocabulary import Vocabulary
 _CALIBRATED_AT_ONCE = 4096
 
 
-def _stored_vectors(cache: KeyCache, table: Any, entries: Sequence[Entry]) -> Vectors:
-    return cache.vectors(entries, lambda entry: rows.read_photos(table, [entry.name]))
-
-
 def cache_keys(store: EntryTable, encoder: Encoder) -> None:
-    with store.latest() as table:
-        _stored_vectors(KeyCache(store.location, encoder), table, rows.read(table))
+    """Compute and save the vectors that the latest version needs and the cache lacks."""
+    store.read(lambda latest: KeyCache(store.location, encoder).vectors(latest.entries(), latest.photos))
 
 
 def embed_store(store: EntryTable, encoder: Encoder) -> EmbeddedEntries:
-    """All of the latest version."""
-    with store.latest() as table:
-        entries = rows.read(table)
-        vectors = _stored_vectors(KeyCache(store.location, encoder), table, entries)
-        return gather_vectors(table.version, entries, vectors, encoder)
+    """Embed every entry of the latest version."""
+
+    def embed(latest: Snapshot) -> EmbeddedEntries:
+        entries = latest.entries()
+        vectors = KeyCache(store.location, encoder).vectors(entries, latest.photos)
+        return gather_vectors(latest.version, entries, vectors, encoder)
+
+    return store.read(embed)
 
 
 def read_knowledge(store: EntryTable | None, encoder: Encoder) -> EmbeddedEntries:
@@ -47,31 +46,37 @@ class VocabularySync:
     def __init__(self, store: EntryTable, model: Model, encoder: Encoder, device: torch.device) -> None:
         self._store, self._model, self._device = store, model, device
         self._encoder, self._cache = encoder, KeyCache(store.location, encoder)
-        self._lock = threading.Lock()
+        self._lock, self._stamp = threading.Lock(), Stamp(0, "")
         self.current = Vocabulary(0)
 
     def prepare(self, edits: Sequence[Edit]) -> None:
         """Compute the keys of a change before it is committed, so that no reader has to wait for them."""
-        photos = {key: data for edit in edits for key, data in edit.photos.items()}
-        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos)
+        photos = {edit.entry.name: edit.photos for edit in edits}
+        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos[entry.name])
 
     def refresh(self) -> Vocabulary:
-        """The store's latest version."""
-        with self._lock, self._store.latest() as table:
-            if table.version != self.current.version:
-                gone, added = self._difference(table)
-                self.current = self.current.changed(table.version, gone, self._segment(table, added) if added else None)
+        """Bring `current` up to the store's latest version, and return it."""
+        with self._lock:
+            self._store.read(self._follow)
             return self.current
 
-    def _difference(self, table: Any) -> tuple[set[str], list[Entry]]:
-        touched = self._store.commits.touched(table, self.current.version) if self.current.version else None
-        if touched is not None:
-            return touched, rows.read(table, touched)
-        before, after = set(self.current), set(rows.read(table))
-        return {entry.name for entry in before - after}, sorted(after - before, key=lambda entry: identity(entry.name))
+    def _follow(self, latest: Snapshot) -> None:
+        stamp = self._store.commits.stamp(latest)
+        if stamp == self._stamp:
+            return
+        base = self.current
+        if (gone := self._store.commits.touched(latest, self._stamp)) is not None:
+            added = latest.entries(gone)
+        else:
+            if stamp.version <= base.version:  # A backup was put back. New segments make replicas notice.
+                base = Vocabulary(0)
+            before, after = set(base), latest.entries()
+            gone, added = {entry.name for entry in before - set(after)}, [it for it in after if it not in before]
+        self.current = base.changed(latest.version, gone, self._segment(latest, added) if added else None)
+        self._stamp = stamp
 
-    def _segment(self, table: Any, entries: Sequence[Entry]) -> Segment:
-        vectors = _stored_vectors(self._cache, table, entries)
+    def _segment(self, latest: Snapshot, entries: Sequence[Entry]) -> Segment:
+        vectors = self._cache.vectors(entries, latest.photos)
         chunks = (entries[start : start + _CALIBRATED_AT_ONCE] for start in range(0, len(entries), _CALIBRATED_AT_ONCE))
-        embedded_chunks = (gather_vectors(table.version, chunk, vectors, self._encoder) for chunk in chunks)
+        embedded_chunks = (gather_vectors(latest.version, chunk, vectors, self._encoder) for chunk in chunks)
         return Segment.joined([Segment.build(embedded, self._model, self._device) for embedded in embedded_chunks])

@@ -77,16 +77,14 @@ def test_a_repeated_request_is_applied_once(store, tmp_path):
         == first
     )
     assert store.entries()[0].definition == "new"
-    assert KnowledgeService(EntryTable(store.uri)).remove(["ox"], "request 2") == KnowledgeService(store).remove(
-        ["ox"], "request 2"
-    )
+    removals = [KnowledgeService(EntryTable(store.uri)).remove(["ox"], "request 2") for _ in range(2)]
+    assert removals[0] == removals[1]
 
 
 def test_many_writes_leave_few_files_to_read_and_one_version_each(store):
     for number in range(80):
         assert store.add(f"w{number % 70}", photos=[RED]) == number + 2
-    with EntryTable(store.uri).latest() as table:
-        assert len(table.get_fragments()) <= 33
+    assert len(EntryTable(store.uri).latest().table.get_fragments()) <= 17
     exported = files.read_edits(Upload("export", b"".join(KnowledgeService(EntryTable(store.uri)).export("jsonl"))))
     assert [edit.entry for edit in exported] == store.entries()
     assert len(exported) == 70

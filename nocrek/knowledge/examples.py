@@ -1,0 +1,85 @@
+"""Example photos, cropped and encoded as the store keeps them."""
+
+import io
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+from PIL import Image
+
+from nocrek.common.records import Upload
+from nocrek.common.storage import Location
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import FEATURE_MARK
+from nocrek.vision.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
+
+_PHOTO_SIDE = 768
+_LARGEST_FEATURE = 1 << 16  # bytes
+_UNREDUCED = 1 << 16  # pixels a side
+
+Photo = ImageSource | Location | Upload
+Example = Photo | tuple[Photo, Sequence[float] | str]
+"""A photo, or a photo and a box: left, top, right and bottom, in pixels of the upright photo or as fractions."""
+
+
+def listed(examples: Any) -> list[Example]:
+    """Wrap a single example in a list."""
+    return [examples] if _has_box(examples) else list(one_or_many(examples))
+
+
+def _has_box(example: object) -> bool:
+    if not (isinstance(example, tuple | list) and len(example) == 2 and isinstance(example[1], tuple | list)):
+        return False
+    return all(isinstance(number, Real) for number in example[1])
+
+
+def stored_bytes(example: Example) -> bytes:
+    """Encode an example as a small upright JPEG without the original's metadata, such as where it was taken."""
+    given = example.data if isinstance(example, Upload) else example
+    if isinstance(given, bytes) and given.startswith(FEATURE_MARK) and len(given) <= _LARGEST_FEATURE:
+        return given
+    image = _crop(*example) if isinstance(example, tuple | list) and len(example) == 2 else load_image(example)
+    image.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
+    image.info.clear()
+    data = io.BytesIO()
+    image.save(data, "JPEG", quality=95, subsampling=0)
+    # A photo that comes back from an export keeps its bytes, and so is not added a second time.
+    return given if isinstance(given, bytes) and _same_header(given, data.getvalue()) else data.getvalue()
+
+
+def _same_header(given: bytes, kept: bytes) -> bool:
+    """Whether `given` has the size, quality and lack of metadata of `kept`, and nothing after its pixels."""
+    header = kept[: kept.index(b"\xff\xda")]
+    return given.startswith(header) and given.find(b"\xff\xd9", len(header)) == len(given) - 2
+
+
+def _crop(photo: Photo, box: Iterable[float] | str) -> Image.Image:
+    try:
+        left, top, right, bottom = map(float, box.strip("[]() ").split(",") if isinstance(box, str) else box)
+    except (TypeError, ValueError) as error:
+        raise NocrekError(f"a box is four numbers, left,top,right,bottom; got {box!r:.60}") from error
+    image, label = _at_full_size(photo)
+    width, height = image.size if max(left, top, right, bottom) <= 1 else (1, 1)
+    corners = left * width, top * height, right * width, bottom * height
+    # Labelling tools round outwards, so one pixel over the edge is allowed.
+    across = -1 <= corners[0] <= corners[2] - 1 and corners[0] + 1 <= image.width >= corners[2] - 1
+    down = -1 <= corners[1] <= corners[3] - 1 and corners[1] + 1 <= image.height >= corners[3] - 1
+    if not (across and down and min(corners[2:]) >= 1):
+        raise NocrekError(
+            f"{label}: the box {left:g},{top:g},{right:g},{bottom:g} is empty or not within its "
+            f"{image.width}×{image.height} pixels; give left,top,right,bottom"
+        )
+    x0, y0, x1, y1 = (min(max(0, int(at + 0.5)), side) for at, side in zip(corners, image.size * 2, strict=True))
+    return image.crop((x0, y0, x1, y1))
+
+
+def _at_full_size(photo: Photo) -> tuple[Image.Image, str]:
+    """Decode a photo without the reduction of large JPEGs, which would move the box. Also returns its label."""
+    if isinstance(photo, Image.Image):
+        return load_image(photo), "image"
+    if isinstance(photo, bytes):
+        photo = Upload("image bytes", photo)
+    elif not isinstance(photo, Upload):
+        location = photo if isinstance(photo, Location) else Location.parse(photo)
+        photo = Upload(str(location), location.read(MAX_BYTES))
+    return decode_image(photo.data, photo.name, _UNREDUCED), photo.name

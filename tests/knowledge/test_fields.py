@@ -1,0 +1,97 @@
+"""An entry's kind, grammar, id, counter-examples and boxes."""
+
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from nocrek import KnowledgeStore, NocrekError
+from nocrek.knowledge.entry import FIELDS, Entry
+from nocrek.knowledge.entry_table import EntryTable
+
+RED, BLUE = Image.new("RGB", (9, 9), "red"), Image.new("RGB", (9, 9), "blue")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return KnowledgeStore.create(tmp_path / "store", empty=True)
+
+
+def stored_images(store):
+    latest = EntryTable(store.uri).latest()
+    return [Image.open(io.BytesIO(data)) for entry in latest.entries() for data in latest.photos(entry).values()]
+
+
+def test_every_field_survives_an_export_and_an_import(store, cli, tmp_path):
+    store.add("Luna", definition="a pug", plural="Lunae", synonyms=["Lu"], photos=RED, not_photos=BLUE)
+    store.add("Luna", kind="dog", grammar="Proper", id="007")
+    (entry,) = store.entries()
+    assert [key for key in FIELDS if not getattr(entry, key)] == ["attribution"]
+    for name in ("all.jsonl", "all.csv"):
+        assert cli("knowledge", "export", tmp_path / name, "--knowledge", store.uri)[0] == 0
+        copy = KnowledgeStore.create(tmp_path / f"{name}.store", empty=True)
+        copy.import_file(tmp_path / name)
+        photos = {} if name == "all.jsonl" else {"photos": (), "not_photos": ()}
+        assert copy.entries() == [Entry(**vars(entry) | photos)]
+    found = json.loads(cli("knowledge", "list", "--search", "007", "--json", "--knowledge", store.uri)[1])
+    assert (found["kind"], found["grammar"], found["not_photo_count"]) == ("dog", "proper", 1)
+
+
+@pytest.mark.parametrize(
+    ("updates", "plural"),
+    [
+        ([{"grammar": "proper"}], ""),
+        ([{}, {"grammar": "mass"}], ""),
+        ([{"plural": "Lunae"}, {"grammar": "proper"}], "Lunae"),
+        ([{"grammar": "proper", "plural": "Lunas"}, {"kind": "dog"}], "Lunas"),
+        ([{"grammar": "proper"}, {"grammar": "count"}], "Lunas"),
+        ([{}, {"kind": "pear"}], ""),
+        ([{"id": "4016", "grammar": "count"}], ""),
+        ([{"id": "4016", "plural": "Lunas"}, {"definition": "a pear"}], "Lunas"),
+    ],
+)
+def test_only_a_common_count_noun_gets_an_automatic_plural(updates, plural):
+    entry = None
+    for update in updates:
+        entry = Entry.checked("Luna", **update).over(entry)
+    assert entry.plural == plural
+
+
+def test_a_photo_is_an_example_or_a_counter_example(store):
+    store.add("Luna", photos=[RED, BLUE])
+    red, blue = store.entries()[0].photos
+    store.add("Luna", not_photos=[RED])
+    assert (store.entries()[0].photos, store.entries()[0].not_photos) == ((blue,), (red,))
+    store.add("Luna", photos=[RED])
+    assert (store.entries()[0].photos, store.entries()[0].not_photos) == ((blue, red), ())
+    with pytest.raises(NocrekError, match="both as an example and as a counter-example"):
+        store.add("Luna", photos=[RED], not_photos=[RED])
+
+
+@pytest.mark.parametrize("box", [(1800, 0, 2400, 300), (0.75, 0, 1, 0.125), "1800,0,2401,300"])
+def test_a_box_is_in_the_pixels_of_the_upright_photo(store, tmp_path, box):
+    upright, exif = Image.new("RGB", (2400, 2400), "blue"), Image.Exif()
+    upright.paste("red", (1800, 0, 2400, 300))
+    exif[0x0112] = 6
+    upright.rotate(90).save(tmp_path / "turned.jpg", exif=exif)
+    store.add("Luna", photos=[(tmp_path / "turned.jpg", box)])
+    (crop,) = stored_images(store)
+    assert crop.size == (600, 300)
+    assert crop.resize((1, 1)).getpixel((0, 0)) == pytest.approx((255, 0, 0), abs=6)
+
+
+@pytest.mark.parametrize("box", [(5, 5, 3, 8), (0, 0, 40, 4), (1, 2, 3), (0, 0, 0, 0), (0, 0, float("nan"), 4), "a"])
+def test_a_bad_box_is_refused(store, box):
+    with pytest.raises(NocrekError, match="box"):
+        store.add("Luna", photos=[(RED, box)])
+
+
+def test_a_box_belongs_to_the_photo_before_it(store, cli, tmp_path, tiny_model):
+    RED.save(tmp_path / "red.png")
+    BLUE.save(tmp_path / "blue.png")
+    add = ["knowledge", "add", "Luna", "--knowledge", store.uri, "--model", tiny_model, "--kind", "dog"]
+    assert cli(*add, "--photo", tmp_path / "red.png", "--not-photo", tmp_path / "blue.png", "--box", "0,0,4,5")[0] == 0
+    assert [image.size for image in stored_images(store)] == [(9, 9), (4, 5)]
+    assert "must follow a --photo" in cli(*add, "--box", "0,0,4,5")[2]
+    assert "not one of proper, count, mass" in cli(*add, "--grammar", "odd")[2]
