@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from nocrek.common.words import Phrase, split_words
 from nocrek.data.example import Example
-from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS
 from nocrek.decoding.rules import ends_badly
 from nocrek.decoding.sampling import likeliest, sample
@@ -17,7 +17,10 @@ from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import Prefix
 from nocrek.training.objective import Objective, Rows
 from nocrek.training.packing import Generators, generators, pack, uniform
-from nocrek.training.recipe import ScstConfig
+
+if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
+    from nocrek.data.shards import Split
+    from nocrek.training.recipe import ScstConfig
 
 
 def _ended(text: str) -> Phrase:
@@ -25,7 +28,7 @@ def _ended(text: str) -> Phrase:
     return (*split_words(text), SPECIAL_WORDS[END])
 
 
-def reward_scorer(split: Split) -> CiderD:
+def reward_scorer(split: "Split") -> CiderD:
     return CiderD([_ended(text) for text in example.captions] for example in split.examples())
 
 
@@ -44,7 +47,7 @@ def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
 class SelfCritical(nn.Module):
     """Stage 2's objective. It retrieves as stage 1 does, and samples and scores with the same entries."""
 
-    def __init__(self, stage_one: Objective, scorer: CiderD, config: ScstConfig) -> None:
+    def __init__(self, stage_one: Objective, scorer: CiderD, config: "ScstConfig") -> None:
         super().__init__()
         self.network = stage_one.network
         self._scorer, self._config, self._model = scorer, config, stage_one.model
