@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 from pathlib import Path
 
 from nocrek.cli.options import Commands, add_command
@@ -21,8 +22,10 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.data.catalog import Dataset
 
     dataset = Dataset.read(Location.parse(options.definition))
-    dataset.fetch(options.output, photos=not options.no_photos)
+    if problems := dataset.fetch(options.output, photos=not options.no_photos):
+        heading = f"nocrek: {len(problems)} photo(s) are missing or damaged at the source; --skip-bad leaves them out:"
+        print(heading, *problems, sep="\n  ", file=sys.stderr)
     print(f"# {dataset.credit}\n# To prepare it (add --extractor, or --features, to each):")
     for line in dataset.prepare:
         arguments = (part.replace("{folder}", str(options.output)) for part in shlex.split(line))
-        print(shlex.join(["nocrek", "prepare", *arguments]))
+        print(shlex.join(["nocrek", "prepare", *arguments, *(["--skip-bad"] if problems else [])]))

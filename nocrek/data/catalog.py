@@ -1,20 +1,17 @@
 """The definitions in datasets/: what to download, and how to prepare it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pydantic import ConfigDict, Field
-from tqdm import tqdm
 
 from nocrek.common.documents import build
 from nocrek.common.records import read_json, read_yaml
 from nocrek.common.storage import Location
 from nocrek.data.annotations import expecting
-from nocrek.data.download import download, unpack
+from nocrek.data.download import download, download_photos, unpack
 from nocrek.errors import NocrekError
-from nocrek.vision.images import decode_image
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,9 @@ class Dataset:
     def read(cls, source: Location) -> "Dataset":
         return build(cls, read_yaml(source), source)
 
-    def fetch(self, folder: Path, photos: bool) -> None:
+    def fetch(self, folder: Path, photos: bool) -> list[str]:
+        """Download and unpack the files. Returns a message for each photo that is gone or damaged at the source."""
+        problems = []
         with Location.parse(folder).naming_errors():
             for file in (file for file in self.files if photos or not file.photos):
                 target = _inside(folder, file.url.rpartition("/")[2])
@@ -50,7 +49,9 @@ class Dataset:
                 if target.suffix == ".zip":
                     unpack(target)
                 if file.photos_into and photos:
-                    _fetch_photos(Location.parse(target), _inside(folder, file.photos_into))
+                    listed = _listed_photos(Location.parse(target), _inside(folder, file.photos_into))
+                    problems += download_photos(listed)
+        return problems
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -59,17 +60,6 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _fetch_photos(listing: Location, folder: Path) -> None:
-    def fetch(url: str, target: Path) -> None:
-        download(url, target)
-        try:
-            decode_image(target.read_bytes(), url, at_least=1)
-        except NocrekError:
-            target.unlink()
-            raise
-
+def _listed_photos(listing: Location, folder: Path) -> list[tuple[str, Path]]:
     with expecting(listing, "a list of images with coco_url and file_name"):
-        photos = [(image["coco_url"], _inside(folder, image["file_name"])) for image in read_json(listing)["images"]]
-    with ThreadPoolExecutor(8) as pool:
-        for _ in tqdm(pool.map(lambda photo: fetch(*photo), photos), "Photos", len(photos), leave=False, disable=None):
-            pass
+        return [(image["coco_url"], _inside(folder, image["file_name"])) for image in read_json(listing)["images"]]

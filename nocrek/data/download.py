@@ -1,38 +1,39 @@
 """Downloads that resume, and that count only once they are verified."""
 
 import hashlib
-import time
 import zipfile
 import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import requests
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
 from nocrek.errors import NocrekError, Unavailable, reason, root_reason
+from nocrek.vision.images import decode_image
 
 _ATTEMPTS = 5
 _TIMEOUT = 30
+_PHOTOS_AT_ONCE = 8
 
 
 def download(url: str, target: Path, checksum: str = "") -> None:
-    """`checksum` is such as "md5:0da8...". Without one, the length that the server states is checked."""
+    """Download a file, unless it is there.
+
+    `checksum` looks like "md5:0da8...". Without one, only the length that the server states is checked.
+    """
     if target.exists():
         return
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{target.name}.partial")
     partial.touch()
-    failures = 0
-    while True:
-        before = partial.stat().st_size
-        try:
-            _continue(url, partial)
-            break
-        except requests.RequestException as error:
-            failures = 0 if partial.stat().st_size > before else failures + 1
-            if failures >= _ATTEMPTS:
-                raise Unavailable(f"{url}: {root_reason(error)}; run the same command again to resume") from error
-            time.sleep(0.2 * 2**failures)
+    try:
+        while not _advance(url, partial):
+            pass
+    except requests.RequestException as error:
+        raise Unavailable(f"{url}: {root_reason(error)}; run the same command again to resume") from error
     if checksum:
         kind, _, wanted = checksum.partition(":")
         with partial.open("rb") as file:
@@ -41,6 +42,24 @@ def download(url: str, target: Path, checksum: str = "") -> None:
             partial.unlink()
             raise NocrekError(f"{url}: its {kind} is {found}, not {wanted}; the download was discarded")
     partial.replace(target)
+
+
+@retry(
+    retry=retry_if_exception_type(requests.RequestException),
+    stop=stop_after_attempt(_ATTEMPTS),
+    wait=wait_exponential(0.4),
+    reraise=True,
+)
+def _advance(url: str, partial: Path) -> bool:
+    """Get more of the file, and return whether it is whole. A broken request that brought something is no failure."""
+    before = partial.stat().st_size
+    try:
+        _continue(url, partial)
+    except requests.RequestException:
+        if partial.stat().st_size <= before:
+            raise
+        return False
+    return True
 
 
 def _continue(url: str, partial: Path) -> None:
@@ -52,6 +71,8 @@ def _continue(url: str, partial: Path) -> None:
                 return
             partial.write_bytes(b"")
         elif 400 <= response.status_code < 500 and response.status_code != 429:
+            if not have:
+                partial.unlink()
             raise NocrekError(f"{url}: answers {response.status_code} {response.reason}")
         response.raise_for_status()
         have = have if response.status_code == 206 else 0
@@ -65,8 +86,32 @@ def _continue(url: str, partial: Path) -> None:
                 bar.update(file.write(chunk))
 
 
+def download_photos(photos: Sequence[tuple[str, Path]]) -> list[str]:
+    """Download each address to its file. Returns a message for each photo that is gone or damaged at the source."""
+    with ThreadPoolExecutor(_PHOTOS_AT_ONCE) as pool:
+        results = pool.map(lambda photo: _download_photo(*photo), photos)
+        problems = [problem for problem in tqdm(results, "Photos", len(photos), leave=False, disable=None) if problem]
+    if problems and len(problems) == len(photos):
+        raise NocrekError(f"none of the {len(photos)} photo(s) can be used; the first is {problems[0]}")
+    return problems
+
+
+def _download_photo(url: str, target: Path) -> str:
+    """A damaged photo is kept under another name, so that the next run asks for it again."""
+    try:
+        download(url, target)
+        decode_image(target.read_bytes(), url, at_least=1)
+    except Unavailable:
+        raise
+    except NocrekError as error:
+        if not target.exists():
+            return str(error)
+        return f"{error}; kept as {target.replace(target.with_name(f'{target.name}.damaged'))}"
+    return ""
+
+
 def unpack(archive: Path) -> None:
-    """Beside itself. Zip checks each file's CRC, and keeps every path inside the folder."""
+    """Unpack a zip file into its own folder, once. `zipfile` checks each file's CRC, and keeps paths inside."""
     done = archive.with_name(f".{archive.name}.unpacked")
     if done.exists():
         return

@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 import random
+import re
 import shlex
 import threading
 import zipfile
@@ -85,6 +86,22 @@ def test_listed_photos_go_into_their_folder(site, download, tmp_path, name, stat
     site.files |= {"/p.jpg": photo.getvalue(), "/val.json": json.dumps(listing).encode()}
     assert download({"url": f"{site.url}/val.json", "photos_into": "val"})[0] == status
     assert list(tmp_path.rglob("p.jpg")) == [tmp_path / "my data/val/p.jpg"][status:]
+
+
+def test_photos_that_are_bad_at_the_source_are_reported_and_tried_again(site, download, tmp_path):
+    Image.frombytes("L", (99, 99), CONTENT).save(photo := io.BytesIO(), "JPEG")
+    whole, listed = photo.getvalue(), {"url": f"{site.url}/val.json", "photos_into": "val"}
+    images = [{"coco_url": f"{site.url}/{name}", "file_name": name} for name in ("cut.jpg", "gone.jpg", "good.jpg")]
+    site.files["/val.json"] = json.dumps({"images": images}).encode()
+    assert "none of the 3 photo(s) can be used" in download(listed)[2]
+    site.files |= {"/cut.jpg": whole[:2000], "/good.jpg": whole}
+    status, output, messages = download(listed, {"url": f"{site.url}/a.zip"})
+    assert (status, output.split()[-1], (tmp_path / "my data/notes").exists()) == (0, "--skip-bad", True)
+    assert re.search(r"2 photo.*\n.*cut\.jpg.*truncated.*\n.*gone\.jpg.*404", messages)
+    assert sorted(file.name for file in tmp_path.glob("my data/val/*")) == ["cut.jpg.damaged", "good.jpg"]
+    site.files |= {"/cut.jpg": whole, "/gone.jpg": whole}
+    status, output, messages = download(listed)
+    assert (status, "--skip-bad" in output, messages) == (0, False, "")
 
 
 @pytest.mark.parametrize("name", ["held-out-coco", "karpathy-coco", "nocaps"])
