@@ -30,8 +30,11 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.experiments import expansion_tables, nocrek_tables
     from nocrek.experiments.bench import Bench
     from nocrek.knowledge.entry_table import EntryTable
+    from nocrek.metrics.java import require_spice_java
     from nocrek.models.bundle import Model
 
+    if options.spice:
+        require_spice_java()
     split = Split.open(Location.parse(options.data), options.split)
     models = {uri or "starter": Model.load(uri) for uri in options.model or [None]}
     retrieving = options.name in _OF_NOCREK

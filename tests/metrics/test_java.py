@@ -41,3 +41,7 @@ def test_another_java_is_refused_before_any_download(put_java, line, status, fou
     put_java(line, status=status)
     with pytest.raises(NocrekError, match=f"8 to 14, and the PATH has {found}.*openjdk=11"):
         score_captions({"1": Truth(["a cat"])}, {"1": "a cat"}, {}, spice=True)
+
+
+def test_a_table_checks_java_before_it_reads_anything(put_java, cli):
+    assert "the PATH has no Java" in cli("table", "scores", "--data", "nowhere", "--spice")[2]
