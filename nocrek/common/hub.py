@@ -8,10 +8,11 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nocrek.errors import MissingCheckpoint, reason
+from nocrek.errors import MissingCheckpoint, reason, root_reason
 
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
@@ -47,6 +48,10 @@ PINS = {
 }
 
 
+def _missing(checkpoint: str, cause: str) -> MissingCheckpoint:
+    return MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {cause}")
+
+
 @contextmanager
 def _named_errors(checkpoint: str) -> Iterator[None]:
     from safetensors import SafetensorError
@@ -54,7 +59,20 @@ def _named_errors(checkpoint: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
-        raise MissingCheckpoint(f"{checkpoint}: can't load this checkpoint: {reason(error)}") from error
+        raise _missing(checkpoint, reason(error)) from error
+
+
+@contextmanager
+def _fetching(checkpoint: str, what: str) -> Iterator[None]:
+    from huggingface_hub.errors import HfHubHTTPError
+
+    try:
+        yield
+    except (HfHubHTTPError, ValueError) as error:  # No such repository or file, or not a name at all.
+        raise _missing(checkpoint, f"it is no folder, and the Hub does not give {what}: {reason(error)}") from error
+    except Exception as error:  # The Hub's client lets its HTTP library's errors through.
+        cause = f"{what} is not in the cache, and can't be fetched ({root_reason(error)})"
+        raise _missing(checkpoint, f"{cause}; for use offline, run `nocrek fetch` first") from error
 
 
 @contextmanager
@@ -75,7 +93,7 @@ def quiet_loading(checkpoint: str) -> Iterator[None]:
 
 
 def _revision(checkpoint: str) -> str | None:
-    """The pinned commit. Any other name stays at the commit that was first fetched."""
+    """Return the pinned commit. Any other name stays at the commit that was first fetched."""
     from huggingface_hub import try_to_load_from_cache
 
     if checkpoint in PINS:
@@ -88,10 +106,11 @@ def file_of(checkpoint: str, name: str) -> Path:
     """Fetch one file of a checkpoint. This needs no transformers, which takes seconds to import."""
     from huggingface_hub import hf_hub_download
 
-    with _named_errors(checkpoint):
-        if Path(checkpoint).is_dir():
-            Path(checkpoint, name).stat()
-            return Path(checkpoint, name).absolute()
+    if Path(checkpoint).is_dir():
+        if not Path(checkpoint, name).is_file():
+            raise _missing(checkpoint, f"the folder has no {name}")
+        return Path(checkpoint, name).absolute()
+    with _fetching(checkpoint, name):
         return Path(hf_hub_download(checkpoint, name, revision=_revision(checkpoint)))
 
 
@@ -103,14 +122,22 @@ def config_of(checkpoint: str) -> dict[str, Any]:
 def _fetch(checkpoint: str, names: tuple[str, ...], patterns: list[str]) -> Path:
     """Fetch `names` of a pinned checkpoint, or the files of another that match `patterns`. Returns their folder."""
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
 
     folder = file_of(checkpoint, _CONFIG).parent
     if checkpoint in PINS:
         for name in names:
             file_of(checkpoint, name)
     elif not Path(checkpoint).is_dir():
-        with _named_errors(checkpoint):
-            snapshot_download(checkpoint, revision=folder.name, allow_patterns=patterns, ignore_patterns="*/*")
+        bar: Any = partial(tqdm, leave=False, disable=None)  # The Hub's own bars stay, even for cached files.
+        with _fetching(checkpoint, " or ".join(patterns)):
+            snapshot_download(
+                checkpoint,
+                revision=folder.name,
+                allow_patterns=[_CONFIG, *patterns],  # It warns when nothing matches.
+                ignore_patterns="*/*",
+                tqdm_class=bar,
+            )
     return folder
 
 
@@ -129,12 +156,18 @@ def fetch_tokenizer(checkpoint: str) -> Path:
 
 def load_pretrained(class_name: str, checkpoint: str, **options: Any) -> Any:
     """Load a transformers model, tokenizer or processor, such as "AutoModel", from a Hub name or a folder."""
-    folder = (fetch_tokenizer if "Tokenizer" in class_name or "Processor" in class_name else fetch_weights)(checkpoint)
+    is_model = "Tokenizer" not in class_name and "Processor" not in class_name
+    folder = fetch_weights(checkpoint) if is_model else fetch_tokenizer(checkpoint)
     import transformers
 
+    kind = getattr(transformers, class_name)
     with quiet_loading(checkpoint):
-        loaded = getattr(transformers, class_name).from_pretrained(folder, **options)
-        # Without its files, transformers makes a tokenizer that reads every word as unknown.
-        if "Tokenizer" in class_name and len(loaded) <= len(loaded.all_special_ids):
-            raise ValueError("its tokenizer has no vocabulary (tokenizer.json or vocab.txt is missing)")
+        try:
+            loaded = kind.from_pretrained(folder, **options)
+        except Exception as error:  # Each format's reader has its own kinds.
+            part = "weights" if is_model else "tokenizer files"
+            raise _missing(checkpoint, f"its {part} can't be read: {reason(error)}") from error
+    # Without its files, transformers makes a tokenizer that reads every word as unknown.
+    if "Tokenizer" in class_name and len(loaded) <= len(loaded.all_special_ids):
+        raise _missing(checkpoint, "its tokenizer has no vocabulary (tokenizer.json or vocab.txt is missing)")
     return loaded
