@@ -9,6 +9,14 @@ class NotFound(NocrekError):
     """No such entry or version."""
 
 
+class Conflict(NocrekError):
+    """The name that an entry should get belongs to another."""
+
+
+class Stale(NocrekError):
+    """The knowledge is no longer as the request expects it to be."""
+
+
 class TooLarge(NocrekError):
     """Past a limit on bytes or pixels."""
 

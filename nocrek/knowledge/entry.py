@@ -22,6 +22,11 @@ def identity(name: str) -> str:
     return tidy(name).casefold()
 
 
+def folder_key(name: str) -> str:
+    """The key by which a folder's name matches an entry's. Case doesn't count, and "-" and "_" match spaces."""
+    return identity(name.replace("-", " ").replace("_", " "))
+
+
 def digest(content: str | bytes) -> str:
     data = content.encode() if isinstance(content, str) else content
     return hashlib.sha256(data).hexdigest()[: 2 * DIGEST_BYTES]
