@@ -26,6 +26,7 @@ def _alive() -> list[dict[str, Any]]:
 
 
 def running() -> list[Nodes]:
+    """The size of each node that is running."""
     return [sized(node["Resources"]) for node in _alive()]
 
 
@@ -44,12 +45,18 @@ def _head_config() -> dict[str, Any]:
         raise NocrekError(f"the head's {_CONFIG} can't be read: {reason(error)}") from error
 
 
+def cluster_limit(for_gpus: bool = True) -> Limit:
+    """Find the nodes that the joined cluster can grow to, by its head's config."""
+    return limit_of(_head_config(), running(), for_gpus)
+
+
 def limit(for_gpus: bool = True) -> Limit:
-    """The largest that this Ray can become."""
-    return limit_of(_head_config(), running(), for_gpus) if on_cluster() else Limit(running(), certain=True)
+    """Find the nodes that a command can get. A private Ray never grows."""
+    return cluster_limit(for_gpus) if on_cluster() else Limit(running(), certain=True)
 
 
 def capacity() -> list[Nodes]:
+    """The nodes of `limit`, for callers that need only the sizes that are known."""
     return limit().nodes
 
 
@@ -108,7 +115,11 @@ def _missing_on(place: Location, written: bool) -> list[str]:
 
 
 def require_shared(places: Mapping[str, Location], say: Callable[[str], None]) -> None:
-    """Refuse a path on disk that some node can't see. The one named "output" must be the very same folder."""
+    """Refuse a path on disk that some node can't see.
+
+    `places` has each path under the name that messages give it. For "output", a probe file is written to prove
+    that all nodes see the same folder.
+    """
     on_disk = {name: place for name, place in places.items() if not place.on_s3}
     may_grow = bool(on_disk) and totals(capacity()).number > len(_alive())
     for name, place in on_disk.items():

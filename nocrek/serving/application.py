@@ -7,18 +7,19 @@ from typing import Any
 
 import platformdirs
 
-from nocrek.cluster.capacity import HEAD, limit, running
+from nocrek.cluster.capacity import HEAD, cluster_limit, running
+from nocrek.cluster.node_types import Limit
 from nocrek.common.documents import build
 from nocrek.common.storage import Location
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
 from nocrek.serving.access import read_token
-from nocrek.serving.placement import Placement, place_replicas
+from nocrek.serving.placement import Placement, place_replicas, this_machine
 from nocrek.serving.settings import BATCH, ServerSettings
 
 _SPARE_REQUESTS = 64
 _ON_THE_HEAD = {HEAD: 0.001}
-_WATCHED = {"health_check_period_s": 2, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
+_WATCHED = {"health_check_period_s": 1, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
 
 
 def _absolute(uri: str) -> str:
@@ -26,7 +27,7 @@ def _absolute(uri: str) -> str:
 
 
 def located(settings: ServerSettings) -> ServerSettings:
-    """Check the model, open or make the store, and name both so that any process finds them."""
+    """Check the model, and open or make the store. Returns the settings with absolute addresses for both."""
     read_settings(settings.model)
     default = os.fspath(platformdirs.user_data_path("nocrek") / "knowledge")
     knowledge = _absolute(default if settings.knowledge is None else settings.knowledge)
@@ -38,11 +39,17 @@ def located(settings: ServerSettings) -> ServerSettings:
 
 def serve_application(args: Mapping[str, Any]) -> Any:
     """The application for a Serve config. `args` are the flags of `nocrek serve`, less the host and port."""
+    import ray
+
     settings = located(build(ServerSettings, dict(args), "the Serve config's args"))
-    return bind(settings, place_replicas(settings, running(), limit()))
+    # For a config, Serve calls this in a task on the cluster. For a bare import path, it has not yet started Ray.
+    if ray.is_initialized():
+        return bind(settings, place_replicas(settings, running(), cluster_limit()))
+    return bind(settings, place_replicas(settings, this_machine(), Limit(this_machine(), certain=False)))
 
 
 def bind(settings: ServerSettings, placement: Placement) -> Any:
+    """Connect the ingress, the captioning replicas and the knowledge actor. Returns what `serve.run` takes."""
     from ray import serve
 
     from nocrek.serving.actor import Knowledge

@@ -11,15 +11,15 @@ from types import FrameType
 from typing import Any
 
 from nocrek.cluster.capacity import limit, require_shared, running
-from nocrek.cluster.layout import Nodes, totals
+from nocrek.cluster.layout import totals
 from nocrek.cluster.node_types import Limit
 from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
-from nocrek.common.hardware import usable_cores, usable_gpus
+from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
-from nocrek.serving.placement import Placement, place_replicas
+from nocrek.serving.placement import Placement, place_replicas, this_machine
 from nocrek.serving.preload import preload
 from nocrek.serving.settings import ServerSettings
 
@@ -30,7 +30,7 @@ _DRAIN_SECONDS = 20
 
 
 class _Stop(KeyboardInterrupt):
-    """Not an Exception, which libraries would catch."""
+    """Raised by a signal to stop the server. It is no Exception, since libraries would catch that."""
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -52,8 +52,7 @@ def _free_port(host: str, port: int) -> int:
 
 def _placement(settings: ServerSettings) -> Placement:
     if not on_cluster():  # A private Ray counts more CPUs than there are.
-        machine = [Nodes(usable_cores(), usable_gpus())]
-        return place_replicas(settings, machine, Limit(machine, certain=True))
+        return place_replicas(settings, this_machine(), Limit(this_machine(), certain=True))
     placement = place_replicas(settings, running(), limit())
     if placement.gpus and not totals(running()).gpus:
         print("Waiting for a node with a GPU, which takes minutes; `ray status` shows how far it is", flush=True)
@@ -91,7 +90,7 @@ def _drain(client: Client) -> None:
 
 
 def _start_failure(error: RuntimeError) -> str:
-    """Serve's error names only the deployments that failed. Their statuses hold the tracebacks."""
+    """Find why the start failed. Serve's error names only the deployments; their statuses hold the tracebacks."""
     from ray import serve
 
     application = serve.status().applications.get(_NAME)

@@ -6,19 +6,29 @@ from typing import NamedTuple
 
 from nocrek.cluster.layout import CORES_A_GPU, Nodes, totals
 from nocrek.cluster.node_types import Limit
+from nocrek.common.hardware import usable_cores, usable_gpus
 from nocrek.errors import NocrekError
 from nocrek.serving.settings import ServerSettings
 
 
 class Placement(NamedTuple):
     threads: int
+    """The cores that each replica reserves."""
     gpus: float
+    """Each replica's share of one GPU."""
     actor_threads: int
-    """For the knowledge actor, which reserves none."""
+    """The cores that the knowledge actor computes keys on. It reserves none."""
+
+
+def this_machine() -> list[Nodes]:
+    return [Nodes(usable_cores(), usable_gpus())]
 
 
 def place_replicas(settings: ServerSettings, running: Sequence[Nodes], limit: Limit) -> Placement:
-    """With device "auto", only GPUs that are running count. With "cuda", those that the autoscaler can start do too."""
+    """Divide the nodes' cores and GPUs among the replicas.
+
+    With device "auto", only GPUs that are running count. With "cuda", those that the autoscaler can start do too.
+    """
     plain = [nodes.cpus for nodes in running if not nodes.gpus]
     # Sized by a GPU node, a CPU replica would fit only there, and take the cores that its GPUs need.
     cores = max(1, *(plain or [nodes.cpus for nodes in running]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from servers import free_port
 
-from nocrek import NocrekError
+from nocrek import KnowledgeStore, NocrekError, serve_application
 from nocrek.cluster.doctor import node_findings
 from nocrek.cluster.layout import Nodes, lay_out
 from nocrek.cluster.probe import bucket_fault
@@ -38,18 +38,19 @@ def test_workers_fit_or_are_refused(nodes, workers, device, expected):
 
 
 @pytest.mark.slow
-def test_the_doctor_and_the_trainer_see_what_a_cluster_can_grow_to(cli, bucket, tiny_settings, tmp_path, monkeypatch):
+def test_the_doctor_the_trainer_and_the_server_see_what_a_cluster_can_grow_to(cli, bucket, tiny_settings, tmp_path):
     with ray_session(cpus=1):
         import ray
+        from ray.serve._private.build_app import build_app
 
-        status, printed, _ = cli("doctor", "--bucket", bucket)
-        assert (status, "can list, write, read and delete" in printed, "deepspeed 0." in printed) == (0, True, True)
         status, printed, _ = cli("doctor", "--bucket", f"{bucket}-typo", "--workers", 3, "--device", "cpu")
         assert (status, printed.count("FAIL"), "does not exist" in printed, "Lower workers" in printed) == (1, 2, 1, 1)
 
         address = ray.get_runtime_context().gcs_address
         doctor = ["doctor", "--address", address, "--workers", 8, "--device", "gpu"]
-        status, printed, _ = cli(*doctor)
+        status, printed, _ = cli(*doctor, "--bucket", bucket)
+        assert "can list, write, read and delete" in printed
+        assert "deepspeed 0." in printed
         assert (status, "warn  8 worker(s) need as many GPUs, and Ray can get 0 so far" in printed) == (0, True)
 
         # As on a head that `ray up` has set up, but with no autoscaler.
@@ -61,6 +62,12 @@ def test_the_doctor_and_the_trainer_see_what_a_cluster_can_grow_to(cli, bucket, 
         arguments = ["train", "tiny", *tiny_settings, f"output={tmp_path / 'run'}", "--address", address]
         assert "Ray can get 64" in cli(*arguments, "workers=65", "device=gpu")[2]
         assert not (tmp_path / "run").exists()
+
+        # `serve deploy` builds the application on the cluster, where no RAY_ADDRESS says that it is one.
+        KnowledgeStore.create(tmp_path / "words", empty=True)
+        built = build_app(serve_application({"device": "cuda", "knowledge": str(tmp_path / "words")}), name="nocrek")
+        (replicas,) = [it for it in built.deployments if it.name == "Captioning"]
+        assert replicas.ray_actor_options == {"num_cpus": 4, "num_gpus": 1}
 
 
 def test_an_odd_node_is_named_with_a_remedy():
