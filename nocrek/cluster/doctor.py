@@ -48,6 +48,7 @@ def node_findings(name: str, ray_gpus: int, found: Mapping[str, Any], own: Mappi
 
 
 def _budget(workers: int, device: str) -> Iterator[Finding]:
+    """Report the cluster's size, and whether that many workers fit on it."""
     now, most = totals(running()), totals(limit(for_gpus=device != "cpu").nodes)
     growth = f"; it can grow to {most.cpus} CPUs and {most.gpus} GPU(s)" if most != now else ""
     yield Finding(f"Ray has {now.number} node(s), {now.cpus} CPUs and {now.gpus} GPU(s){growth}")
@@ -64,6 +65,7 @@ def _budget(workers: int, device: str) -> Iterator[Finding]:
 
 
 def examine(bucket: str | None, workers: int, device: str) -> Iterator[Finding]:
+    """Check each running node, its access to the bucket, and the room for the workers."""
     place = None
     if bucket:
         if not bucket.startswith("s3://"):

@@ -17,18 +17,23 @@ class Nodes(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """What each worker reserves."""
+
     gpu: bool
     threads: int
-    """Cores for each worker."""
 
 
 def totals(nodes: Sequence[Nodes]) -> Nodes:
+    """Add up the CPUs, the GPUs and the number of all these nodes."""
     cpus, gpus = sum(it.cpus * it.number for it in nodes), sum(it.gpus * it.number for it in nodes)
     return Nodes(cpus, gpus, sum(it.number for it in nodes))
 
 
 def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None = None) -> Layout:
-    """Give each worker as many cores as fit, or refuse. `cores` caps their sum, where Ray counts more than exist."""
+    """Give each worker as many cores as fit, or raise if the workers don't fit.
+
+    `cores` limits the workers' cores in all, for a private Ray, which counts more CPUs than the machine has.
+    """
     cpus, gpus, _ = totals(nodes)
     gpu = device == "gpu" or (device == "auto" and gpus > 0)
     if gpu and gpus < workers:

@@ -9,12 +9,15 @@ _DEFAULT_MAX_WORKERS = 2  # Ray's.
 
 
 class Limit(NamedTuple):
+    """The nodes that a cluster has when it is fully grown."""
+
     nodes: list[Nodes]
     certain: bool
     """False if nodes of an unknown size may join besides these."""
 
 
 def sized(resources: Mapping[str, float], number: int = 1) -> Nodes:
+    """Turn Ray's resources of one node into `number` nodes of that size."""
     return Nodes(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), number)
 
 

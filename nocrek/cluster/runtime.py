@@ -53,7 +53,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _private_home() -> Iterator[str]:
-    """The user's home folder plus ray_bootstrap_config.yaml, without which Ray probes cloud metadata addresses."""
+    """Make a temporary HOME that has ray_bootstrap_config.yaml. Without that, Ray probes cloud metadata addresses."""
     with tempfile.TemporaryDirectory(prefix="nocrek-home-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         with suppress(OSError):
@@ -66,6 +66,7 @@ def _private_home() -> Iterator[str]:
 
 
 def on_cluster() -> bool:
+    """Whether the user named a cluster, so that the command starts no private Ray."""
     return os.environ.get("RAY_ADDRESS", "local") != "local"
 
 
@@ -119,7 +120,7 @@ def ray_session(cpus: int) -> Iterator[None]:
 
 def last_cause(error: BaseException | str) -> str:
     """The message at the end of the remote traceback that one of Ray's errors holds."""
-    # Ours come first: when one worker stops for a reason, the others only miss it.
+    # Prefer nocrek's own error: when one worker raises it, the others only report a lost connection.
     causes = re.findall(r"^nocrek\.errors\.\w+: (.+)", str(error), re.MULTILINE)
     causes = causes or re.findall(r"^[\w.]*(?:Error|Exception): (.+)", str(error), re.MULTILINE)
     return str(causes[-1]) if causes else " ".join(str(error).split())[:400]

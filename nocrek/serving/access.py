@@ -22,5 +22,6 @@ def is_loopback(host: str | None) -> bool:
 
 
 def check_exposure(host: str | None, token: str) -> None:
+    """Refuse to listen beyond loopback without a token."""
     if not (token or is_loopback(host)):
         raise NocrekError(f"anyone who reaches {host or 'this machine'} could change the knowledge; set NOCREK_TOKEN")

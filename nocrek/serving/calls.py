@@ -1,4 +1,4 @@
-"""Calls between deployments, which outlast the death of the callee."""
+"""Calls between deployments. A call is sent again if the process that has it dies."""
 
 import asyncio
 import functools
@@ -53,7 +53,10 @@ async def call(method: Any, *arguments: Any, patience: float | None = PATIENCE) 
 
 
 def listen_on_this_node_only() -> None:
-    """Serve opens each replica's gRPC port on every interface, and has no setting for it. Call while starting."""
+    """Bind this replica's gRPC port to its node's address. Call it in a deployment's constructor.
+
+    Serve would open the port on every interface, and has no setting for it.
+    """
     import ray
     from ray.serve._private import replica
 

@@ -23,6 +23,8 @@ def refusal(status: int, cause: str) -> Response:
 
 
 class Gate:
+    """ASGI middleware that checks each request, and counts those under way as "reads", "captions" and "writes"."""
+
     def __init__(self, app: ASGIApp, token: str, max_queue: int, under_way: Counter[str]) -> None:
         self._app, self._token, self._max_queue, self._under_way = app, token, max_queue, under_way
 
@@ -72,7 +74,7 @@ def _host_name(header: str) -> str | None:
 
 
 async def _whole_body(headers: Headers, receive: Receive) -> Receive:
-    """Serve has no limit on bodies, and a chunked one states no length."""
+    """Read the body up to the size limit, and return a `receive` that replays it. Serve itself has no limit."""
     too_large = HTTPException(413, f"the body is larger than the limit of {MAX_BODY >> 20} MB")
     if int(headers.get("content-length", 0)) > MAX_BODY:
         raise too_large

@@ -18,9 +18,10 @@ def _use_threads(count: int) -> None:
 
 
 class Lanes:
-    """A lone request gets all the cores. Under load, each part of a batch gets cores of its own.
+    """Thread pools that divide a replica's cores.
 
-    Threads that share an operation wait for each other, so whenever one of Ray's processes takes a core, all stop.
+    A lone request runs in `whole`, on all cores. Under load a batch is split, and each part gets cores of its own.
+    That is faster, because threads that share an operation all wait whenever one of Ray's processes takes a core.
     """
 
     def __init__(self, threads: int) -> None:
@@ -29,6 +30,7 @@ class Lanes:
         self._parts = ThreadPoolExecutor(self._count, initializer=_use_threads, initargs=(threads // self._count,))
 
     async def run(self, work: Callable[[list[T]], list[R]], items: list[T], on_cpu: bool) -> list[R]:
+        """Call `work` on the items, whole or in parts, and return its results in their order."""
         split = on_cpu and self._count > 1 and (self._running or len(items) >= self._count)
         pool, size = (self._parts, -(-len(items) // self._count)) if split else (self.whole, len(items))
         self._running += 1

@@ -34,6 +34,8 @@ class Metrics:
 
 
 class Measuring:
+    """ASGI middleware that counts and times each request."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 

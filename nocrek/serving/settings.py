@@ -15,7 +15,7 @@ class ServerSettings:
 
     model: str | None = None
     knowledge: str | None = None
-    """Made if it is not there. By default in the user's data folder."""
+    """The store, which is made if it is missing. By default it is in the user's data folder."""
     replicas: Annotated[int, Field(ge=1, le=1024)] = 1
     max_replicas: Annotated[int, Field(ge=1, le=1024)] | None = None
     """If set, the replicas scale with the load, from `replicas` up to this."""
@@ -23,7 +23,7 @@ class ServerSettings:
     threads: Annotated[int, Field(ge=1)] | None = None
     """CPU cores for each replica. By default CPU replicas share a machine's, and a GPU replica takes up to four."""
     max_queue: Annotated[int, Field(ge=1, le=100_000)] = 64
-    """How many captions, and apart from them how many writes, may be under way."""
+    """How many captions may be under way at once. Writes have a limit of their own, of the same size."""
 
     def __post_init__(self) -> None:
         if self.most_replicas < self.replicas:
@@ -34,4 +34,5 @@ class ServerSettings:
         return self.max_replicas or self.replicas
 
     def threads_of(self, cores: int) -> int:
+        """The cores for each CPU replica, on a machine that has `cores`."""
         return self.threads or max(1, cores // self.most_replicas)

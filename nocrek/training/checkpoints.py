@@ -1,6 +1,7 @@
 """A stage's checkpoints, which any number of workers can resume from.
 
-DeepSpeed's own are pickles that are tied to the worker count, and Ray Train can lose the newest that was reported.
+DeepSpeed's checkpoints are not used, since they are pickles that need the same number of workers. Nor are Ray Train's,
+since a failure can lose the newest one.
 """
 
 import re
@@ -22,15 +23,17 @@ _STATE, _PROGRESS = "state.safetensors", "progress.json"
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a stage has got. With the weights and Adam's moments, it is all that resuming needs."""
+
     inputs: str
     """A digest of the shards, words and knowledge."""
     step: int = 0
     spans: list[Span] = field(default_factory=list)
-    """Of the epoch under way."""
+    """The steps taken in the current epoch, by the number of workers that took them."""
     sums: dict[str, float] = field(default_factory=dict)
-    """Of its steps' losses."""
+    """Each loss, summed over the current epoch's steps."""
     epochs: list[dict[str, int | float]] = field(default_factory=list)
-    """The metrics of the finished ones."""
+    """The metrics of each finished epoch."""
 
     @property
     def epoch(self) -> int:
@@ -60,6 +63,7 @@ class Checkpoints:
         return [int(found[1]) for name in self._folder.children() if (found := re.fullmatch(r"step-(\d+)", name))]
 
     def latest(self) -> Progress | None:
+        """The progress of the newest whole checkpoint."""
         for step in reversed(self._steps()):
             if (self._at(step) / _PROGRESS).exists():
                 return read_document(self._at(step) / _PROGRESS, Progress, formats.TRAINING_PROGRESS)
@@ -74,12 +78,11 @@ class Checkpoints:
 
     def save(self, progress: Progress, state: dict[str, Tensor]) -> None:
         (self._at(progress.step) / _STATE).write(safetensors.torch.save(state))
-        write_document(
-            self._at(progress.step) / _PROGRESS, progress, formats.TRAINING_PROGRESS
-        )  # Last: it marks it as whole.
+        # Written last, since this file marks the checkpoint as whole.
+        write_document(self._at(progress.step) / _PROGRESS, progress, formats.TRAINING_PROGRESS)
 
     def prune(self, newest: int, also: Collection[int]) -> None:
-        """Keeps that many whole checkpoints, and those of the steps in `also`."""
+        """Delete all checkpoints but the `newest` whole ones and those of the steps in `also`."""
         whole = [step for step in self._steps() if (self._at(step) / _PROGRESS).exists()]
         for step in set(self._steps()) - {*whole[-newest:], *also}:
             if step in whole:

@@ -45,7 +45,7 @@ def _batches(job: Job, start: Progress, rank: int, device: torch.device) -> Iter
 class Feed:
     def __init__(self, job: Job, start: Progress, rank: int, device: torch.device) -> None:
         self.waited = 0.0
-        """Seconds for which `take` had nothing to give."""
+        """The seconds that `take` has spent waiting for input."""
         self._ready: queue.Queue[list[Example] | Exception] = queue.Queue(_BATCHES_AHEAD)
         threading.Thread(target=self._fill, args=(_batches(job, start, rank, device),), daemon=True).start()
 
@@ -57,6 +57,7 @@ class Feed:
             self._ready.put(error)
 
     def take(self) -> list[Example]:
+        """Return the next micro-batch, or raise the error that reading it met."""
         started = time.monotonic()
         batch = self._ready.get()
         self.waited += time.monotonic() - started

@@ -46,13 +46,14 @@ def checked_output(recipe: Recipe, resume: bool, marker: str) -> Location:
 
 
 def require_same(before: Mapping[str, Any], now: Mapping[str, Any], output: Location) -> None:
+    """Refuse to resume if a setting that affects the result has changed."""
     if different := [key for key in now if key not in _FREE and before.get(key) != now[key]]:
         key = different[0]
         raise NocrekError(f"{output}: was started with {key}={before.get(key)}, so it can't resume with {now[key]}")
 
 
 def open_output(recipe: Recipe, resume: bool, say: Callable[[str], None]) -> Recipe:
-    """Check the run's folder. Returns the recipe, for a resumed run with the batches that it has trained with."""
+    """Check the run's folder, and return the recipe. A resumed run keeps the rounded batch sizes that it began with."""
     output = checked_output(recipe, resume, _RECIPE)
     if not resume:
         return recipe
@@ -75,6 +76,7 @@ def open_output(recipe: Recipe, resume: bool, say: Callable[[str], None]) -> Rec
 
 
 def check_inputs(job: "Job") -> None:
+    """Refuse to resume from a checkpoint that was trained on other shards, words or entries."""
     for output in job.outputs:
         if (found := Checkpoints(output).latest()) and found.inputs != job.inputs:
             raise NocrekError(f"{job.output}: the shards or the knowledge have changed since this run was started")

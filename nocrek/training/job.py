@@ -65,12 +65,14 @@ class Job:
             yield self.stage_two(self.model if self.recipe.start else Model.read(self.outputs[0] / "model"))
 
     def stage_two(self, model: Model) -> "Job":
+        """Make the job that trains `model` self-critically."""
         recipe, scorer = self.recipe, self.scorer or reward_scorer(self.train)
         settings = replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding)
         model = replace(model, settings=settings)
         return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=scorer, self_critical=True)
 
     def objective(self, device: torch.device) -> torch.nn.Module:
+        """Make the module that takes a micro-batch and returns this stage's losses."""
         family = FAMILIES[self.model.settings.network.family]
         first = family.objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
         if self.scorer and self.self_critical:
@@ -91,6 +93,7 @@ class Job:
 
 
 def _patient(uri: str) -> Location:
+    """Open an address whose reads and writes wait out an outage of S3."""
     return replace(Location.parse(uri), patience=_STORAGE_PATIENCE_SECONDS)
 
 

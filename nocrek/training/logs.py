@@ -14,6 +14,7 @@ _METRICS = "metrics.jsonl"
 
 
 def read_epochs(output: Location) -> list[dict[str, float]]:
+    """Read the metrics of a stage's finished epochs."""
     source = output / _METRICS
     return [json.loads(line) for line in source.read().splitlines()] if source.exists() else []
 
@@ -27,7 +28,7 @@ class RunLog:
         self._pending += [(f"{group}/{name}", value, step) for name, value in values.items()]
 
     def write(self, progress: Progress) -> None:
-        """Called after a checkpoint, so that steps that a failure undid are never logged twice."""
+        """Write what has been added. Call it only after a checkpoint, or a step that is repeated is logged twice."""
         (self._output / _METRICS).write("".join(json.dumps(line) + "\n" for line in progress.epochs).encode())
         if not self._pending:
             return

@@ -16,21 +16,26 @@ class Share:
     """What is left of an epoch for one worker."""
 
     pieces: list[tuple[int, np.ndarray]]
-    """Shards and rows of them, in the order of reading."""
+    """Pairs of a shard's number and the rows to take from it, in the order in which they are read."""
     order: np.ndarray
-    """The order of training, as places in that of reading. No photo waits longer than the shuffle window."""
+    """order[n] is the place, among the rows as read, of the nth photo to train on. It is shuffled within a window."""
 
 
 @dataclass(frozen=True)
 class Order:
+    """Deals the photos of each epoch to the workers."""
+
     shard_sizes: Sequence[int]
     batch_size: int
     steps: int
-    """In one epoch. If they hold more photos than the shards do, the epoch's first photos come twice."""
+    """The steps in one epoch. To fill the last batch, the epoch's first photos come twice."""
     seed: int
 
     def share(self, epoch: int, spans: Sequence[Span], rank: int) -> Share:
-        """The last of the spans is the one under way. Every worker gets equally many photos."""
+        """Find the photos of an epoch that the worker `rank` has yet to train on. All workers get equally many.
+
+        `spans` has an item for each number of workers that has trained on this epoch, the current one last.
+        """
         rng, starts = np.random.default_rng([self.seed, epoch]), np.cumsum([0, *self.shard_sizes])
         shards = rng.permutation(len(self.shard_sizes))
         rows = np.concatenate([starts[shard] + rng.permutation(self.shard_sizes[shard]) for shard in shards])

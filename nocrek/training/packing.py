@@ -20,6 +20,7 @@ Generators = Sequence[np.random.Generator]
 
 
 def generators(examples: Sequence[Example], seed: Sequence[int]) -> Generators:
+    """Make a generator for each photo, from `seed` and the photo's id."""
     return [np.random.default_rng([*seed, zlib.crc32(example.id.encode())]) for example in examples]
 
 

@@ -1,4 +1,4 @@
-"""One worker's pieces of shards, through Ray Data.
+"""Reads one worker's rows of the shards with Ray Data.
 
 Ray Train's own split gives a block to whichever worker asks first, so it could not be repeated after a failure.
 """
@@ -45,9 +45,9 @@ def _read(pieces: Sequence[Piece], readers: int) -> list[pa.Table]:
 
 
 def stream(pieces: Sequence[Piece], readers: int) -> Iterator[pa.Table]:
-    """One group is read ahead.
+    """Yield a table for each piece, in order. Pieces are read in groups, one group ahead of the training.
 
-    As one dataset, the pieces would fill the object store; and if that is held back, its executor spins on a core.
+    A single dataset of all pieces would fill Ray's object store. With backpressure, its executor would spin on a core.
     """
     with ThreadPoolExecutor(1) as pool:
         ahead = None

@@ -1,4 +1,4 @@
-"""Training UpDown, with or without vis2w's converters: every next token, with classes as their own tokens."""
+"""Trains UpDown, with or without vis2w's converters. It predicts each next token, and a class is one token."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,7 @@ from nocrek.training.survey import Survey
 
 
 def _class_means(split: Split) -> dict[str, Tensor]:
+    """The mean feature (width,) of each class's annotated boxes."""
     sums: dict[str, tuple[Tensor, int]] = {}
     for tag, feature in box_features(split.examples(), split.manifest.extractor):
         total, count = sums.get(tag, (0, 0))
@@ -32,6 +33,7 @@ def _class_means(split: Split) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def initial_updown(recipe: Recipe, found: Survey, split: Split) -> UpDown:
+    """Make the untrained network. For vis2w, each annotated class gets the key of its mean box."""
     torch.manual_seed(recipe.seed)
     means = _class_means(split) if recipe.model.family == "vis2w" else {}
     config = UpDownConfig(

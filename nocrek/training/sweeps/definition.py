@@ -66,9 +66,11 @@ class Sweep:
     """The model of a decoding sweep; the starter by default."""
 
     def is_whole(self, key: str) -> bool:
+        """Whether the key takes only whole numbers."""
         return key.endswith("epoch_photos") or type(attrgetter(key)(self.recipe)) is int
 
     def recipe_of(self, values: Mapping[str, Value], output: Location) -> Recipe:
+        """Make the recipe of the trial that has drawn `values`."""
         return with_whole_batches(changed(self.recipe, {**values, "output": output.uri}, "a trial"))
 
 

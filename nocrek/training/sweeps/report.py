@@ -15,20 +15,26 @@ _MARKERS = {"finished": "o", "stopped early": "x", "unfinished": "+", "failed": 
 
 @dataclass(frozen=True)
 class Outcome:
+    """One trial: its settings, and how far it got."""
+
     id: str
     values: dict[str, Value]
     state: Literal["finished", "stopped early", "unfinished", "failed"]
     epochs: int
     scores: dict[str, float]
-    """After its last epoch, with "merit"; empty before its first."""
+    """The validation scores and the "merit" of its latest epoch. Empty until it has finished one."""
     error: str = ""
 
 
 @dataclass(frozen=True)
 class Results:
+    """The content of trials.json."""
+
     wanted: int
+    """The number of trials that were asked for."""
     partial: bool
     best: str | None
+    """The id of the finished trial with the highest merit."""
     trials: list[Outcome]
 
     @classmethod

@@ -28,7 +28,7 @@ _SETTINGS = {
 
 
 class _Asha(ASHAScheduler):
-    """Tune restores a sweep with empty rungs. This fills them again from the trials' last reports."""
+    """ASHA that remembers earlier trials' scores when a sweep is resumed. Tune's own starts with empty rungs."""
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         super().on_trial_add(tune_controller, trial)
@@ -57,7 +57,10 @@ class _Reporter(tune.Callback):
         tell(f"trial {trial.trial_id}  epoch {result['epochs']}  {scores}")
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        """Not at the experiment's end: by then, Tune has marked interrupted trials like those that ASHA stopped."""
+        """Write the report if a trial has changed.
+
+        At the experiment's end it would be too late: Tune then marks interrupted trials as if ASHA had stopped them.
+        """
         outcomes = list(map(_outcome, trials))
         if outcomes == self._written:
             return
@@ -108,7 +111,7 @@ def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
 
 
 def search(trainable: Any, sweep: Sweep, output: Location) -> Results:
-    """Goes on from Tune's snapshot, if there is one. After Ctrl-C it returns what there is."""
+    """Run the trials, resuming from Tune's snapshot if there is one. After Ctrl-C, the results are partial."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     state = output / _NAME

@@ -44,7 +44,10 @@ class _Stopped(Exception):
 
 
 class TrainingTrial(tune.Trainable):
-    """A class, because Tune kills a function that it stops, whose workers would then keep their cores."""
+    """Runs the trainer in a thread, and reports to Tune after each epoch.
+
+    It is a class for the sake of `cleanup`. Tune would kill a function, and its workers would keep their cores.
+    """
 
     def setup(self, config: dict[str, Any], sweep: Sweep, layout: Layout, output: Location, folder: Path) -> None:
         os.chdir(folder)  # The recipe's paths start from the user's folder, and Tune has left it.
@@ -92,12 +95,14 @@ class TrainingTrial(tune.Trainable):
 
 
 def tuned(model: Model, recipe: Recipe) -> Model:
+    """Give the model the recipe's retrieval and decoding settings."""
     return replace(model, settings=replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding))
 
 
 def decoding_trial(
     values: dict[str, Any], sweep: Sweep, layout: Layout, model: Model, knowledge: EmbeddedEntries, val: Split
 ) -> None:
+    """Caption the validation split with these settings, and report the scores to Tune."""
     torch.set_num_threads(layout.threads)
     model = tuned(model, sweep.recipe_of(values, val.folder))
     pipeline = Pipeline(model, knowledge, pick_device("cuda" if layout.gpu else "cpu"))
