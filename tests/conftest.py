@@ -8,6 +8,11 @@ import torch
 from hypothesis import settings
 
 from benchmarks.minio_server import Minio
+from nocrek.cluster.runtime import environment
+
+# Ray reads this on import, which in the tests comes long before nocrek starts it. It keeps a private Ray on loopback.
+with environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
+    import ray  # noqa: F401
 
 # No test may reach a real account, a cloud's metadata address or someone's cluster.
 for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:

@@ -1,5 +1,8 @@
 """Starting, crashing and stopping servers."""
 
+import json
+import re
+import shutil
 import signal
 import socket
 import sys
@@ -99,6 +102,25 @@ def test_the_serve_config_runs_and_scales_under_load(tiny_model, shapes, tmp_pat
 def test_a_server_that_cannot_work_does_not_start(cli, tmp_path, arguments, cause):
     status, _, messages = cli("serve", "--knowledge", tmp_path / "words", *arguments)
     assert (status, cause in messages, (tmp_path / "words").exists()) == (1, True, False)
+
+
+def test_offline_a_start_names_the_file_that_was_never_fetched(
+    cli, tiny_model, tiny_checkpoints, tmp_path, monkeypatch
+):
+    # Captioning with the default vocabulary fetches the weights, but not the tokenizer.
+    cached, commit = tmp_path / "cache/models--someone--siglip", "a" * 40
+    shutil.copytree(tiny_checkpoints[0], cached / "snapshots" / commit, ignore=shutil.ignore_patterns("tokenizer*"))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    settings = json.loads((model / "model.json").read_text())
+    settings["extractor"]["checkpoint"] = "someone/siglip"
+    (model / "model.json").write_text(json.dumps(settings))
+    monkeypatch.setenv("HF_HUB_CACHE", str(cached.parent))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    status, _, messages = cli("serve", "--model", model, "--knowledge", tmp_path / "words", "--port", 0)
+    assert status == 1
+    assert re.search("the server did not start: someone/siglip: .*tokenizer", messages), messages
 
 
 def test_a_port_in_use_and_an_absent_server_are_named(cli, tmp_path):

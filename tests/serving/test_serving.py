@@ -97,6 +97,7 @@ def test_a_name_stays_text(server, photo, name):
     assert server.get("/v1/knowledge", search=name)["entries"][0]["name"] == name
     assert name in server.caption(photo, require=name).json()["caption"]
     cells = [cell for row in csv.reader(io.StringIO(server.ask("GET", "/v1/export?format=csv").text)) for cell in row]
+    assert any(cell.endswith(name) for cell in cells)
     assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
     assert server.entry("DELETE", name).ok
     assert server.entry("GET", name).status_code == server.entry("DELETE", name).status_code == 404
@@ -238,7 +239,8 @@ def test_the_docs_describe_the_routes_without_a_cdn(server):
     paths = server.get("/openapi.json")["paths"]
     assert set(paths["/v1/knowledge/{name}"]) == {"get", "put", "delete"}
     assert "multipart/form-data" in paths["/v1/captions"]["post"]["requestBody"]["content"]
-    assert "://" not in server.ask("GET", "/docs").text
+    page = server.ask("GET", "/docs").text
+    assert ("swagger-ui" in page, "://" in page) == (True, False)
 
 
 def test_no_reply_is_stale_after_200_writes_under_load(server, photo):

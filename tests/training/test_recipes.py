@@ -1,6 +1,6 @@
-"""Recipes on any number of workers, and with a model to start from."""
+"""Recipes on any number of workers, with a model to start from, and from the first release."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +13,8 @@ from nocrek.common.storage import Location
 from nocrek.training.batches import with_whole_batches
 from nocrek.training.checkpoints import Checkpoints, Progress
 from nocrek.training.folder import claimed, open_output, write_recipe
-from nocrek.training.recipe import load_recipe
-from nocrek.training.sweeps.definition import read_sweep
+from nocrek.training.recipe import load_recipe, settings_of
+from nocrek.training.sweeps.definition import Range, read_sweep
 
 ROOT = Path(__file__).parents[2]
 
@@ -65,8 +65,32 @@ def test_stage_two_keeps_a_models_tuned_settings_unless_the_user_gives_others(jo
     recipe = load_recipe(str(tmp_path / "mine.yaml"), [f"start={tmp_path / 'tuned'}", "decoding.beam=5"])
     exported = replace(job, recipe=recipe).stage_two(job.model).model.settings
     assert (exported.decoding, exported.retrieval.top_k) == (replace(decoding, beam=5, length_penalty=0.1), 3)
+    sweep = read_sweep(Location.parse(ROOT / "tuning/alpha.yaml"), [f"start={tmp_path / 'tuned'}"], None)
+    assert sweep.recipe_of({"scst.alpha": 0.2}, job.output).decoding == decoding
 
 
 @pytest.mark.parametrize("text", ["3.10", "007", "no", "1e3", "${HOME}", "a${", "???", "run #1", "a: b", "a=b"])
 def test_a_value_for_a_text_key_stays_as_it_was_typed(text):
     assert load_recipe("tiny", [f"output={text}"]).output == text
+
+
+def test_every_key_of_the_first_release_is_read_from_a_file_and_from_the_command_line():
+    file = ROOT / "tests/released/recipe-1.yaml"  # As a run of `paper` wrote it.
+    written = yaml.safe_load(file.read_text())
+    sections = {name: written.pop(name) for name in ("model", "loss", "optim", "scst", "retrieval", "decoding")}
+    written |= {f"{name}.{key}": value for name, own in sections.items() for key, value in own.items()}
+    assert len(written) == 78
+    assert settings_of(load_recipe(str(file))).items() >= written.items()
+    changes = [f"{key}={value}" for key, value in written.items()]
+    for name in ("open", "open-scst", "open-base", "tiny", "paper", "paper-small", "vis2w", "updown"):
+        assert settings_of(load_recipe(name, changes)).items() >= written.items()
+
+
+def test_every_key_of_the_first_releases_sweep_files_is_read(tmp_path):
+    sizes = {"trials": 3, "concurrent": 2, "grace_epochs": 4, "reduction": 5, "f1_weight": 0.5}
+    space = {"seed": [1, 2], "optim.lr": {"low": 0.1, "high": 0.2, "log": True}}
+    document = {"recipe": "tiny", "settings": {"optim.epochs": 9}, "space": space, **sizes}
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(document))
+    sweep = read_sweep(Location.parse(tmp_path / "sweep.yaml"), [], None)
+    assert (asdict(sweep.file), sweep.recipe.optim.epochs) == (document, 9)
+    assert sweep.space == {"seed": [1, 2], "optim.lr": Range(0.1, 0.2, log=True)}

@@ -29,8 +29,6 @@ from nocrek.training.logs import read_epochs
 from nocrek.training.order import Order
 from nocrek.training.recipe import load_recipe
 
-pytestmark = pytest.mark.slow
-
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 9), st.data())
 def test_an_epoch_has_every_photo_however_often_the_workers_change(sizes, seed, data):
@@ -62,6 +60,7 @@ def workers_of(driver):
     return found
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, shards, tiny_settings, tmp_path):
     for file in shards.rglob("*.*"):
         Location.parse(f"{bucket}/shards/{file.relative_to(shards)}").write(file.read_bytes())
@@ -93,7 +92,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
             worker, second = frozen_in_mid_epoch(first)
             minio.kill()
             worker.resume()
-            time.sleep(20)
+            time.sleep(8)  # pyarrow's own retries end after three seconds.
             minio.start()
             _, third = frozen_in_mid_epoch(second)
         finally:
@@ -118,6 +117,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
     assert len(Location.parse(f"{run}/checkpoints").children()) == 2
 
 
+@pytest.mark.slow
 def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch):
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}.items():
         monkeypatch.setenv(name, value)
@@ -142,6 +142,7 @@ def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch
     assert not torch.equal(whole["head.weight"], whole["head.weight"].bfloat16().float())
 
 
+@pytest.mark.slow
 def test_a_patient_reader_waits_for_s3_but_not_for_a_missing_file(minio, bucket):
     place = replace(Location.parse(f"{bucket}/file"), patience=100)
     place.write(b"kept")

@@ -87,6 +87,17 @@ def test_samples_are_scored_by_the_policy_that_drew_them(job):
     torch.testing.assert_close(objective.log_probs(prefix, drawn), torch.tensor(expected), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("alpha", "teaches"), [(0, False), (1, True)])
+def test_only_a_difference_in_reward_changes_the_output_layer(job, monkeypatch, alpha, teaches):
+    job = replace(job, recipe=replace(job.recipe, scst=replace(job.recipe.scst, alpha=alpha)))
+    objective = job.stage_two(job.model).objective(CPU).train()
+    terms = torch.zeros(4, 2, job.recipe.scst.samples)
+    terms[1, :, 0] = 1  # Each photo's first sample says a rewarded entry.
+    monkeypatch.setattr(objective, "reward_terms", lambda *_: terms)
+    objective(next(job.train.shards())[:2], (0, 0))["loss"].backward()
+    assert bool(objective.network.head.weight.grad.any()) == teaches
+
+
 def test_the_reward_counts_distinct_right_entries_and_the_end(job):
     objective, example = job.stage_two(job.model).objective(CPU), next(job.train.shards())[3]
     lexicon, names = job.model.lexicon, [entry.name for entry in objective.segment.entries]

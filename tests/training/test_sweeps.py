@@ -71,7 +71,8 @@ def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_pat
     status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
     assert (status, "5 finished" in printed, (tmp_path / "trials").exists()) == (0, True, False), messages
     trials = results_in(tmp_path)["trials"]
-    assert trials[0]["scores"]["merit"] == max(it["scores"]["merit"] for it in trials)
+    merits = [it["scores"]["merit"] for it in trials]
+    assert merits[0] == max(merits) > min(merits)
     settings, values = read_settings(tmp_path / "best"), trials[0]["values"]
     assert (settings.decoding.beam, settings.retrieval.top_k) == (values["decoding.beam"], values["retrieval.top_k"])
     assert (settings.decoding.max_words, settings.decoding.repeat_penalty) == (6, 1)  # The model's, and the one given.

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model
+from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.job import make_job
 from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
@@ -33,9 +34,10 @@ def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, t
     logged = ("reward_cider", "reward_words", "length", "bad_endings", "retrieval", "val_CIDEr")
     assert [all(math.isfinite(epoch[name]) for name in logged) for epoch in epochs] == [True, True]
     assert (tmp_path / "checkpoints/step-00000004").exists()
-    # Only the policy's loss reaches the head. Weight decay alone would move it by far less than this.
+    # Only the policy's loss reaches the head. Stage 2 starts from the exported weights, which are rounded to fp16.
     started = Model.load(tmp_path / "stage1").network.head.weight
-    assert (final_weights(tmp_path)["head.weight"] - started).abs().max() > 1e-3
+    most_by_decay = 4 * 2e-3 * job.recipe.optim.weight_decay * started.abs().max()
+    assert (final_weights(tmp_path)["head.weight"] - started).abs().max() > 10 * most_by_decay
 
 
 @pytest.mark.slow
@@ -58,7 +60,8 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
     assert epochs[-1]["caption"] < epochs[0]["caption"]
     best = max(epochs, key=lambda epoch: epoch["val_CIDEr"] + epoch["val_F1"])["epoch"]
     assert {int(name[5:]) for name in (folder / "checkpoints").children()} == {6 * best, 18, 24}
-    assert (folder / "best/model.json").exists()
+    kept, exported = Checkpoints(folder).state(6 * best), Model.read(folder / "best").network
+    assert torch.equal(exported.head.weight, kept["head.weight"].half().float())
     for name in (folder / "tensorboard").children():
         (tmp_path / name).write_bytes((folder / "tensorboard" / name).read())
     events = EventAccumulator(str(tmp_path)).Reload()
@@ -69,6 +72,7 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
     status, output, _ = cli("evaluate", "--model", run, "--knowledge", words, "--data", f"{bucket}/shards", "--json")
     scores = json.loads(output)
     assert (status, scores["photos"], list(scores["F1_by_word"])) == (0, 40, ["star"])
+    assert scores["CIDEr"] > 0
     assert scores["CIDEr"] == pytest.approx(epochs[-1]["val_CIDEr"], rel=0.1)
 
 

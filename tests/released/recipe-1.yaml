@@ -1,0 +1,84 @@
+data: shards
+output: run
+start: null
+train_split: train
+val_split: val
+knowledge: null
+extractor: null
+seed: 0
+workers: 1
+device: auto
+precision: auto
+zero: 0
+compile: false
+keep_checkpoints: 2
+checkpoint_seconds: 120
+restarts: 3
+model:
+  family: nocrek
+  hidden: 256
+  keys: google-bert/bert-base-uncased
+  masked: true
+  step_one_words: 35
+  step_one_tags: 20
+  checkpoint: google-bert/bert-base-uncased
+  layers: 12
+  caption_regions: 50
+  min_word_count: 2
+  dropout: 0.1
+  feature_dropout: 0.0
+loss:
+  padding_ratio: 0.15
+  no_object_weight: 0.1
+  retrieval_weight: 1.0
+  label_smoothing: 0.0
+  disguise_share: 0.3
+  captions_per_photo: 1
+  only_tagged: true
+  mask_share: 0.15
+  most_masked: 3
+optim:
+  epochs: 150
+  epoch_photos: null
+  batch_size: 128
+  accumulation: 1
+  lr: 3.0e-05
+  new_lr: 3.0e-05
+  weight_decay: 0.05
+  warmup: 0.05
+  clip: 1.0
+scst:
+  epochs: 25
+  epoch_photos: null
+  batch_size: 6
+  accumulation: 1
+  lr: 8.0e-07
+  alpha: 0.3
+  only_targets: false
+  invention_penalty: 0.0
+  samples: 5
+  draw: random
+  baseline: greedy
+  temperature: 1.0
+retrieval:
+  top_k: 5
+  rarity_penalty: 2.0
+  compound_penalty: 4.0
+  generality_penalty: 1.5
+  crowding_penalty: 0.5
+  definition_offset: -0.5
+  photo_scale: 30.0
+  photo_offset: -7.5
+  learned_weight: 1.0
+  learned_weight_new: 0.7
+decoding:
+  beam: 5
+  max_words: 34
+  length_penalty: 0.5
+  force_threshold: 6.0
+  most_forced: 1
+  entry_bonus: 0.0
+  repeat_penalty: 0.0
+  guards: true
+  tag_constraints: 1
+  plural_tags: true
