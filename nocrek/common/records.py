@@ -57,18 +57,21 @@ def read_bytes(source: Source) -> bytes:
 
 
 def read_text(source: Source) -> str:
-    """Decode UTF-8, UTF-16 or Windows-1252. Refuses binary files, and text that would come out garbled."""
+    """Decode UTF-8, UTF-16 or Windows-1252."""
     data = read_bytes(source)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NocrekError(f"{source}: this is a workbook or archive, not text; save it as CSV")
-    if not data:
-        return ""
     # A fixed order, because statistical detectors misread short files: they take UTF-8's "€5" for "â‚¬5".
-    guess = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"])
-    text = (guess.unicode_markup or "").lstrip("\ufeff").rstrip("\x1a")
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"])
+    return _checked(decoded, data, source) if data else ""
+
+
+def _checked(decoded: UnicodeDammit, data: bytes, source: Source) -> str:
+    """Refuse what no encoding reads right: binary data, and UTF-8 into which a Windows character was pasted."""
+    text = (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\x1a")
     if "\0" in text:
         raise NocrekError(f"{source}: not text in UTF-8, UTF-16 or Windows-1252")
-    if guess.original_encoding == "latin-1" or (guess.original_encoding == "windows-1252" and _UTF8.search(data)):
+    if decoded.original_encoding == "latin-1" or (decoded.original_encoding == "windows-1252" and _UTF8.search(data)):
         line = len(re.split(r"\r\n?|\n", data.decode(errors="replace").partition("\ufffd")[0]))
         cause = "a character here is not UTF-8, and the file is not Windows-1252 either"
         raise NocrekError(f"{source}, line {line}: {cause}; type it again, or save the file as UTF-8")

@@ -27,6 +27,8 @@ class Row:
     """By column, without the empty cells."""
     given: frozenset[str] = frozenset()
     """The columns that the row has, even if empty. In JSON, null and NaN count as absent."""
+    ignored: tuple[str, ...] = ()
+    """The headings of the row's filled cells that no column is read from."""
 
     def text(self, column: str) -> str:
         """Return the column's one value, or "" if it has none."""
@@ -87,7 +89,8 @@ def is_json(text: str, source: object) -> bool:
 
 def table_rows(text: str, header: Header, source: object, columns: Columns) -> list[Row]:
     places = _choose(header.cells, columns)
-    return [_row(f"{source}, line {line}", cells, places) for line, cells in rows_below(text, header, source)]
+    lines = rows_below(text, header, source)
+    return [_row(f"{source}, line {line}", header.cells, cells, places) for line, cells in lines]
 
 
 def json_items(text: str, source: object) -> list[tuple[str, Any]]:
@@ -130,7 +133,7 @@ def object_rows(
             raise NocrekError(f"{where}: expected an object with {', '.join(required or columns)}")
         if (keys := tuple(item)) not in layouts:
             layouts[keys] = _choose(keys, columns)
-        rows.append(_row(where, list(item.values()), layouts[keys]))
+        rows.append(_row(where, keys, list(item.values()), layouts[keys]))
     absent = [name for name in required if not any(name in places for places in layouts.values())]
     if rows and absent:
         found = list(dict.fromkeys(key for keys in layouts for key in keys))
@@ -152,14 +155,16 @@ def _choose(headings: Sequence[str], columns: Columns) -> dict[str, list[int]]:
     return {name: places[keys[0]] for name, keys in present.items() if keys}
 
 
-def _row(where: str, cells: Sequence[Any], places: Mapping[str, list[int]]) -> Row:
+def _row(where: str, headings: Sequence[str], cells: Sequence[Any], places: Mapping[str, list[int]]) -> Row:
     values, given = {}, []
     for name, own in places.items():
         if present := [cells[place] for place in own if place < len(cells) and cells[place] is not None]:
             given.append(name)
             if filled := [cell for cell in present if cell != ""]:
                 values[name] = filled[0] if len(filled) == 1 else filled
-    return Row(where, values, frozenset(given))
+    read = {place for own in places.values() for place in own}
+    others = (pair for place, pair in enumerate(zip(headings, cells, strict=False)) if place not in read)
+    return Row(where, values, frozenset(given), tuple(heading for heading, cell in others if cell not in (None, "")))
 
 
 def _compare(found: Sequence[str], columns: Columns, wanted: Sequence[str]) -> str:

@@ -145,3 +145,8 @@ def test_a_columns_own_name_beats_its_other_headings():
 def test_unknown_headings_are_listed_beside_the_known(text):
     with pytest.raises(NocrekError, match="found 'title', 'about'; the name is read from name, word"):
         rows_of(text)
+
+
+@pytest.mark.parametrize("text", ["name,price,note\nox,3,\n", '{"name": "ox", "price": 3, "note": null}'])
+def test_a_row_names_the_filled_columns_that_were_not_read(text):
+    assert [row.ignored for row in read_rows(Upload("a", text.encode()), COLUMNS, ["name"])] == [("price",)]
