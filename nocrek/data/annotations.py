@@ -1,5 +1,7 @@
 """Reads captioned photos from a file or a folder, and adds what other files say about them."""
 
+import math
+
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
 from nocrek.common.words import split_words, tidy
@@ -55,6 +57,8 @@ def attach_boxes(photos: list[Photo], source: Location) -> set[str]:
             if photo := by_their_id.get(key := photo_id(note["image_id"])):
                 x, y, w, h = map(float, note["bbox"])
                 width, height = float(images[key]["width"]), float(images[key]["height"])
+                if not all(map(math.isfinite, (x, y, w, h, width, height))):
+                    raise ValueError(f"the size or a box of image {key} is not a number")
                 photo.tags.append(names[photo_id(note["category_id"])])
                 photo.boxes.append([x / width, y / height, (x + w) / width, (y + h) / height])
     return set(pairs)

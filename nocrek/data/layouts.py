@@ -46,7 +46,7 @@ _UNUSABLE = ("is_rejected", "is_precanned")
 _LISTS = ("annotations", "data", "images")
 """The keys under which a JSON object may hold its rows."""
 _HEADERLESS = re.compile(
-    rf"\s*\"?[^\t,;|\r\n]+(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})(?:\.\d+)?(?:#\d+)?\"?([\t,;|])",
+    rf"\s*\"?[^\t,;|\r\n]+(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})(?:\.\d+)?(?:#\d+)?\"? *([\t,;|])",
     re.IGNORECASE,
 )
 _COCO_FILE = re.compile(r"COCO_[a-z]+\d{4}_0*(\d+)\.\w+$")
@@ -54,10 +54,8 @@ _COCO_FILE = re.compile(r"COCO_[a-z]+\d{4}_0*(\d+)\.\w+$")
 
 def read_file(source: Location) -> tuple[list[Photo], bool]:
     """Return a file's photos, and whether it is a test set that lists them without captions."""
-    if source.name.lower().endswith(".parquet"):
-        with expecting(source, "a Parquet table"):
-            table = pq.ParquetFile(pa.BufferReader(read_bytes(source))).read()
-        return _from_objects(numbered(table.to_pylist(), source), source)
+    if is_parquet(source):
+        return _from_objects(parquet_items(source), source)
     text = without_fence(read_text(source), source)
     if not is_json(text, source):
         return _from_rows(table_of_captions(text, source)), False
@@ -73,6 +71,16 @@ def read_file(source: Location) -> tuple[list[Photo], bool]:
         with expecting(source, "COCO caption JSON"):
             return _from_coco(document), "annotations" not in document
     return _from_objects(unwrapped(items, source), source)
+
+
+def is_parquet(source: Location) -> bool:
+    return source.name.lower().endswith(".parquet")
+
+
+def parquet_items(source: Location) -> list[tuple[str, Any]]:
+    """Return a Parquet table's rows as objects, each with its place."""
+    with expecting(source, "a Parquet table"):
+        return numbered(pq.ParquetFile(pa.BufferReader(read_bytes(source))).read().to_pylist(), source)
 
 
 def table_of_captions(text: str, source: Location, fields: Columns = FIELDS) -> list[Row]:
@@ -191,8 +199,9 @@ def _from_coco(document: dict[str, Any]) -> list[Photo]:
 
 
 def _from_karpathy(image: dict[str, Any]) -> Photo:
+    ids = (image.get("cocoid"), image.get("imgid"), image["filename"])
     return Photo(
-        id=photo_id(image.get("cocoid", image.get("imgid", image["filename"]))),
+        id=photo_id(next((key for key in ids if key is not None), "")),
         file="/".join(part.strip() for part in (image.get("filepath"), image["filename"]) if part),
         captions=[tidy(sentence.get("raw") or " ".join(sentence["tokens"])) for sentence in image["sentences"]],
         split=split_name(image["split"], image["filename"]),

@@ -186,6 +186,15 @@ def test_boxes_follow_the_file_name_where_ids_disagree(tmp_path):
     assert [(photo.tags, photo.boxes) for photo in photos] == expected
     with pytest.raises(NocrekError, match=r"none of its images \(kite.jpg, ...\) is a captioned photo \(x.jpg"):
         attach_boxes(photos[2:], source)
+    boxes["images"][0]["width"] = float("nan")
+    with pytest.raises(NocrekError, match="the size or a box of image 0 is not a number"):
+        attach_boxes(photos, saved(tmp_path, "b.json", boxes))
+
+
+def test_a_null_id_and_spaces_around_a_delimiter_cost_no_photo(tmp_path):
+    image = {"cocoid": None, "imgid": 0, "filename": "a.jpg", "split": "val", "sentences": [{"raw": "A kite."}]}
+    assert [photo.id for photo in read_photos(saved(tmp_path, "a.json", {"images": [image]}))] == ["0"]
+    assert read_photos(saved(tmp_path, "a.txt", "a.jpg#0 \t A kite.\n")) == [Photo("a.jpg", "a.jpg", ["A kite."])]
 
 
 def test_photos_of_one_name_in_two_folders_are_kept_apart():
