@@ -61,7 +61,7 @@ def test_f1_follows_the_official_rule():
         ([{"image_id": 3, "caption": "a dog"}], "image 3 has no references"),
         ([{"image_id": 1, "caption": "a dog"}] * 2, "more than one caption"),
         ([{"image_id": 1, "caption": None}], "is not text"),
-        ([{"id": 1}], "'image_id' is missing"),
+        ([{"id": 1}], "no key for the caption"),
         ([], "non-empty list"),
     ],
 )
