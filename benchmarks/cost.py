@@ -17,7 +17,7 @@ _SAMPLE = 4
 
 
 def operations(job: Job, batch: list[Example]) -> float:
-    """For each photo."""
+    """Count the operations of a training step, for one photo."""
     objective = job.objective(torch.device("cpu"))
     with FlopCounterMode(display=False) as counter:
         objective(batch, (0, 0))["loss"].backward()

@@ -28,7 +28,7 @@ def _repeat(split: Split, times: int, folder: Path) -> None:
 
 
 def _peak(data: Path) -> float:
-    """In MB, of all its processes and Ray's object store, with shared pages counted once."""
+    """Measure a run's peak memory in MB: all its processes and Ray's object store, with shared pages counted once."""
     command = [sys.executable, "-m", "nocrek", "train", "open", f"data={data}", f"output={data / 'run'}", *_SETTINGS]
     peak = 0
     with subprocess.Popen(command, stdout=sys.stderr) as driver:

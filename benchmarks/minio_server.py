@@ -12,7 +12,7 @@ _START_SECONDS = 120
 
 
 class Minio:
-    """It keeps its objects and its address when it is started again."""
+    """A MinIO process on a free local port. Started again, it has the same objects and address."""
 
     def __init__(self, program: str, folder: Path, host: str = "127.0.0.1") -> None:
         with socket.create_server((host, 0)) as probe:

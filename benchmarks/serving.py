@@ -31,7 +31,7 @@ _WORDS = 20
 
 
 def make_store(folder: Path, size: int) -> Path:
-    """The default vocabulary, filled up with made-up entries whose keys are its own with noise."""
+    """Make the default vocabulary, filled up with made-up entries whose keys are its own with noise."""
     store, encoder = KnowledgeStore.create(folder), embedding.default_encoder(torch.device("cpu"))
     entries = [Entry(f"item {n}", f"thing number {n}", f"items {n}") for n in range(size - len(store.entries()))]
     if entries:
@@ -56,7 +56,7 @@ def serving(store: Path) -> Iterator[str]:
 
 
 def command_line_rate(photos: Sequence[Path], store: Path) -> float:
-    """From the end of the first batch on, so that start-up does not count."""
+    """Measure photos a second from the end of the first batch on, so that start-up does not count."""
     command = [*_NOCREK, "caption", "--knowledge", str(store), *map(str, photos)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         times = [time.monotonic() for _ in process.stdout or ()]
@@ -84,7 +84,7 @@ def load(address: str, photos: Sequence[Path], clients: int) -> tuple[float, lis
 
 
 def teach(address: str, photo: Path, number: int) -> tuple[float, float]:
-    """Seconds until the write is acknowledged, and until a caption that retrieves the word has come back."""
+    """Time a new word: seconds until its write is acknowledged, and until a caption retrieves it."""
     name, body = f"Gadget {number}", json.dumps({"definition": f"a small red tool with {number} handles"})
     write = timed(lambda: requests.put(f"{address}/v1/knowledge/{name}", body))
     read = timed(lambda: requests.post(f"{address}/v1/captions", photo.read_bytes(), params={"vocabulary": name}))

@@ -19,7 +19,7 @@ def cuda_works(device: torch.device) -> bool:
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or else a GPU if torch can use one."""
+    """Return the named device, or else a GPU if torch can use one."""
     if name is None:
         return torch.device("cuda" if cuda_works(torch.device("cuda")) else "cpu")
     try:
@@ -40,5 +40,5 @@ def trains_in_bf16(device: torch.device) -> bool:
 
 
 def usable_cores() -> int:
-    """Torch's count: physical cores within this process's affinity, or OMP_NUM_THREADS."""
+    """Count the cores as torch does: physical cores within this process's affinity, or OMP_NUM_THREADS."""
     return torch.get_num_threads()

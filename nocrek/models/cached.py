@@ -7,11 +7,15 @@ from nocrek.decoding.beam import DEAD
 from nocrek.models.nocrek import MASK, EntryOutputs, NocRek, Prefix
 from nocrek.models.transformer import Layer
 
-_ROOM = 24  # tokens of a hypothesis
+_ROOM = 24  # A full cache grows by this many tokens for each hypothesis.
 
 
 class CachedDecoder:
-    """A photo's hypotheses share one cache, which is never reordered: each sees the prefix and its own ancestors."""
+    """The step function for beam search and sampling, with a key/value cache.
+
+    A photo's hypotheses share one cache, which is never reordered. An attention mask lets each hypothesis see only
+    the prefix and its own earlier tokens.
+    """
 
     def __init__(self, network: NocRek, prefix: Prefix) -> None:
         self._network = network
@@ -22,7 +26,7 @@ class CachedDecoder:
         self._caches = [torch.stack(pair) for pair in pairs]
 
     def __call__(self, history: Tensor, parents: Tensor) -> Tensor:
-        """Log-probabilities (photos, hypotheses, tokens) of what follows history (photos, hypotheses, steps).
+        """Return log-probabilities (photos, hypotheses, tokens) of what follows history (photos, hypotheses, steps).
 
         `parents` says which hypothesis of the previous call each one continues.
         """
@@ -40,7 +44,10 @@ class CachedDecoder:
         return spread.unflatten(0, tokens.shape)
 
     def _advance(self, tokens: Tensor, position: int, rows: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
-        """The states (rows, width) of the living hypotheses, and what each sees from now on."""
+        """Read one more token (photos, hypotheses) for the living hypotheses, whose flat indices are `rows`.
+
+        Returns their states (rows, width), and the attention mask with the new places added.
+        """
         network, (photos, hypotheses) = self._network, tokens.shape
         itself = torch.eye(hypotheses, dtype=torch.bool, device=tokens.device).expand(photos, -1, -1)
         visible = torch.cat([visible, itself], -1)

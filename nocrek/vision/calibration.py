@@ -1,4 +1,4 @@
-"""Statistics of what SigLIP's linear layers read, from which its int8 form is made.
+"""Statistics of the inputs of SigLIP's linear layers, which set the scales of its int8 graph.
 
 `python -m nocrek.vision.calibration PHOTOS` writes them for the default checkpoint.
 """
@@ -23,7 +23,7 @@ _READERS = ("q_proj", "out_proj", "fc1", "fc2")
 
 
 def statistics(siglip: Siglip, images: Sequence[Image.Image]) -> dict[str, Tensor]:
-    """By layer, (4, channels): each channel's mean, standard deviation, least and greatest value."""
+    """Return (4, channels) by layer name: each input's mean, standard deviation, least and greatest value."""
     seen = defaultdict(list)
 
     def note(name: str, layer: torch.nn.Module, inputs: tuple[Tensor]) -> None:

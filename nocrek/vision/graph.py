@@ -1,6 +1,6 @@
 """SigLIP's image tower as an ONNX graph, with most of its layers' matrices in int8.
 
-It is written from the weights and not traced, which takes seconds and needs neither transformers nor photos.
+The graph is written from the weights, not exported by torch. docs/performance.md compares the two ways.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,16 +13,16 @@ from onnx import helper, numpy_helper
 _RUNTIME = "com.microsoft"
 _SMOOTHING = 0.7
 _EXACT_LAYERS = ("encoder.layers.0.", "encoder.layers.1.")
-"""Their errors grow most on the way up, so they stay in fp32."""
+"""These layers stay in fp32, because the later ones amplify their errors most."""
 _WILDEST = 43
-"""So does an MLP's second layer whose input has peaks of so many typical deviations, as eight of the twelve have."""
+"""An MLP's second layer stays in fp32 if its input peaks above this many standard deviations. Eight of twelve do."""
 _EPSILON = 1e-6
 
 Weights = Callable[[str], np.ndarray]
 
 
 def to_int8(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix (inputs, outputs) as integers, and a scale for each column.
+    """Quantize a matrix (inputs, outputs). Returns the integers, and a scale for each column.
 
     AVX2 adds the products of two neighbouring rows in 16 bits, so the two together must stay within ±127 as well.
     """
@@ -55,7 +55,7 @@ class _Graph:
         return self.op("Add", self.op("MatMul", x, self.weights(f"{name}.weight").T), self.weights(f"{name}.bias"))
 
     def int8_linear(self, x: str, *names: str) -> str:
-        """Layers that read the same input, as one."""
+        """Add linear layers that read the same input as one matrix product, in int8 where that is exact enough."""
         matrix = np.concatenate([self.weights(f"{name}.weight") for name in names]).T
         bias = np.concatenate([self.weights(f"{name}.bias") for name in names])
         mean, deviation, least, greatest = self._statistics[names[0]].astype(np.float32)
@@ -86,7 +86,7 @@ class _Graph:
         return self.op("Add", x, self.int8_linear(self.op("FastGelu", inner, domain=_RUNTIME), f"{name}.mlp.fc2"))
 
     def pooled(self, patches: str, heads: int, cells: np.ndarray) -> str:
-        """The attention head, once for each cell. Its one query is folded into the keys' matrix."""
+        """Add the attention pooling of each cell's patches. Its only query is folded into the keys' matrix."""
         query, key, value = np.split(self.weights("head.attention.in_proj_weight"), 3)
         query_bias, _, value_bias = np.split(self.weights("head.attention.in_proj_bias"), 3)
         width = len(query)
@@ -104,7 +104,10 @@ class _Graph:
 
 
 def siglip_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int, cells: np.ndarray) -> bytes:
-    """From one photo's `pixels` (1, 3, size, size) in [-1, 1] to its regions (cells, width), not yet normalised."""
+    """Build the graph from `pixels` (1, 3, size, size) in [-1, 1] to regions (cells, width), not yet normalised.
+
+    `statistics` is what `calibration.statistics` returns, and `cells` (cells, patches) has each cell's patches.
+    """
     graph, kernel = _Graph(weights, statistics), weights("embeddings.patch_embedding.weight")
     x = graph.op("Conv", "pixels", kernel, weights("embeddings.patch_embedding.bias"), strides=kernel.shape[2:])
     x = graph.op("Transpose", graph.op("Reshape", x, np.array([1, len(kernel), -1])), perm=[0, 2, 1])

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from nocrek.common.hub import file_of
-from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
 
@@ -23,7 +21,11 @@ _HEADS = 12
 
 
 def _graph_file(cells: np.ndarray) -> Path | bytes:
-    """The graph itself, if the cache can't be written."""
+    """Return the cached graph's file, which is made if it is missing. If it can't be written, return the graph."""
+    import platformdirs  # Here, so that SigLIP runs on a GPU with only torch and transformers.
+
+    from nocrek.common.storage import Location
+
     weights = file_of(ExtractorSpec.checkpoint, "model.safetensors")
     sources = STATISTICS.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + cells.tobytes()
     name = hashlib.sha256(sources + weights.parent.name.encode()).hexdigest()[:16]  # The folder names the revision.
@@ -67,7 +69,7 @@ class Int8Tower:
             return self._sessions[threads]
 
     def regions(self, pixels: np.ndarray, threads: int) -> np.ndarray:
-        """(photos, cells, width). A photo's result does not depend on the others."""
+        """Turn pixels (photos, 3, size, size) into regions (photos, cells, width), each photo by itself."""
         # A photo for each core is faster than all cores on each photo.
         apart = len(pixels) >= threads
         session = self._session(1 if apart else threads)

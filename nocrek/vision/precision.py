@@ -1,4 +1,4 @@
-"""The numbers in which SigLIP reads photos."""
+"""Chooses the precision of the image encoder: fp32, bf16 or int8."""
 
 import os
 

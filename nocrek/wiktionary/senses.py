@@ -43,7 +43,7 @@ Likeness = Callable[[str, Sequence[str]], Sequence[float]]
 @dataclass(frozen=True)
 class Sense:
     word: str
-    """The title of its page."""
+    """The title of the Wiktionary page that has the sense."""
     text: str
     labels: tuple[str, ...] = ()
     hidden_label: bool = False

@@ -26,7 +26,7 @@ def _read_labels(source: Location) -> dict[str, list[str]]:
 
 
 def _values(dataset: Any, place: int, count: int) -> np.ndarray:
-    """One photo's values. A dense array is padded beyond the photo's own boxes."""
+    """Read one photo's values. A dense array is padded beyond the photo's own boxes."""
     return np.asarray(dataset[place][:count] if dataset.ndim == 3 else dataset[place])
 
 
