@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.speed import decoding, start, step
 from benchmarks.speed.timing import Comparison
+from benchmarks.synthetic import SIZES
 from benchmarks.tables import hardware, table
 from nocrek.common.hardware import pick_device
 
@@ -40,8 +41,8 @@ def _listed(values: Mapping[str, float]) -> str:
 
 
 def _row(it: Comparison) -> list[str]:
-    numbers = map(_number, (it.ours, it.baseline, it.ratio, it.target))
-    return [f"{it.work}, {it.unit}", *numbers, "yes" if it.met else "**no**", _listed(it.details)]
+    numbers = map(_number, (it.ours, it.baseline, it.ratio))
+    return [f"{it.work}, {it.unit}", *numbers, _listed(it.details)]
 
 
 def main() -> None:
@@ -51,7 +52,7 @@ def main() -> None:
     parser.add_argument("--images", type=Path, help="the folder of their photos")
     parser.add_argument("--split", default="test", help="whose photos are captioned (default: test)")
     parser.add_argument("--peer", type=int, default=160, metavar="N", help="photos for SmolVLM (default: 160)")
-    parser.add_argument("--size", choices=step.SIZES, default="minilm", help="the transformer of the training step")
+    parser.add_argument("--size", choices=SIZES, default="minilm", help="the transformer of the training step")
     parser.add_argument("--batch", type=int, help="photos (default: 16 a step, or 128 on a GPU; 32 a search)")
     parser.add_argument("--compile", action="store_true", help="use torch.compile in our training step")
     parser.add_argument("--device", help="default: a GPU if there is one")
@@ -66,10 +67,10 @@ def main() -> None:
     found = [it for part in parts if part != "start" for it in _compare(part, options)]
     starts = start.measure(min(options.images.rglob("*.jpg")), options.rounds) if "start" in parts else {}
     print(f"{hardware()}\n")
-    table(["Work", "nocrek", "Baseline", "Ratio", "Target", "Met", "Also"], map(_row, found))
+    table(["Work", "nocrek", "Baseline", "Ratio", "Also"], map(_row, found))
     print(_listed(starts))
     if options.json:
-        rows = [asdict(it) | {"ratio": it.ratio, "met": it.met} for it in found]
+        rows = [asdict(it) | {"ratio": it.ratio} for it in found]
         options.json.write_text(json.dumps({"hardware": hardware(), "comparisons": rows, "start": starts}, indent=1))
 
 

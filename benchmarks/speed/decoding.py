@@ -24,7 +24,7 @@ _CONFIG = DecodingConfig(beam=5)
 
 
 def _starter(device: torch.device, size: int) -> tuple[NocRek, Lexicon, Prefix]:
-    """Its own calibration gives the photos (centres of clusters of real ones) and their five nearest keys."""
+    """Load the starter, with a prefix of photos and their five nearest keys. Both come from its own calibration."""
     tensors = {name: tensor.to(device).float() for name, tensor in load_file(_STARTER / "weights.safetensors").items()}
     network = NocRek(NetworkConfig(**json.loads((_STARTER / "model.json").read_text())["network"])).to(device).eval()
     network.load_state_dict({name: tensors[name] for name in network.state_dict()})
@@ -43,7 +43,7 @@ def _rows(prefix: Prefix, rows: list[int]) -> Prefix:
 
 
 def _uncached(network: NocRek, prefix: Prefix) -> Step:
-    """One photo's hypotheses are still a batch, and only their last tokens get logits."""
+    """Make the baseline's step: it reads one photo's hypotheses from their start, with logits for the last token."""
 
     def step(history: Tensor, parents: Tensor) -> Tensor:
         tokens = history[0]
@@ -54,27 +54,33 @@ def _uncached(network: NocRek, prefix: Prefix) -> Step:
     return step
 
 
+class StarterSearch:
+    """The starter's search for `size` photos, each with two constraints. Its methods return each photo's tokens."""
+
+    def __init__(self, device: torch.device, size: int) -> None:
+        self._network, self._lexicon, self._prefix = _starter(device, size)
+        self._constraints = (len(self._lexicon.words) + torch.arange(4, device=device)).view(1, 2, 2)
+
+    def _search(self, step: Step, prefix: Prefix) -> list[list[int]]:
+        count = len(prefix.regions)
+        step = with_preferences(step, self._lexicon, torch.zeros_like(prefix.scores), _CONFIG)
+        step = with_rules(step, self._lexicon, [()] * count, prefix.regions.device)
+        return beam_search(step, self._constraints.expand(count, -1, -1), _CONFIG)[0]
+
+    @torch.no_grad()
+    def cached(self) -> list[list[int]]:
+        return self._search(CachedDecoder(self._network, self._prefix), self._prefix)
+
+    @torch.no_grad()
+    def uncached(self) -> list[list[int]]:
+        alone = (_rows(self._prefix, [photo]) for photo in range(len(self._prefix.regions)))
+        return [self._search(_uncached(self._network, own), own)[0] for own in alone]
+
+
 def compare(device: torch.device, size: int, rounds: int) -> Iterator[Comparison]:
-    network, lexicon, prefix = _starter(device, size)
-    constraints = (len(lexicon.words) + torch.arange(4, device=device)).view(1, 2, 2)
-    found = {}
-
-    def search(step: Step, own: Prefix) -> list[list[int]]:
-        count = len(own.regions)
-        step = with_preferences(step, lexicon, torch.zeros_like(own.scores), _CONFIG)
-        step = with_rules(step, lexicon, [()] * count, device)
-        return beam_search(step, constraints.expand(count, -1, -1), _CONFIG)[0]
-
-    @torch.no_grad()
-    def ours() -> None:
-        found["ours"] = search(CachedDecoder(network, prefix), prefix)
-
-    @torch.no_grad()
-    def baseline() -> None:
-        alone = (_rows(prefix, [photo]) for photo in range(size))
-        found["baseline"] = [search(_uncached(network, own), own)[0] for own in alone]
-
-    own, other = median_seconds(ours, baseline, rounds=rounds)
+    search, found = StarterSearch(device, size), dict[str, list[list[int]]]()
+    own, other = median_seconds(
+        lambda: found.update(ours=search.cached()), lambda: found.update(baseline=search.uncached()), rounds=rounds
+    )
     same = sum(one == two for one, two in zip(found["ours"], found["baseline"], strict=True)) / size
-    details = {"share of equal captions": same}
-    yield Comparison("Beam 5, 2 constraints", "photos/s", size / own, size / other, 10, details, same > 0.9)
+    yield Comparison("Beam 5, 2 constraints", "photos/s", size / own, size / other, {"share of equal captions": same})

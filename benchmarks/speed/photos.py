@@ -38,13 +38,11 @@ def compare(split: Split, images: Path, peer_photos: int) -> Iterator[Comparison
     said, rate = _timed(list(files.values()), "auto")
     ours = dict(zip(files, said, strict=True))
     own, other = scores("our", ours), scores("fp32's", exact)
-    close = all(one >= two - 1 for one, two in zip(own.values(), other.values(), strict=True))
     slow = _timed(list(files.values())[:_TIMED_IN_FP32], "fp32")[1]
-    yield Comparison("JPEG to caption, beside fp32", "photos/s", rate, slow, 1, own | other, close)
+    yield Comparison("JPEG to caption, beside fp32", "photos/s", rate, slow, own | other)
 
     if peer_photos:
         some = sorted(files)[:: max(1, len(files) // peer_photos)][:peer_photos]
         said, peer = smolvlm.caption([files[key] for key in some])
         own, other = scores("our", {key: ours[key] for key in some}), scores("its", dict(zip(some, said, strict=True)))
-        better = all(one > two for one, two in zip(own.values(), other.values(), strict=True))
-        yield Comparison("JPEG to caption, beside SmolVLM", "photos/s", rate, peer, 10, own | other, better)
+        yield Comparison("JPEG to caption, beside SmolVLM", "photos/s", rate, peer, own | other)

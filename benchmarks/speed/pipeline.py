@@ -45,7 +45,7 @@ def _bare_rate(job: Job, device: torch.device) -> float:
 
 
 def _reading_rate(split: Split) -> float:
-    """Megabytes of rows a second, for one reader."""
+    """Measure how many megabytes of rows one reader decodes in a second."""
     started = time.perf_counter()
     size = sum(read_table(split.folder / name, rows).nbytes for name, rows in split.manifest.shards.items())
     return float(size) / 1e6 / (time.perf_counter() - started)
@@ -74,4 +74,4 @@ def compare(split: Split, device: torch.device) -> Iterator[Comparison]:
         bare, waiting = (before + _bare_rate(job, device)) / 2, epoch["input_wait"]
         details = {"waiting for input, %": 100 * waiting, "one reader, MB/s": _reading_rate(job.train)}
     work = "Ray Data + DeepSpeed from MinIO"
-    yield Comparison(work, "photos/s", epoch["photos_per_second"], bare, 0.85, details, waiting < 0.05)
+    yield Comparison(work, "photos/s", epoch["photos_per_second"], bare, details)

@@ -47,4 +47,4 @@ def compare(train: Split, rounds: int) -> Iterator[Comparison]:
 
     seconds, other = median_seconds(lambda: ours.scores(samples, references), baseline, rounds=10 * rounds)
     gap = float(np.abs(ours.scores(samples, references).ravel() - baseline()).max())
-    yield Comparison("CIDEr-D reward", "batches/s", 1 / seconds, 1 / other, 20, {"largest difference": gap}, gap < 1e-6)
+    yield Comparison("CIDEr-D reward", "batches/s", 1 / seconds, 1 / other, {"largest difference": gap})

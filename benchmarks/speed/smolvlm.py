@@ -1,4 +1,4 @@
-"""The peer: a small vision-language model that is asked for a caption."""
+"""A baseline: a small vision-language model that is asked for a caption."""
 
 import time
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def _run(files: Sequence[Path], dtype: torch.dtype, prompt: str = _PROMPT) -> tu
 
 
 def caption(files: Sequence[Path]) -> tuple[list[str], float]:
-    """The captions, and photos a second, in the faster of fp32 and bf16."""
+    """Return the captions and the photos a second, in the faster of fp32 and bf16."""
     dtype = torch.float32
     if has_bf16(torch.device("cpu")):
         dtype = max((torch.float32, torch.bfloat16), key=lambda own: _run(files[:_BATCH], own)[1])

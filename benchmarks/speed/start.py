@@ -15,7 +15,7 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 
 
 def _run(*arguments: str) -> tuple[float, float]:
-    """Seconds, and gigabytes."""
+    """Run a nocrek command. Returns its seconds and its peak memory in gigabytes."""
     seconds, peak = subprocess.check_output([sys.executable, "-c", _MEASURED, *arguments]).split()
     return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
 

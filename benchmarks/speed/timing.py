@@ -14,23 +14,15 @@ class Comparison:
     unit: str
     ours: float
     baseline: float
-    target: float
-    """For ours / baseline."""
     details: dict[str, float] = field(default_factory=dict)
-    conditions_hold: bool = True
-    """What the target asks beyond the ratio."""
 
     @property
     def ratio(self) -> float:
         return self.ours / self.baseline
 
-    @property
-    def met(self) -> bool:
-        return self.ratio >= self.target and self.conditions_hold
-
 
 def median_seconds(*works: Callable[[], object], rounds: int) -> list[float]:
-    """They take turns, so that a change in the machine's load meets all alike. A first round warms them up."""
+    """Time each work. They take turns, so that a change in load affects all alike. A first round is not counted."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds + 1):
         for own, work in zip(times, works, strict=True):

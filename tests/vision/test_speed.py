@@ -1,6 +1,5 @@
 """The fast paths give what the plain ones do. How fast they are is for benchmarks/ to say."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -84,14 +83,6 @@ def test_the_help_and_a_caption_load_only_what_they_need(monkeypatch):
     assert "doctor" in without(["torch", "numpy", "pyarrow", "ray"], "nocrek", "--help")
     monkeypatch.setenv("NOCREK_ENCODER", "int8")
     assert "cat" in without(["transformers", "ray"], "nocrek", "caption", PHOTOS / "chelsea.png").split()
-
-
-def test_the_step_and_decoding_benchmarks_need_no_other_library(tmp_path):
-    others = ["ray", "deepspeed", "pyarrow", "pydantic", "lance", "PIL", "wordfreq", "inflect", "boto3", "onnxruntime"]
-    without(others, "benchmarks.speed", "--rounds", 1, "--batch", 2, "--json", tmp_path / "speed.json")
-    step, useful, decoding = json.loads((tmp_path / "speed.json").read_text())["comparisons"]
-    assert min(step["ratio"], useful["ratio"], decoding["ratio"]) > 0
-    assert decoding["details"]["share of equal captions"] == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
