@@ -1,0 +1,1 @@
+"""Checks and times the CUDA path, with only torch, transformers and SciPy."""
