@@ -72,9 +72,11 @@ def _load_for_recipe(name: str, changes: list[str]) -> None:
     from nocrek.vision.spec import KeySpec
 
     recipe = load_recipe(name, changes)
-    if recipe.start:
+    if recipe.skips_stage_one:
         return _load_for_model(recipe.start)
-    if recipe.data:
+    if recipe.finetune:
+        _load_for_model(recipe.start)
+    elif recipe.data:
         _load_encoders(Split.open(Location.parse(recipe.data), recipe.train_split).manifest.extractor, KeySpec())
     elif recipe.extractor:
         _load_encoders(spec_of(recipe.extractor, _ANY_SIDE), KeySpec())

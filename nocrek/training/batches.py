@@ -15,7 +15,7 @@ def whole_batch(size: int, recipe: Recipe, stage: str) -> int:
 
 
 def with_whole_batches(recipe: Recipe, say: Callable[[str], None] = lambda message: None) -> Recipe:
-    for stage, runs in zip(STAGES, (not recipe.start, recipe.scst.epochs), strict=True):
+    for stage, runs in zip(STAGES, (not recipe.skips_stage_one, recipe.scst.epochs), strict=True):
         asked = getattr(recipe, stage).batch_size
         if runs and (size := whole_batch(asked, recipe, stage)) != asked:
             say(

@@ -14,7 +14,7 @@ from nocrek.knowledge.entry import identity
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.models.updown import UpDown
-from nocrek.training.initial import initial_network
+from nocrek.training.initial import initial_network, with_words
 from nocrek.training.objective import Objective
 from nocrek.training.recipe import LossConfig, Recipe
 from nocrek.training.survey import Survey
@@ -37,6 +37,9 @@ class TrainableFamily(Family, Protocol):
 
     def network(self, recipe: Recipe, found: Survey, train: Split) -> NocRek | UpDown:
         """Make the network that training starts from."""
+
+    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+        """Make the model that fine-tuning starts from: a trained one, with the words of the new captions added."""
 
     def objective(
         self, model: Model, entries: EmbeddedEntries, example_photos: Tensor, loss: LossConfig, device: torch.device
@@ -80,6 +83,9 @@ class TrainableNocRek(NocRekFamily):
     def network(self, recipe: Recipe, found: Survey, train: Split) -> NocRek:
         return initial_network(recipe, found, train.manifest.extractor)
 
+    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+        return with_words(model, recipe, found)
+
     def objective(
         self, model: Model, entries: EmbeddedEntries, example_photos: Tensor, loss: LossConfig, device: torch.device
     ) -> Objective:
@@ -101,6 +107,9 @@ class TrainableUpDown(UpDownFamily):
 
     def network(self, recipe: Recipe, found: Survey, train: Split) -> UpDown:
         return initial_updown(recipe, found, train)
+
+    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+        raise NocrekError(f"{recipe.start}: fine-tuning is for NOC-REK, and this is an {self.title} model")
 
     def objective(
         self, model: Model, entries: EmbeddedEntries, example_photos: Tensor, loss: LossConfig, device: torch.device

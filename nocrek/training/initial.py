@@ -1,12 +1,17 @@
-"""A network that starts from a BERT checkpoint."""
+"""The network that training starts from: a BERT checkpoint's, or a trained model's with more words."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from nocrek.common.hub import load_pretrained
-from nocrek.decoding.lexicon import SPECIAL_WORDS
+from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
 from nocrek.errors import NocrekError
+from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.transformer import Layer
 from nocrek.training.recipe import Recipe
@@ -25,14 +30,20 @@ def _load_bert(recipe: Recipe) -> tuple[Any, Any]:
         raise NocrekError(
             f"model.checkpoint: {name} does not have BERT's architecture (it is {bert.config.model_type})"
         )
-    if recipe.model.layers > bert.config.num_hidden_layers:
-        raise NocrekError(f"model.layers: {name} has only {bert.config.num_hidden_layers} layers")
     return bert, tokenizer
+
+
+def _word_vectors(words: Sequence[str], bert: Any, tokenizer: Any) -> Tensor:
+    """Return (words, width): the mean of each word's pieces in BERT's table."""
+    table, split = bert.embeddings.word_embeddings.weight, tokenizer(list(words), add_special_tokens=False).input_ids
+    return torch.stack([table[pieces or [tokenizer.unk_token_id]].mean(0) for pieces in split])
 
 
 @torch.no_grad()
 def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRek:
     bert, tokenizer = _load_bert(recipe)
+    if recipe.model.layers > bert.config.num_hidden_layers:
+        raise NocrekError(f"model.layers: {recipe.model.checkpoint} has only {bert.config.num_hidden_layers} layers")
     text = recipe.model.step_one_words, recipe.model.step_one_tags
     torch.manual_seed(recipe.seed)
     config = NetworkConfig(
@@ -60,8 +71,7 @@ def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRe
     positions = embeddings.position_embeddings.weight[: config.positions]
     network.position_table.weight[: len(positions)] = positions + embeddings.token_type_embeddings.weight[0]
     texts = [tokenizer.sep_token, tokenizer.unk_token, *found.lexicon.words[len(SPECIAL_WORDS) :]]
-    for token, pieces in enumerate(tokenizer(texts, add_special_tokens=False).input_ids):
-        network.word_table.weight[token] = embeddings.word_embeddings.weight[pieces or [tokenizer.unk_token_id]].mean(0)
+    network.word_table.weight.copy_(_word_vectors(texts, bert, tokenizer))
     network.photo_mean.copy_(found.calibration.photo_mean)
     if hasattr(network, "mask"):
         network.mask.copy_(embeddings.word_embeddings.weight[tokenizer.mask_token_id])
@@ -71,3 +81,28 @@ def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRe
     typical = found.calibration.anchors.mean(0)
     network.no_object.copy_(typical / typical.norm() * config.feature_width**0.5)
     return network
+
+
+@torch.no_grad()
+def with_words(model: Model, recipe: Recipe, found: Survey) -> Model:
+    """Append the survey's new words to a trained model's lexicon, and add up the counts of familiar phrases."""
+    old, weights = model.lexicon, model.network.state_dict()
+    added = [word for word in found.lexicon.words if word not in old.ids]
+    if added:
+        vectors, width = _word_vectors(added, *_load_bert(recipe)), model.network.config.width
+        if vectors.shape[1] != width:
+            raise NocrekError(
+                f"model.checkpoint: {recipe.model.checkpoint} is {vectors.shape[1]} wide and the model {width}; "
+                "name the checkpoint that the model was trained from"
+            )
+        weights["word_table.weight"] = torch.cat([weights["word_table.weight"], vectors])
+        # Most words are rare, so the median is a rare word's bias.
+        weights["word_bias"] = torch.cat([weights["word_bias"], weights["word_bias"].median().expand(len(added))])
+    lexicon = Lexicon((*old.words, *added), dict(Counter(old.familiar) + Counter(found.lexicon.familiar)))
+    network = replace(model.network.config, words=len(lexicon.words)).network()
+    network.load_state_dict(weights)
+    held_out = {word: own for word, own in model.settings.held_out.items() if found.word_counts.keys().isdisjoint(own)}
+    settings = replace(
+        model.settings, network=network.config, retrieval=recipe.retrieval, decoding=recipe.decoding, held_out=held_out
+    )
+    return Model(settings, lexicon, model.calibration, network)

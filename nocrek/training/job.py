@@ -54,15 +54,15 @@ class Job:
     @property
     def outputs(self) -> list[Location]:
         """The output folder of each stage."""
-        both = self.recipe.scst.epochs and not self.recipe.start
+        both = self.recipe.scst.epochs and not self.recipe.skips_stage_one
         return [self.output / "stage1", self.output] if both else [self.output]
 
     def stages(self) -> Iterator["Job"]:
         """Yield a job for each stage. A stage must have exported its model before the next is asked for."""
-        if not self.recipe.start:
+        if not self.recipe.skips_stage_one:
             yield replace(self, output=self.outputs[0])
         if self.recipe.scst.epochs:
-            yield self.stage_two(self.model if self.recipe.start else Model.read(self.outputs[0] / "model"))
+            yield self.stage_two(self.model if self.recipe.skips_stage_one else Model.read(self.outputs[0] / "model"))
 
     def stage_two(self, model: Model) -> "Job":
         """Make the job that trains `model` self-critically."""
@@ -115,7 +115,7 @@ def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
         spec.require(val.manifest.extractor, val.folder)
     if recipe.scst.epochs and len(train) < recipe.scst.batch_size:
         raise NocrekError(f"{train.folder}: has {len(train)} photos, fewer than scst.batch_size")
-    if not recipe.start and len(train) < recipe.optim.batch_size:
+    if not recipe.skips_stage_one and len(train) < recipe.optim.batch_size:
         raise NocrekError(f"{train.folder}: has {len(train)} photos, fewer than optim.batch_size")
     return train, val
 
@@ -127,7 +127,7 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     spec, held_out = train.manifest.extractor, train.manifest.held_out
     store = EntryTable(recipe.knowledge) if recipe.knowledge else None
     output.check_writable()
-    model = Model.load(recipe.start) if recipe.start else None
+    model = Model.load(recipe.start) if recipe.continues else None
     family = FAMILIES[model.settings.network.family if model else recipe.model.family]
     if recipe.scst.epochs and not family.has_stage_two:
         raise NocrekError(
@@ -146,9 +146,12 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
         network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
         model = Model(settings, found.lexicon, found.calibration, network)
+    elif recipe.finetune:
+        model = family.with_words(model, recipe, found)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
     say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))
-    if not recipe.start and (cut := cut_captions(train, model.settings)):  # Stage 2 reads references whole.
+    # Stage 2 reads references whole.
+    if not recipe.skips_stage_one and (cut := cut_captions(train, model.settings)):
         say(f"Warning: {cut}")
     scorer = reward_scorer(train) if recipe.scst.epochs else None
     return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)

@@ -121,7 +121,9 @@ class Recipe:
     output: str = ""
     """A new folder for checkpoints, logs and the model."""
     start: str | None = None
-    """A trained model, from which only stage 2 is run."""
+    """A trained model to go on from. Without `finetune`, only stage 2 is run."""
+    finetune: bool = False
+    """Run stage 1 on `start`, or on the starter model, and add the captions' words to its lexicon."""
     train_split: str = "train"
     val_split: str | None = "val"
     knowledge: str | None = None
@@ -149,8 +151,17 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.scst.epochs and self.model.family != "nocrek":
             raise ValueError("stage 2 is NOC-REK's; set scst.epochs=0 for UpDown")
-        if self.start and not self.scst.epochs:
-            raise ValueError("start skips stage 1, so scst.epochs must be at least 1")
+        if self.skips_stage_one and not self.scst.epochs:
+            raise ValueError("start skips stage 1, so scst.epochs must be at least 1; or use the recipe finetune")
+
+    @property
+    def continues(self) -> bool:
+        """Whether the run begins with a trained model: `start`, or the starter if that is None."""
+        return bool(self.start) or self.finetune
+
+    @property
+    def skips_stage_one(self) -> bool:
+        return bool(self.start) and not self.finetune
 
     def for_stage_two(self) -> "Recipe":
         """Copy stage 2's schedule into `optim`, where the engine reads it."""
@@ -216,7 +227,7 @@ def load_recipe(name: str, changes: Sequence[str] = (), beside: Location | None 
         values[key] = None if value.lower() in ("null", "none") else value
         given.add(key)
     recipe = _built(values, f"recipe {name}")
-    return with_stored_settings(recipe, recipe.start, given) if recipe.start else recipe
+    return with_stored_settings(recipe, recipe.start, given) if recipe.continues else recipe
 
 
 def with_stored_settings(recipe: Recipe, model: str | None, given: Collection[str]) -> Recipe:

@@ -117,7 +117,7 @@ def read_sweep(source: Location, changes: Sequence[str], model: str | None, **si
         raise NocrekError("trials compare on the validation split, so val_split can't be null")
     if decoding:
         recipe = with_stored_settings(recipe, model, given)
-    second = all(key.startswith("scst.") for key in space) or recipe.start
+    second = all(key.startswith("scst.") for key in space) or recipe.skips_stage_one
     sweep = Sweep(file, recipe, space, "decoding" if decoding else "stage 2" if second else "training", model)
     _check_values(sweep, source)
     return sweep
@@ -128,7 +128,7 @@ def _check_values(sweep: Sweep, source: Location) -> None:
     for key, own in sweep.space.items():
         if key.startswith("scst.") and not recipe.scst.epochs:
             raise NocrekError(f"{source}: {key} would change nothing, since scst.epochs is 0")
-        if key.startswith(_STAGE_TWO_IGNORES) and recipe.start:
+        if key.startswith(_STAGE_TWO_IGNORES) and recipe.skips_stage_one:
             raise NocrekError(f"{source}: {key} would change nothing, since start= skips stage 1")
         for value in (own.low, own.high) if isinstance(own, Range) else own:
             changed(recipe, {key: value}, source)

@@ -56,7 +56,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
         if not resume:
             write_report(Results.of([], sweep.file.trials), sweep, output)
             (output / _DEFINITION).write(json.dumps(_described(sweep), indent=1).encode())
-        if sweep.kind == "stage 2" and not sweep.recipe.start:
+        if sweep.kind == "stage 2" and not sweep.recipe.skips_stage_one:
             sweep = _from_shared_stage_one(sweep, layout, output / "stage1")
         trial = tune.with_parameters(
             decoding_trial if decoding else TrainingTrial, sweep=sweep, layout=layout, **inputs
@@ -88,7 +88,7 @@ def _from_shared_stage_one(sweep: Sweep, layout: Layout, folder: Location) -> Sw
     if not (folder / "model/model.json").exists():
         tell("Stage 1, which all trials share")
         fit(make_job(sweep.recipe_of({"scst.epochs": 0}, folder), tell), layout, tell)
-    return replace(sweep, recipe=replace(sweep.recipe, start=(folder / "model").uri))
+    return replace(sweep, recipe=replace(sweep.recipe, start=(folder / "model").uri, finetune=False))
 
 
 def _export_best(results: Results, sweep: Sweep, output: Location) -> None:

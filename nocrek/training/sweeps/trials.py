@@ -72,7 +72,7 @@ class TrainingTrial(tune.Trainable):
             self._thread.join()
 
     def _train(self, recipe: Recipe, sweep: Sweep, layout: Layout) -> None:
-        last, reported = recipe.scst.epochs + (0 if recipe.start else recipe.optim.epochs), 0
+        last, reported = recipe.scst.epochs + (0 if recipe.skips_stage_one else recipe.optim.epochs), 0
 
         def history() -> list[dict[str, float]]:
             return [metrics for folder in job.outputs for metrics in read_epochs(folder)]
