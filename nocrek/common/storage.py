@@ -108,7 +108,7 @@ class Location:
     @_patient
     def _info(self) -> fs.FileInfo:
         with self.naming_errors():
-            return self.filesystem.get_file_info(self.path)
+            return self.filesystem.get_file_info(os.fsencode(self.path))  # A name on disk need not be UTF-8.
 
     def exists(self) -> bool:
         return bool(self._info().type != fs.FileType.NotFound)
@@ -123,6 +123,8 @@ class Location:
     @_patient
     def children(self) -> list[str]:
         with self.naming_errors():
+            if not self.on_s3:  # pyarrow can't list a name that is not UTF-8.
+                return sorted(child.name for child in Path(self.path).iterdir()) if self.exists() else []
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(info.base_name for info in found)
 
@@ -131,7 +133,7 @@ class Location:
         """Read the file. A file of more than `limit` bytes is refused unread."""
         if not self.on_s3 and self.is_folder():
             raise NocrekError(f"{self}: is a folder, not a file")
-        with self.naming_errors(), self.filesystem.open_input_file(self.path) as file:
+        with self.naming_errors(), self.filesystem.open_input_file(os.fsencode(self.path)) as file:
             if limit is not None and file.size() > limit:
                 raise NocrekError(f"{self}: the file is larger than the limit of {limit >> 20} MB")
             return bytes(file.read())
