@@ -10,13 +10,40 @@ class Retrieved:
 
 
 @dataclass(frozen=True)
+class Mention:
+    """One of the user's own entries in a caption. `caption[start:end]` is its name or its plural."""
+
+    name: str
+    id: str
+    """The entry's own, or ""."""
+    start: int
+    end: int
+    confidence: float
+    """The estimated probability, from 0 to 1, that the name is right."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An entry that may be in the photo, but not surely enough to be named."""
+
+    name: str
+    id: str
+    kind: str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Caption:
     caption: str
     retrieved: tuple[Retrieved, ...]
     """The entries that the model could choose from, best first."""
     forced: tuple[str, ...]
-    """The required words, and the new words that were forced, if any."""
+    """The required words, then the names, kinds and new words that were forced."""
     knowledge_version: int
+    mentions: tuple[Mention, ...] = ()
+    """In the order of the caption."""
+    candidates: tuple[Candidate, ...] = ()
+    """The likeliest first."""
 
     def __str__(self) -> str:
         return self.caption

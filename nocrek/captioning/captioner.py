@@ -9,6 +9,7 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.errors import NocrekError
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.vision.images import ImageSource, one_or_many
+from nocrek.vocabulary.review import Review, review_entry
 
 
 class Captioner:
@@ -37,14 +38,22 @@ class Captioner:
         force: bool = True,
         vocabulary: Iterable[str] | None = None,
         tags: Iterable[str] | None = None,
+        min_confidence: float | None = None,
     ) -> Caption:
         """Caption a path, encoded bytes or a Pillow image.
 
         With `force=False`, only required words are forced. With `vocabulary`, only those entries are retrieved.
-        `tags` tell a vis2w model what is in the photo.
+        `tags` tell a vis2w model what is in the photo. `min_confidence`, from 0 to 1, is how sure a name must be to be
+        said: a higher value gives fewer wrong names, and misses more.
         """
         return self.caption_many(
-            [image], require=require, forbid=forbid, force=force, vocabulary=vocabulary, tags=tags
+            [image],
+            require=require,
+            forbid=forbid,
+            force=force,
+            vocabulary=vocabulary,
+            tags=tags,
+            min_confidence=min_confidence,
         )[0]
 
     def caption_many(
@@ -56,12 +65,17 @@ class Captioner:
         force: bool = True,
         vocabulary: Iterable[str] | None = None,
         tags: Iterable[str] | None = None,
+        min_confidence: float | None = None,
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
         captions = []
-        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags)
+        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence)
         for result in self._pipeline.caption_photos(one_or_many(images), options):
             if isinstance(result, NocrekError):
                 raise result
             captions.append(result)
         return captions
+
+    def review(self, name: str) -> Review:
+        """Tell an entry's kind and grammar as captions use them, and warn of what would keep it from being found."""
+        return review_entry(self._pipeline.model, self._pipeline.vocabulary(), name)

@@ -10,13 +10,15 @@ from torch import Tensor
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.options import MAX_CONSTRAINTS
-from nocrek.captioning.search import in_groups, search
+from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.common.words import split_words
+from nocrek.decoding.lexicon import Sentence
 from nocrek.decoding.preferences import with_preferences
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
 from nocrek.models.updown import UpDownDecoder
+from nocrek.vocabulary.naming import wording_of
 
 
 @dataclass
@@ -31,7 +33,7 @@ class _Plan:
 
 @torch.no_grad()
 def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints) -> list[Caption]:
-    """`tags` has the class of each object in each photo, the most prominent first."""
+    """Caption regions (photos, regions, width). `tags` has each photo's objects by class, most prominent first."""
     known = [Entry(name, plural=plural) for name, plural in model.network.config.classes]
     words = len(model.lexicon.words)
     forms = [form for entry in known for form in entry.forms]
@@ -63,24 +65,24 @@ def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], const
             plan.forced.append(segment.entries[place].name)
         return plan
 
-    def search_group(group: list[int]) -> list[str]:
+    def search_group(group: list[int]) -> list[Sentence]:
         some = [plans[photo] for photo in group]
         keys = [torch.stack(plan.keys) for plan in some if plan.keys]
         novel = torch.stack(keys) if keys else regions.new_zeros(len(some), 0, 1)
         no_bonus = regions.new_zeros(len(some), len(some[0].entries))
         decoder = UpDownDecoder(model.network, regions[group], novel)
         step = with_preferences(decoder, model.lexicon, no_bonus, model.settings.decoding, normalised=False)
-        entries, token_pairs = [plan.entries for plan in some], [plan.token_pairs for plan in some]
-        return search(model, step, entries, token_pairs, constraints.forbidden, regions.device)
+        briefs = [Brief(tuple(map(wording_of, plan.entries)), tuple(plan.token_pairs)) for plan in some]
+        return search(model, step, briefs, constraints, regions.device)
 
     plans = [plan_for(own) for own in tags]
-    texts = in_groups([len(plan.token_pairs) for plan in plans], search_group)
+    sentences = in_groups([len(plan.token_pairs) for plan in plans], search_group)
     version = constraints.vocabulary.version
-    return [Caption(text, (), tuple(plan.forced), version) for text, plan in zip(texts, plans, strict=True)]
+    return [Caption(own.text, (), tuple(plan.forced), version) for own, plan in zip(sentences, plans, strict=True)]
 
 
 def _novel(tags: Sequence[str], constraints: Constraints, known: set[tuple[str, ...]]) -> list[tuple[int, int]]:
-    """The distinct usable entries that the tags name and the model has no class for, with their instances."""
+    """List (row, instances) for each usable entry that the tags name and the model has no class for."""
     vocabulary = constraints.vocabulary
     instances = Counter(vocabulary.find(tag) for tag in tags if split_words(tag) not in known)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 from nocrek.common.words import split_words
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import checked_name
+from nocrek.knowledge.fields import checked_name
 
 MAX_CONSTRAINTS = 3
 MAX_FORBIDDEN = 200
@@ -22,6 +23,8 @@ class CaptionOptions:
     force: bool = True
     tags: tuple[str, ...] | None = None
     """The things in the photo, once for each instance, in place of the detector's."""
+    min_confidence: float | None = None
+    """The least confidence with which a name is said. None: a default for entries with photos, and none for others."""
 
     @classmethod
     def checked(
@@ -31,7 +34,10 @@ class CaptionOptions:
         vocabulary: Iterable[str] | None,
         force: bool,
         tags: Iterable[str] | None = None,
+        min_confidence: float | None = None,
     ) -> "CaptionOptions":
+        if min_confidence is not None and not (isinstance(min_confidence, Real) and 0 <= min_confidence <= 1):
+            raise NocrekError(f"the least confidence must be a number from 0 to 1, not {min_confidence!r:.40}")
         subset = None if vocabulary is None else tuple(dict.fromkeys(_names(vocabulary, "vocabulary")))
         if subset and len(subset) > MAX_SUBSET:
             raise NocrekError(f"a subset of the vocabulary can have at most {MAX_SUBSET} words, not {len(subset)}")
@@ -39,7 +45,7 @@ class CaptionOptions:
         if things and len(things) > MAX_TAGS:
             raise NocrekError(f"at most {MAX_TAGS} tags can be given, not {len(things)}")
         required = _distinct(require, "required", MAX_CONSTRAINTS)
-        return cls(required, _distinct(forbid, "forbidden", MAX_FORBIDDEN), subset, force, things)
+        return cls(required, _distinct(forbid, "forbidden", MAX_FORBIDDEN), subset, force, things, min_confidence)
 
 
 def _names(words: Iterable[str], what: str) -> list[str]:

@@ -74,7 +74,7 @@ class Pipeline:
 
         if options.tags is not None and not self.family.takes_tags:
             raise NocrekError("this model retrieves its own words, and takes no tags; require a word instead")
-        return resolve(options, vocabulary, self.model.lexicon, temporary)
+        return resolve(options, vocabulary, self.model, temporary)
 
     def generate(self, scenes: Scenes, constraints: Constraints) -> list[Caption]:
         """Caption photos whose regions have been extracted."""

@@ -1,51 +1,79 @@
-"""The constrained search that both families share."""
+"""The constrained search that both model families share."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import torch
 
-from nocrek.common.words import Phrase
+from nocrek.captioning.constraints import Constraints
+from nocrek.common.words import Phrase, split_words
 from nocrek.decoding.beam import Step, beam_search
-from nocrek.decoding.rules import Tokens, banned_runs, with_rules
+from nocrek.decoding.grammar import with_grammar
+from nocrek.decoding.lexicon import Sentence
+from nocrek.decoding.phrases import PhraseTokens
+from nocrek.decoding.rules import Tokens, banned_runs, spellings, with_rules
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
+from nocrek.vocabulary.naming import Wording
 
 
-def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[str]]) -> list[str]:
-    """Each constraint doubles the search, so photos with equally many are searched together."""
-    texts: dict[int, str] = {}
+class Brief(NamedTuple):
+    """What one photo's caption may and must say."""
+
+    entries: tuple[Wording, ...]
+    """Those that have tokens, in the order of their slots."""
+    wanted: tuple[tuple[int, int], ...]
+    """The constraints. Either token of a pair meets it."""
+    avoided: frozenset[Phrase] = frozenset()
+    """Words that would say a named thing a second time."""
+
+
+def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[Sentence]]) -> list[Sentence]:
+    """Search photos with equally many constraints together, since each constraint doubles the search."""
+    sentences: dict[int, Sentence] = {}
     for size in set(sizes):
         group = [photo for photo, own in enumerate(sizes) if own == size]
-        texts |= zip(group, search_group(group), strict=True)
-    return [texts[photo] for photo in range(len(sizes))]
+        sentences |= zip(group, search_group(group), strict=True)
+    return [sentences[photo] for photo in range(len(sizes))]
 
 
 def search(
-    model: Model,
-    step: Step,
-    entries: Sequence[Sequence[Entry]],
-    constraints: Sequence[Sequence[tuple[int, int]]],
-    forbidden: set[Phrase],
-    device: torch.device,
-) -> list[str]:
-    """For each photo: the entries that have tokens, and equally many constraints of two alternative tokens."""
-    lexicon, config = model.lexicon, model.settings.decoding
+    model: Model, step: Step, briefs: Sequence[Brief], constraints: Constraints, device: torch.device
+) -> list[Sentence]:
+    """Find each photo's best caption. All briefs have equally many constraints; required phrases are added here."""
+    lexicon, config, words = model.lexicon, model.settings.decoding, len(model.lexicon.words)
+    slots, phrases = max(len(brief.entries) for brief in briefs), list(map(split_words, constraints.phrases))
+    openers = {(lexicon.ids[phrase[0]],) for phrase in phrases if phrase[0] in lexicon.ids}
 
     @cache
-    def runs(own: tuple[Entry, ...], wanted: tuple[tuple[int, int], ...]) -> set[Tokens]:
+    def runs(brief: Brief) -> set[Tokens]:
         # A constraint that names one form rules the other out, or saying that would leave it unmet.
-        words = len(lexicon.words)
-        others = {(words + ((one - words) ^ 1),) for one, other in wanted if one == other >= words}
-        return banned_runs(lexicon, [form for entry in own for form in entry.forms], forbidden) | others
+        others = {(words + ((one - words) ^ 1),) for one, other in brief.wanted if one == other >= words}
+        forms = [form for entry in brief.entries for form in entry.forms]
+        banned = banned_runs(lexicon, forms, constraints.forbidden)
+        # Neither words nor other entries may spell what is avoided. A name or a constraint itself may hold it.
+        exempt = {(token - words) // 2 for token, _ in brief.wanted}
+        plain = [() if n // 2 in exempt or brief.entries[n // 2].usage else form for n, form in enumerate(forms)]
+        avoided = {run for phrase in brief.avoided | constraints.avoided for run in spellings(phrase, lexicon, plain)}
+        # A required word of the lexicon, or a required phrase's first word, must stay possible.
+        needed = {(token,) for token, _ in brief.wanted if token < words} | openers
+        return (banned | others | avoided) - needed
 
-    banned = [runs(tuple(own), tuple(wanted)) for own, wanted in zip(entries, constraints, strict=True)]
-    wanted = torch.tensor(constraints, dtype=torch.long, device=device).view(len(entries), len(constraints[0]), 2)
-    found, scores = beam_search(with_rules(step, lexicon, banned, device, config.guards), wanted, config)
+    step = with_grammar(step, lexicon, [[entry.usage for entry in brief.entries] for brief in briefs], device)
+    step = with_rules(step, lexicon, list(map(runs, briefs)), device, config.guards)
+    tokens = PhraseTokens(phrases, lexicon, words + 2 * slots)
+    pairs = [[*brief.wanted, *((token, token) for token in tokens.all)] for brief in briefs]
+    wanted = torch.tensor(pairs, dtype=torch.long, device=device).view(len(briefs), len(pairs[0]), 2)
+    found, scores = beam_search(tokens.extend(step, device), wanted, config, list(map(len, phrases)))
     if not scores.isfinite().all():
-        raise NocrekError("no caption can hold the required words and avoid the forbidden ones")
-    return [
-        lexicon.render(tokens, [text for entry in own for text in (entry.name, entry.plural)])
-        for tokens, own in zip(found, entries, strict=True)
-    ]
+        forbidden = " and avoid the forbidden ones" if constraints.forbidden else ""
+        raise NocrekError(f"no caption of up to {config.max_words} words can hold the required words{forbidden}")
+
+    def render(own: list[int], brief: Brief) -> Sentence:
+        entries = [*brief.entries, *[Wording("", "", None)] * (slots - len(brief.entries))]
+        texts = [text for entry in entries for text in (entry.singular, entry.plural)] + constraints.phrases
+        grammars = [entry.usage.grammar if entry.usage else "count" for entry in entries for _ in range(2)]
+        return lexicon.sentence(tokens.merged(own), texts, grammars + ["count"] * len(phrases), constraints.word_tokens)
+
+    return [render(own, brief) for own, brief in zip(found, briefs, strict=True)]

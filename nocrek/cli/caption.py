@@ -18,6 +18,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
     parser.add_argument("--vocabulary", action="append", metavar="WORD", help="retrieve only from these entries")
     parser.add_argument("--tag", action="append", metavar="WORD", help="for vis2w: a thing in the photos")
+    parser.add_argument(
+        "--min-confidence", type=float, metavar="P", help="0 to 1; higher gives fewer wrong names, and misses more"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.set_defaults(run=run)
 
@@ -28,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     from nocrek.vision.images import photos_at
 
     asked = CaptionOptions.checked(
-        options.require, options.forbid, options.vocabulary, not options.no_force, options.tag
+        options.require, options.forbid, options.vocabulary, not options.no_force, options.tag, options.min_confidence
     )
     pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
     files, failed = [], False

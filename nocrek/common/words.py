@@ -8,11 +8,18 @@ from typing import Any
 
 Phrase = tuple[str, ...]
 
+DETERMINERS = ("a", "an", "the", "some", "my", "our", "your", "his", "her", "its", "their", "this", "these", "those")
+PREPOSITIONS = (
+    *("in", "on", "at", "of", "with", "to", "for", "by", "from", "near", "under", "over", "above", "below", "behind"),
+    *("beside", "between", "inside", "outside", "into", "onto", "through", "across", "along", "around", "against"),
+    *("atop", "underneath", "beneath", "among", "during", "after", "before", "without", "past", "towards", "as"),
+)
+_RAREST_WORD = 2.0  # On the Zipf scale: once in ten million words.
 _WORD = re.compile(r"(?<=\w)'s\b|[^\W_]+(?:'(?!s\b)[^\W_]+)?")
 
 
 def tidy(text: str) -> str:
-    """One Unicode form and single spaces."""
+    """Normalise text to NFC and single spaces."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
@@ -22,7 +29,7 @@ def split_words(text: str) -> Phrase:
 
 
 def find_phrases(words: Sequence[str], phrases: Collection[Phrase], longest: int) -> Iterator[tuple[int, Phrase]]:
-    """(start, phrase) from left to right, the longest match first, without overlaps."""
+    """Yield (start, phrase) for each match, from left to right. The longest match wins, and none overlap."""
     start = 0
     while start < len(words):
         for length in range(min(longest, len(words) - start), 0, -1):
@@ -40,9 +47,20 @@ def holds(words: Sequence[str], phrases: Collection[Phrase]) -> bool:
     return any(find_phrases(words, phrases, max(map(len, phrases), default=0)))
 
 
+def is_made_up(name: str) -> bool:
+    """Whether the name holds a word that English hardly has, or a number, so that no text encoder can picture it."""
+    from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
+
+    return any(zipf_frequency(word, "en") < _RAREST_WORD or word.isdecimal() for word in split_words(name))
+
+
 @cache
 def _inflect() -> Any:
-    import inflect  # Takes over a second to import.
+    from unittest.mock import patch
+
+    # typeguard would compile inflect's source again for each method that it checks, which takes three seconds.
+    with patch("typeguard.typechecked", lambda function: function):
+        import inflect
 
     return inflect.engine()
 
@@ -66,7 +84,7 @@ def plural_of(name: str) -> str:
 
 
 def number_forms(name: str) -> set[Phrase]:
-    """The name's words as given, in the plural and in the singular."""
+    """Return the name's words as given, in the plural and in the singular."""
     spelt = " ".join(split_words(name))
     if not spelt:
         return set()
@@ -78,7 +96,7 @@ def number_forms(name: str) -> set[Phrase]:
 
 @lru_cache(maxsize=4096)
 def article_for(word: str) -> str:
-    """ "a" or "an"."""
+    """Choose "a" or "an" by how the word is spoken."""
     plain = unicodedata.normalize("NFKD", word).encode("ascii", "ignore").decode()
     plain = re.sub(r"^\W+", "", plain)
     if number := re.match(r"\d{1,9}", plain):

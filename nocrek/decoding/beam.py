@@ -1,7 +1,8 @@
-"""Batched constrained beam search (Anderson et al., 2017), for constraints that are one token wide."""
+"""Batched constrained beam search (Anderson et al., 2017)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, product
 
 import torch
 from torch import Tensor
@@ -43,14 +44,28 @@ class DecodingConfig:
             raise ValueError("tag_constraints and most_forced must be 0 to 3")
 
 
-def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tuple[list[list[int]], Tensor]:
-    """Each photo's best finished caption that meets every constraint, and its score (-inf if there is none).
+def _states(count: int, chains: Sequence[int]) -> dict[int, int]:
+    """Number the sets of met constraints that can occur, as bit masks. The empty set is first, the full one last."""
+    lengths = [1] * (count - sum(chains)) + list(chains)
+    starts, masks = [0, *accumulate(lengths)], []
+    for met in product(*(range(length + 1) for length in lengths)):
+        if sum(0 < done < length for done, length in zip(met, lengths, strict=True)) <= 1:
+            masks.append(sum(((1 << done) - 1) << start for done, start in zip(met, starts, strict=False)))
+    return {mask: state for state, mask in enumerate(sorted(masks))}
+
+
+def beam_search(
+    step: Step, constraints: Tensor, config: DecodingConfig, chains: Sequence[int] = ()
+) -> tuple[list[list[int]], Tensor]:
+    """Find each photo's best finished caption that meets every constraint, and its score (-inf if there is none).
 
     `constraints` is (photos, n, alternatives): any one of a constraint's tokens meets it, and no token is in
-    two constraints. Each of the 2^n sets of met constraints keeps a beam of its own.
+    two constraints. Each of the 2^n sets of met constraints keeps a beam of its own. The last constraints may form
+    phrases, whose lengths are `chains`. The step must then give their tokens in order, with none between them.
     """
     photos, count, _ = constraints.shape
-    states, beam, device = 1 << count, config.beam, constraints.device
+    state_of = _states(count, chains)
+    states, beam, device = len(state_of), config.beam, constraints.device
     rows = torch.arange(photos, device=device)
     history = torch.full((photos, states * beam, 1), END, device=device)
     parents = torch.zeros(photos, states * beam, dtype=torch.long, device=device)
@@ -67,7 +82,7 @@ def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tupl
         best[better, :length] = history[rows, (states - 1) * beam + which, 1:][better]
         best_scores = torch.maximum(best_scores, finished)
         totals[..., END] = -torch.inf
-        scores, parents, tokens = _advance(totals, constraints)
+        scores, parents, tokens = _advance(totals, constraints, state_of)
         # Log-probabilities only fall, so this bounds what an open hypothesis can still reach.
         hopeless = scores / (config.max_words + 1) ** config.length_penalty <= best_scores[:, None, None]
         if hopeless.all():
@@ -77,20 +92,20 @@ def beam_search(step: Step, constraints: Tensor, config: DecodingConfig) -> tupl
     return [[token for token in row if token != END] for row in best.tolist()], best_scores
 
 
-def _advance(totals: Tensor, constraints: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The next scores (photos, states, beam), with parents and tokens (photos, states * beam)."""
+def _advance(totals: Tensor, constraints: Tensor, state_of: dict[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the next scores (photos, states, beam), with parents and tokens (photos, states * beam)."""
     _, states, beam, size = totals.shape
     # For each state, the scores of its candidates and their indices into (states, beam, size).
     candidates: list[list[tuple[Tensor, Tensor]]] = [[] for _ in range(states)]
-    for state in range(states):
+    for mask, state in state_of.items():
         own = totals[:, state]
         first = (state * beam + torch.arange(beam, device=totals.device))[:, None] * size
         for bit in range(constraints.shape[1]):
-            if not state >> bit & 1:
+            if not mask >> bit & 1 and mask | 1 << bit in state_of:
                 tokens = constraints[:, bit, None].expand(-1, beam, -1)  # (photos, beam, alternatives)
                 repeated = (tokens[..., None] == tokens[..., None, :]).tril(-1).any(-1)
                 moving = own.gather(2, tokens).masked_fill(repeated, -torch.inf)
-                candidates[state | 1 << bit].append((moving.flatten(1), (first + tokens).flatten(1)))
+                candidates[state_of[mask | 1 << bit]].append((moving.flatten(1), (first + tokens).flatten(1)))
                 own.scatter_(2, tokens, -torch.inf)
         staying, index = own.flatten(1).topk(beam)
         candidates[state].append((staying, state * beam * size + index))

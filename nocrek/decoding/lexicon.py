@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nocrek.common.words import Phrase, article_for, find_phrases
 
@@ -16,6 +17,12 @@ SPECIAL_WORDS = ("<end>", "<unknown>")
 ARTICLES = ("a", "an")
 _UNSEEN_SHARE = 0.001
 _EVERYDAY_SHARE = 0.3
+
+
+class Sentence(NamedTuple):
+    text: str
+    spans: dict[int, tuple[int, int]]
+    """The start and end in `text` of each entry token that was said, by its number among the entry tokens."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Lexicon:
         return " ".join(phrase) in self.familiar
 
     def roots(self, forms: tuple[Phrase, Phrase]) -> list[tuple[int, int, float]]:
-        """For an entry's singular and plural: the first and last word, and log P(the rest | the first word)."""
+        """Return (first word, last word, log P(the rest | the first word)) for an entry's singular and plural."""
         roots = []
         for form in forms:
             first, last = (self.ids.get(word, UNKNOWN) for word in (form[0], form[-1]))
@@ -51,7 +58,7 @@ class Lexicon:
         return roots
 
     def encode(self, words: Phrase, entry_forms: Sequence[Phrase]) -> list[int]:
-        """Tokens, with each mention of an entry as that entry's token. `entry_forms` is in token order."""
+        """Turn words into tokens. A mention of an entry becomes its token; `entry_forms` is in token order."""
         # Reversed, so that the singular wins where both forms are spelt alike.
         entry_tokens = {form: len(self.words) + n for n, form in reversed(list(enumerate(entry_forms))) if form}
         tokens = [self.ids.get(word, UNKNOWN) for word in words]
@@ -61,16 +68,33 @@ class Lexicon:
         return tokens
 
     def render(self, tokens: Sequence[int], entry_spellings: Sequence[str]) -> str:
-        """Text, with names as they were typed, after the right article."""
-        parts: list[str] = []
+        """Turn tokens into text. Names are spelt as they were typed, after the right article."""
+        return self.sentence(tokens, entry_spellings).text
+
+    def sentence(
+        self,
+        tokens: Sequence[int],
+        entry_spellings: Sequence[str],
+        grammars: Sequence[str] = (),
+        required: Sequence[int] = (),
+    ) -> Sentence:
+        """Like `render`, with the names' places.
+
+        `grammars` has an item for each spelling, and defaults to "count". The words in `required` get the right
+        article too, since the model may not have meant to say them.
+        """
+        text, spans = "", {}
         for index, token in enumerate(tokens):
-            if token >= len(self.words):
-                spelling = entry_spellings[token - len(self.words)]
-                if index and tokens[index - 1] < len(self.words) and parts[-1] in ARTICLES:
-                    parts[-1] = article_for(spelling)
-                parts.append(spelling)
-            elif self.words[token] == "'s" and parts:
-                parts[-1] += "'s"
-            else:
-                parts.append(self.words[token])
-        return " ".join(parts)
+            number = token - len(self.words)
+            before = self.words[tokens[index - 1]] if index and tokens[index - 1] < len(self.words) else ""
+            if number < 0:
+                if before in ARTICLES and token in required:
+                    text = text.removesuffix(before) + article_for(self.words[token])
+                text += ("" if self.words[token] == "'s" or not text else " ") + self.words[token]
+                continue
+            spelling, grammar = entry_spellings[number], grammars[number] if grammars else "count"
+            if before in ARTICLES or (before, grammar) == ("the", "proper"):
+                text = text.removesuffix(before) + (article_for(spelling) if grammar == "count" else "")
+            text = f"{text.rstrip()} {spelling}".lstrip()
+            spans[number] = len(text) - len(spelling), len(text)
+        return Sentence(text, spans)

@@ -49,7 +49,7 @@ def _respaced(phrase: Phrase, lexicon: Lexicon) -> set[Phrase]:
 
 
 def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Collection[Phrase]) -> set[Tokens]:
-    """The runs of tokens that one photo's caption may not hold."""
+    """List the runs of tokens that one photo's caption may not hold."""
     phrases = {other for phrase in forbidden for other in _respaced(phrase, lexicon)}
     runs = {run for phrase in phrases for run in spellings(phrase, lexicon, entry_forms)}
     # An entry in the prefix is said by its token; else forcing it gives "a dog and a dog".
@@ -62,7 +62,7 @@ def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Coll
 def with_rules(
     step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device, guards: bool = True
 ) -> Step:
-    """The same step, with -inf for each token that would break a rule. `runs` has an item for each photo."""
+    """Return the step with -inf for each token that would break a rule. `runs` has an item for each photo."""
     never_last = [END, *(lexicon.ids[word] for word in _NEVER_LAST if guards and word in lexicon.ids)]
     common = [(UNKNOWN,), *((token, END) for token in never_last)]
     longest = max(len(run) for own in (*runs, common) for run in own)

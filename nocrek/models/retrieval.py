@@ -49,7 +49,7 @@ class RetrievalConfig:
 
 
 def _pooled(cosines: Tensor) -> Tensor:
-    """(photos, keys) from (photos, regions, keys): half the whole photo, half the best region."""
+    """Pool cosines (photos, regions, keys) to (photos, keys): half the whole photo's, half the best region's."""
     return (cosines[:, 0] + cosines.amax(1)) / 2
 
 
@@ -71,19 +71,19 @@ class Calibration:
         return Calibration(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
     def level(self, regions: Tensor) -> Tensor:
-        """(photos, 1): a photo's mean with the anchors that suit it best."""
+        """Return each photo's level (photos, 1): its mean cosine with the anchors that suit it best."""
         best = _pooled(regions @ self.anchors.T).topk(min(_LEVEL_ANCHORS, len(self.anchors)))
         return best.values.mean(1, keepdim=True)
 
     def text_points(self, regions: Tensor, keys: Tensor) -> Tensor:
-        """(photos, keys), above the photo's level."""
+        """Score text keys as (photos, keys), in points above each photo's level."""
         return POINTS * (_pooled(regions @ keys.T) - self.level(regions))
 
     def centred_photos(self, photos: Tensor) -> Tensor:
         return normalize(photos - self.photo_mean, dim=-1)
 
     def centred(self, names: Tensor, definitions: Tensor, photos: Tensor) -> Tensor:
-        """(3, entries, width): each kind of vector without what all of its kind share. Zeros stay zeros."""
+        """Centre the vectors of names, definitions and photos, and stack them as (3, entries, width). Zeros stay."""
         kinds = torch.stack([names, definitions, photos])
         means = torch.stack([self.anchors.mean(0), self.definition_mean, self.photo_mean])
         return normalize(kinds - means[:, None], dim=-1) * kinds.any(-1, keepdim=True)
@@ -110,14 +110,14 @@ class Keys:
 
 
 def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
-    """Each key's mean over the share of the background that it suits best."""
+    """Average each key's points (background, keys) over the share of the background that it suits best."""
     return points.topk(max(1, round(share * len(points))), dim=0).values.mean(0)
 
 
 def calibrate(
     vectors: tuple[Tensor, Tensor, Tensor], name_facts: Tensor, calibration: Calibration, config: RetrievalConfig
 ) -> Keys:
-    """Keys from the vectors of names, definitions and photos.
+    """Make keys from the vectors of names, definitions and photos.
 
     `name_facts` is (3, entries): the name's Zipf frequency, whether training captions hold its last word,
     and whether they hold all of it.
@@ -161,14 +161,14 @@ def calibrate(
 
 
 def region_logits(features: Tensor, keys: Tensor, no_object: Tensor) -> Tensor:
-    """(photos, regions, keys + 1). The paper's "no object" is the zero vector, which has no cosine."""
+    """Return logits (photos, regions, keys + 1). "No object" is last: a learned vector, since zero has no cosine."""
     return POINTS * features @ torch.cat([keys, normalize(no_object.float(), dim=0)[None]]).T
 
 
 def score_entries(
     regions: Tensor, features: Tensor, no_object: Tensor, keys: Keys, calibration: Calibration, config: RetrievalConfig
 ) -> Tensor:
-    """(photos, entries), from the frozen regions and step 1's features of them."""
+    """Score entries as (photos, entries), from the frozen regions and step 1's features of them."""
     total = region_logits(features, calibration.anchors, no_object).logsumexp(-1, keepdim=True)
     both, level = torch.cat([regions, POINTS * features], 1), calibration.level(regions)
     frozen, learned = [], []

@@ -13,7 +13,7 @@ from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
-from nocrek.common.words import article_for, holds, split_words
+from nocrek.common.words import article_for, holds, number_forms, split_words
 from nocrek.errors import NocrekError
 from nocrek.serving.calls import answering, call, listen_on_this_node_only
 from nocrek.serving.lanes import Lanes
@@ -43,7 +43,7 @@ class Captioning:
         self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
 
     async def _latest(self) -> Vocabulary:
-        """Asked for each batch, after its requests came: so it has every write that was acknowledged before them."""
+        """Fetch the latest vocabulary. Each batch asks after its requests came, so it sees every earlier write."""
         async with self._syncing:
             held = {segment.id: segment for segment, _ in self._vocabulary.parts}
             if news := await call(self._knowledge.snapshot, self._vocabulary.version, list(held)):
@@ -93,11 +93,11 @@ class Captioning:
 
 
 def _met(caption: Caption, vocabulary: Vocabulary) -> list[str]:
-    """The forced words that the finished text holds, in either number."""
+    """List the forced words that the finished text holds, in either number."""
 
     def is_said(word: str) -> bool:
         row = vocabulary.find(word)
-        forms = () if row is None else vocabulary.entry(row).forms
+        forms = number_forms(word) if row is None else vocabulary.entry(row).forms
         return holds(split_words(caption.caption), {split_words(word), *forms})
 
     return [word for word in caption.forced if is_said(word)]

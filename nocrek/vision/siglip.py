@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -18,12 +17,15 @@ from nocrek.vision.precision import chosen_precision
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _IMAGE_BATCH = 8
 _TEXT_BATCH = 16
 
 
 def cell_masks(grids: Sequence[int], side: int) -> Tensor:
-    """(regions, side²): the patches that each grid cell touches."""
+    """Mark the patches that each grid cell touches, as (regions, side²)."""
     masks = []
     for n in grids:
         spans = [slice(i * side // n, -(-(i + 1) * side // n)) for i in range(n)]
@@ -76,7 +78,7 @@ class Siglip:
 
     @cached_property
     def _sizes(self) -> tuple[int, int]:
-        """Of a photo and of a patch, with transformers' defaults."""
+        """The sides of a photo and of a patch, with transformers' defaults."""
         config = config_of(self.spec.checkpoint).get("vision_config", {})
         return config.get("image_size", 224), config.get("patch_size", 16)
 
@@ -90,7 +92,7 @@ class Siglip:
 
     @cached_property
     def _bf16(self) -> Any:
-        """Only the layers' matrices: under autocast, the sums between them and the pooling stay in fp32."""
+        """The tower with its matrices in bf16. Under autocast, the sums between them and the pooling stay in fp32."""
         tower = self._tower("SiglipVisionModel")
         for layer in tower.encoder.modules():
             if isinstance(layer, torch.nn.Linear):
@@ -98,13 +100,15 @@ class Siglip:
         tower.use_head = False
         return tower
 
-    def reduce(self, image: Image.Image) -> Image.Image:
-        """The photo at the size that the encoder reads."""
-        return image.resize((self._sizes[0], self._sizes[0]), Image.Resampling.BICUBIC)
+    def reduce(self, image: "Image") -> "Image":
+        """Scale the photo to the size that the encoder reads."""
+        from PIL.Image import Resampling  # Here, so that the GPU benchmark runs without Pillow.
+
+        return image.resize((self._sizes[0], self._sizes[0]), Resampling.BICUBIC)
 
     @torch.no_grad()
-    def regions(self, images: Sequence[Image.Image], precision: str = "fp32") -> Tensor:
-        """(photos, regions, width) unit vectors in fp16, as shards hold them."""
+    def regions(self, images: Sequence["Image"], precision: str = "fp32") -> Tensor:
+        """Embed photos as unit vectors (photos, regions, width) in fp16, as shards hold them."""
         pixels = torch.from_numpy(np.stack([np.asarray(self.reduce(image)) for image in images]))
         pooled = []
         # Rounding to bf16 may depend on the batch, and a CPU gains little from one.
@@ -120,11 +124,11 @@ class Siglip:
             pooled.append(self.pool(tower.head, patches.float()))
         return normalize(torch.cat(pooled), dim=-1).half().cpu()
 
-    def scenes(self, images: Sequence[Image.Image]) -> Scenes:
+    def scenes(self, images: Sequence["Image"]) -> Scenes:
         return Scenes(self.regions(images, self.precision), [[] for _ in images])
 
-    def examples(self, images: Sequence[Image.Image]) -> Tensor:
-        """Always in fp32, since stores keep them for any machine."""
+    def examples(self, images: Sequence["Image"]) -> Tensor:
+        """Embed whole photos, always in fp32, since stores keep them for any machine."""
         return self.regions(images)[:, 0]
 
     def pool(self, head: Any, patches: Tensor) -> Tensor:
@@ -136,7 +140,7 @@ class Siglip:
 
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
-        """(texts, width) unit vectors in fp16."""
+        """Embed texts as unit vectors (texts, width) in fp16."""
         tokenizer, tower = self._text
         # SigLIP pools the last position, so it needs the padding that it was trained with.
         length = tower.config.max_position_embeddings

@@ -1,7 +1,7 @@
 """Entries as vectors. Vectors are cached under a digest of what they were computed from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -16,6 +16,8 @@ from nocrek.vocabulary.encoder import Encoder
 _SHIPPED = Path(__file__).with_name("default_keys.safetensors")
 _SHIPPED_WIDTH = 768
 _TEXTS_AT_ONCE = 16  # Between them, another thread's word gets its turn.
+CELLS = ":cells"
+"""Follows a photo's digest in the key of its regions, which are cached as one flat vector."""
 
 Vectors = dict[str, Tensor]
 
@@ -30,11 +32,17 @@ class EmbeddedEntries:
     definitions: Tensor
     photos: Tensor
     """The mean over an entry's photos."""
+    cells: Mapping[str, Tensor] = field(default_factory=dict)
+    """(regions, width) for each readable example and counter-example, by its digest."""
+    kinds: Mapping[str, Tensor] = field(default_factory=dict)
+    """(width,) for each kind."""
 
     def where(self, keep: Callable[[Entry], bool]) -> "EmbeddedEntries":
         rows = [row for row, entry in enumerate(self.entries) if keep(entry)]
         entries = tuple(self.entries[row] for row in rows)
-        return EmbeddedEntries(self.version, entries, self.names[rows], self.definitions[rows], self.photos[rows])
+        return replace(
+            self, entries=entries, names=self.names[rows], definitions=self.definitions[rows], photos=self.photos[rows]
+        )
 
 
 def default_encoder(device: torch.device) -> Encoder:
@@ -42,13 +50,14 @@ def default_encoder(device: torch.device) -> Encoder:
 
 
 def digests(entry: Entry, encoder: Encoder) -> list[str]:
-    """Those of all the vectors that the entry needs."""
-    prompt, definition, photos = encoder.sources(entry)
-    return [*(digest(text) for text in (prompt, definition) if text), *photos]
+    """List the cache keys of all the vectors that the entry needs."""
+    own = encoder.sources(entry)
+    texts = [digest(text) for text in (own.prompt, own.definition, own.kind) if text]
+    return [*texts, *own.photos, *(key + CELLS for key in (*own.photos, *own.not_photos) if encoder.reads_cells)]
 
 
 def shipped_vectors(encoder: Encoder) -> Vectors:
-    """The default vocabulary's vectors, so that captioning with it needs no text encoder."""
+    """Load the default vocabulary's vectors, so that captioning with it needs no text encoder."""
     if encoder.id != default_encoder(torch.device("cpu")).id:
         return {}
     tensors = load_file(_SHIPPED)
@@ -61,32 +70,43 @@ def missing_vectors(
     """Compute the vectors that the entries need and `known` lacks."""
     texts = {encoder.sources(entry).prompt: entry.name for entry in entries}
     texts |= {encoder.sources(entry).definition: entry.definition for entry in entries}
+    texts |= {encoder.sources(entry).kind: entry.kind for entry in entries}
     wanted = [text for text in texts if text and digest(text) not in known]
     vectors: Vectors = {}
     for start in range(0, len(wanted), _TEXTS_AT_ONCE):
         chunk = wanted[start : start + _TEXTS_AT_ONCE]
         vectors |= zip(map(digest, chunk), encoder.texts(chunk, [texts[text] for text in chunk]), strict=True)
     for entry in entries:
-        if lacking := [key for key in encoder.sources(entry).photos if key not in known and key not in vectors]:
+        if lacking := [key for key in digests(entry, encoder) if key not in known and key not in vectors]:
             stored = read_photos(entry)
-            vectors |= {key: encoder.example(stored[key]) for key in lacking}
+            for photo in {key.removesuffix(CELLS) for key in lacking}:
+                cells = encoder.cells(stored[photo])
+                fresh = {photo: cells[0]} | ({photo + CELLS: cells.flatten()} if encoder.reads_cells else {})
+                vectors |= {key: vector for key, vector in fresh.items() if key not in known}
     return vectors
 
 
 def gather_vectors(version: int, entries: Sequence[Entry], vectors: Vectors, encoder: Encoder) -> EmbeddedEntries:
     names, definitions, photos = torch.zeros(3, len(entries), encoder.width)
+    cells, kinds = {}, {}
     for row, entry in enumerate(entries):
-        if prompt := encoder.sources(entry).prompt:
-            names[row] = vectors[digest(prompt)]
-        if definition := encoder.sources(entry).definition:
-            definitions[row] = vectors[digest(definition)]
-        if examples := [vectors[key] for key in encoder.sources(entry).photos if vectors[key].any()]:
+        own = encoder.sources(entry)
+        if own.kind:
+            kinds[entry.kind] = vectors[digest(own.kind)]
+        for key in (*own.photos, *own.not_photos) if encoder.reads_cells else ():
+            if vectors[key + CELLS].any():
+                cells[key] = vectors[key + CELLS].view(-1, encoder.width)
+        if own.prompt:
+            names[row] = vectors[digest(own.prompt)]
+        if own.definition:
+            definitions[row] = vectors[digest(own.definition)]
+        if examples := [vectors[key] for key in own.photos if vectors[key].any()]:
             photos[row] = torch.stack(examples).float().mean(0)
-    return EmbeddedEntries(version, tuple(entries), names, definitions, photos)
+    return EmbeddedEntries(version, tuple(entries), names, definitions, photos, cells, kinds)
 
 
 def embed_entries(entries: Sequence[Entry], encoder: Encoder) -> EmbeddedEntries:
-    """Entries that are in no store, and so have no photos, as version 0."""
+    """Embed entries that are in no store, and so have no photos. The result is version 0."""
     vectors = shipped_vectors(encoder)
     return gather_vectors(0, entries, vectors | missing_vectors(entries, vectors, encoder, lambda entry: {}), encoder)
 

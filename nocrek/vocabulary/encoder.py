@@ -10,12 +10,13 @@ from nocrek.knowledge.entry import FEATURE_MARK, digest
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
 from nocrek.vision.precision import asked_precision
+from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for
 
 
 def feature_example(vector: Tensor, spec: ExtractorSpec) -> bytes:
-    """A box's feature, which a store keeps in place of a photo. Only its own extractor can use it."""
+    """Pack a box's feature as bytes that a store keeps in place of a photo. Only its own extractor can use them."""
     return _feature_header(spec) + vector.half().numpy().tobytes()
 
 
@@ -30,6 +31,7 @@ class Encoder:
         scorer = scorer_for(keys)
         self.extractor = open_extractor(regions, device, asked_precision("auto"))
         self.width, self.sources = width, scorer.sources
+        self.reads_cells = scorer.recognises and isinstance(self.extractor, Siglip)
         self.id = digest(scorer.space(keys, regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
         self._reading = threading.Lock()  # A tokenizer keeps its padding as state.
@@ -42,7 +44,14 @@ class Encoder:
             read = tokenizer.batch_decode(tokenizer(list(own), verbose=False).input_ids, skip_special_tokens=True)
             return self._text.texts(texts) * torch.tensor([any(map(str.isalnum, text)) for text in read])[:, None]
 
+    def cells(self, data: bytes) -> Tensor:
+        """Embed a stored example as (regions, width), the whole photo first. A box's feature is one region."""
+        if self.reads_cells and isinstance(self.extractor, Siglip) and not data.startswith(FEATURE_MARK):
+            return self.extractor.regions([load_image(data)])[0]
+        return self.example(data)[None]
+
     def example(self, data: bytes) -> Tensor:
+        """Embed a stored example as (width,)."""
         header = _feature_header(self.extractor.spec)
         if data.startswith(header) and len(data) == len(header) + 2 * self.width:
             return torch.frombuffer(bytearray(data[len(header) :]), dtype=torch.float16).nan_to_num(0, 0, 0)

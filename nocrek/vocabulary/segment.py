@@ -1,7 +1,7 @@
-"""Entries made ready for one model."""
+"""A segment: a group of entries with everything that one model needs to retrieve, recognise and say them."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,11 +12,14 @@ from torch import Tensor
 from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.models.retrieval import Keys
+from nocrek.vocabulary.appearance import Appearance
+from nocrek.vocabulary.embedding import EmbeddedEntries
+from nocrek.vocabulary.naming import is_name
 from nocrek.vocabulary.scorers import scorer_for
+from nocrek.vocabulary.whitening import whitening_for
 
 if TYPE_CHECKING:
     from nocrek.models.bundle import Model
-    from nocrek.vocabulary.embedding import EmbeddedEntries
 
 
 class Names:
@@ -37,24 +40,30 @@ class Names:
         return self._rows.get(phrase, [])
 
     def mentioned(self, texts: Iterable[str]) -> list[int]:
-        """The distinct entries that the texts name, in order of appearance."""
+        """List the distinct entries that the texts name, in order of appearance."""
         found = (match for text in texts for match in find_phrases(split_words(text), self._rows, self._longest))
         return list(dict.fromkeys(self._rows[phrase][0] for _, phrase in found))
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Never changed once it is built. Each row depends on its own entry alone."""
+    """Entries as rows. A segment is never changed once it is built, and each row depends on its own entry alone."""
 
     entries: tuple[Entry, ...]
     forms: tuple[tuple[Phrase, Phrase], ...]
     keys: Keys
     root_words: Tensor
+    """(entries, 2, 2), as in `Prefix`."""
     root_priors: Tensor
+    """(entries, 2)"""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    appearances: Mapping[int, Appearance] = field(default_factory=dict)
+    """For the rows that have example photos. Always on the CPU."""
+    kinds: Mapping[str, "Segment"] = field(default_factory=dict)
+    """Each kind that an entry gives, as a segment of one row. Always on the CPU."""
 
     @classmethod
-    def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
+    def build(cls, embedded: EmbeddedEntries, model: "Model", device: torch.device) -> "Segment":
         from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
 
         lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
@@ -68,17 +77,24 @@ class Segment:
             torch.tensor(facts, dtype=torch.float32, device=device).view(-1, 3).T,
         )
         roots = torch.tensor([lexicon.roots(own) for own in forms], device=device).view(-1, 2, 3)
-        return cls(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
+        segment = cls(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
+        return replace(segment, appearances=_appearances(embedded, model), kinds=_kinds(embedded, model))
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
         keys = {item.name: torch.cat([getattr(part.keys, item.name) for part in parts]) for item in fields(Keys)}
+        appearances, start = {}, 0
+        for part in parts:
+            appearances |= {start + row: own for row, own in part.appearances.items()}
+            start += len(part.entries)
         return cls(
             tuple(entry for part in parts for entry in part.entries),
             tuple(forms for part in parts for forms in part.forms),
             Keys(**keys),
             torch.cat([part.root_words for part in parts]),
             torch.cat([part.root_priors for part in parts]),
+            appearances=appearances,
+            kinds={kind: own for part in parts for kind, own in part.kinds.items()},
         )
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Segment":
@@ -93,7 +109,28 @@ class Segment:
 
     def only(self, kept: list[int]) -> "Segment":
         entries, forms = (tuple(self.entries[row] for row in kept), tuple(self.forms[row] for row in kept))
-        return replace(self._mapped(lambda tensor: tensor[kept]), entries=entries, forms=forms, id=uuid.uuid4().hex)
+        return replace(
+            self._mapped(lambda tensor: tensor[kept]),
+            entries=entries,
+            forms=forms,
+            id=uuid.uuid4().hex,
+            appearances={new: self.appearances[row] for new, row in enumerate(kept) if row in self.appearances},
+            kinds={entry.kind: self.kinds[entry.kind] for entry in entries if entry.kind in self.kinds},
+        )
+
+    @cached_property
+    def text_keys(self) -> Keys:
+        """The keys by which captions retrieve. A row with an appearance is left to recognition.
+
+        The exception is an everyday word that was given photos: it is still found by its name too.
+        """
+        if not self.appearances:
+            return self.keys
+        text_offset, photo_offset = self.keys.text_offset.clone(), self.keys.photo_offset.clone()
+        photo_offset[list(self.appearances)] = -torch.inf
+        trusted = (self.keys.trust >= 0.5).tolist()
+        text_offset[[row for row in self.appearances if is_name(self.entries[row]) or not trusted[row]]] = -torch.inf
+        return replace(self.keys, text_offset=text_offset, photo_offset=photo_offset)
 
     @cached_property
     def names(self) -> Names:
@@ -111,3 +148,22 @@ class Segment:
             for word in singular:
                 rows.setdefault(word, []).append(row)
         return rows
+
+
+def _appearances(embedded: EmbeddedEntries, model: "Model") -> dict[int, Appearance]:
+    appearances = {}
+    for row, entry in enumerate(embedded.entries if embedded.cells else ()):
+        if photos := [embedded.cells[key] for key in entry.photos if key in embedded.cells]:
+            others = [embedded.cells[key] for key in entry.not_photos if key in embedded.cells]
+            appearances[row] = Appearance.learn(photos, others, whitening_for(model))
+    return appearances
+
+
+def _kinds(embedded: EmbeddedEntries, model: "Model") -> dict[str, Segment]:
+    readable = {kind: vector for kind, vector in embedded.kinds.items() if vector.any()}
+    if not readable:
+        return {}
+    names = torch.stack(list(readable.values())).float()
+    nouns = EmbeddedEntries(0, tuple(Entry(kind).over() for kind in readable), names, 0 * names, 0 * names)
+    together = Segment.build(nouns, model, torch.device("cpu"))
+    return {kind: together.only([row]) for row, kind in enumerate(readable)}

@@ -1,4 +1,4 @@
-"""One immutable version of the knowledge, which shares all that did not change with the version before."""
+"""The vocabulary: one immutable version of the knowledge, as segments that it shares with earlier versions."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nocrek.common.words import Phrase, holds, split_words
 from nocrek.knowledge.entry import Entry, identity
+from nocrek.vocabulary.recognition import Gallery
 from nocrek.vocabulary.segment import Segment
 
 
@@ -39,7 +40,7 @@ class Vocabulary:
         )
 
     def changed(self, version: int, gone: Collection[str], added: Segment | None) -> "Vocabulary":
-        """Without the names that are `gone`, which must include those that `added` replaces."""
+        """Return the next version. The names that are `gone` must include those that `added` replaces."""
         identities, parts = [identity(name) for name in gone], []
         for segment, hidden in self.parts:
             part = Part(
@@ -76,17 +77,17 @@ class Vocabulary:
         return next(iter(self._rows(lambda segment: [segment.by_identity.get(identity(name))])), None)
 
     def spelt(self, phrase: Phrase) -> list[int]:
-        """The entries with this name or plural, then those with this synonym."""
+        """List the rows with this name or plural, then those with this synonym."""
         rows = self._rows(lambda segment: segment.names.rows_of(phrase))
         return sorted(rows, key=lambda row: (phrase not in self.entry(row).forms, identity(self.entry(row).name)))
 
     def find(self, word: str) -> int | None:
-        """The entry with this name; else the one with this plural or synonym."""
+        """Find the row with this name, or else the one with this plural or synonym."""
         row = self.named(word)
         return next(iter(self.spelt(split_words(word))), None) if row is None else row
 
     def holding(self, phrase: Phrase) -> list[int]:
-        """The entries with the phrase in their names."""
+        """List the rows with the phrase in their names."""
         return self._rows(
             lambda segment: (
                 row for row in segment.by_word.get(phrase[0], ()) if holds(segment.forms[row][0], [phrase])
@@ -94,7 +95,7 @@ class Vocabulary:
         )
 
     def columns(self, measure: Callable[[Segment], Tensor]) -> Tensor:
-        """(..., rows) from each part's (..., its rows), with -inf for hidden rows. There must be a part."""
+        """Join each part's measure (..., its rows) as (..., rows), with -inf for hidden rows. Needs a part."""
         return torch.cat([measure(segment) for segment, _ in self.parts], -1).masked_fill(self._hidden, -torch.inf)
 
     @cached_property
@@ -109,13 +110,21 @@ class Vocabulary:
         return torch.cat([segment.keys.new for segment, _ in self.parts])
 
     @cached_property
+    def gallery(self) -> Gallery:
+        """The entries that are recognised by their example photos."""
+        located = {row: self.locate(row) for row in self._rows(lambda segment: segment.appearances)}
+        # By name, so that ties do not depend on the order in which entries were added.
+        rows = sorted(located, key=lambda row: self.entry(row).name)
+        return Gallery({row: located[row][0].appearances[located[row][1]] for row in rows})
+
+    @cached_property
     def unusable(self) -> list[str]:
         """The names of the entries that have no key for this model, and so are never retrieved."""
         rows = self._rows(lambda segment: (~segment.keys.usable).nonzero()[:, 0].tolist())
         return sorted(self.entry(row).name for row in rows)
 
     def best(self, scores: Tensor, count: int) -> list[list[tuple[int, float]]]:
-        """The best finite (row, score) pairs of each line of scores (n, rows).
+        """List the best finite (row, score) pairs of each line of scores (n, rows).
 
         Ties go by name, so that the result does not depend on the order in which entries were added.
         """
@@ -130,7 +139,7 @@ class Vocabulary:
         ]
 
     def nearest(self, name: str, count: int) -> list[tuple[Entry, float]]:
-        """The other entries whose keys are most like this one's, with the cosines."""
+        """List the other entries whose keys are most like this one's, with the cosines."""
         row = self.named(name)
         if row is None or self.entry(row).name in self.unusable:
             return []

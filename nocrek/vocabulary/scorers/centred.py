@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 class CentredKeys:
+    recognises = False
     sharpness = 1.0
     """Multiplies the logits."""
 

@@ -28,6 +28,9 @@ class KeySources(NamedTuple):
     definition: str = ""
     photos: Sequence[str] = ()
     """Digests."""
+    kind: str = ""
+    """The prompt of the entry's kind."""
+    not_photos: Sequence[str] = ()
 
 
 class TextEncoder(Protocol):
@@ -40,6 +43,9 @@ class TextEncoder(Protocol):
 
 class KeyScorer(Protocol):
     """Turns entries into keys, and scores keys against a photo's regions. It holds no state."""
+
+    recognises: bool
+    """Whether captions find entries with photos by `vocabulary/recognition.py`, and not by `score`."""
 
     def sources(self, entry: Entry) -> KeySources:
         """Choose the parts of an entry to embed."""

@@ -21,9 +21,15 @@ if TYPE_CHECKING:
 _MAX_CLUSTERS = 512
 
 
+def _prompt(noun: str) -> str:
+    return noun and f"a photo of a {noun}."
+
+
 class SiglipKeys:
+    recognises = True
+
     def sources(self, entry: Entry) -> KeySources:
-        return KeySources(f"a photo of a {entry.name}.", entry.definition, entry.photos)
+        return KeySources(_prompt(entry.name), entry.definition, entry.photos, _prompt(entry.kind), entry.not_photos)
 
     def text_encoder(self, spec: KeySpec, extractor: "Extractor", device: torch.device) -> TextEncoder | None:
         return cast(TextEncoder, extractor) if extractor.reads_text else None
