@@ -22,7 +22,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--references", metavar="CAPTIONS", help="the reference captions, in any layout that prepare reads"
     )
-    parser.add_argument("--results", metavar="FILE", help='a JSON list of {"image_id", "caption"}, JSONL or CSV')
+    parser.add_argument(
+        "--results", metavar="FILE", help="COCO's results JSON, or a table such as `caption --output` writes"
+    )
     parser.add_argument("--boxes", metavar="COCO_JSON", help="with --references: COCO instances, for CHAIR")
     parser.add_argument("--data", help="the output of `nocrek prepare`")
     parser.add_argument("--split", default="val", help="the split of --data (default: val)")
@@ -91,7 +93,7 @@ def _from_files(options: argparse.Namespace) -> "Paired":
     listed = read_photos(references)
     if options.boxes:
         attach_boxes(listed, Location.parse(options.boxes))
-    results = read_results(Location.parse(options.results), listed, references)
+    results = read_results(Location.parse(options.results), listed, references, _say)
     return truths_of([*captioned(listed), *(photo for photo in listed if photo.id in results)]), results, {}
 
 
