@@ -1,11 +1,12 @@
 """The public Python interface for captioning."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.captioning.streaming import caption_stream
 from nocrek.errors import NocrekError
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.vision.images import ImageSource, one_or_many
@@ -75,6 +76,25 @@ class Captioner:
                 raise result
             captions.append(result)
         return captions
+
+    def stream(
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        force: bool = True,
+        vocabulary: Iterable[str] | None = None,
+        tags: Iterable[str] | None = None,
+        min_confidence: float | None = None,
+    ) -> Iterator[tuple[ImageSource, Caption | NocrekError]]:
+        """Yield each image with its caption, or with the error that keeps it from having one.
+
+        A folder or an s3:// prefix stands for its photos. Images are read a batch at a time, so there may be any
+        number. All get the same version of the knowledge.
+        """
+        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence)
+        return caption_stream(self._pipeline, one_or_many(images), options)
 
     def review(self, name: str) -> Review:
         """Tell an entry's kind and grammar as captions use them, and warn of what would keep it from being found."""

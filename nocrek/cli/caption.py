@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
+from nocrek.cli.library import add_library_options, caption_library, check_library_options, report_sidecars
 from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_captioner_options, add_command
 from nocrek.errors import NocrekError
@@ -12,7 +13,7 @@ from nocrek.errors import NocrekError
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "caption", "Caption photos.")
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, or a folder of them")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, a folder of them or an s3:// prefix")
     add_captioner_options(parser)
     parser.add_argument("--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)")
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
@@ -22,17 +23,22 @@ def register(commands: Commands) -> None:
         "--min-confidence", type=float, metavar="P", help="0 to 1; higher gives fewer wrong names, and misses more"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    add_library_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
+    from nocrek.batch.sidecars import Captioned, Sidecars
     from nocrek.captioning.options import CaptionOptions
     from nocrek.captioning.pipeline import Pipeline
-    from nocrek.vision.images import photos_at
+    from nocrek.vision.library import find_photos
 
     asked = CaptionOptions.checked(
         options.require, options.forbid, options.vocabulary, not options.no_force, options.tag, options.min_confidence
     )
+    check_library_options(options)
+    if options.output is not None:
+        return caption_library(options, asked)
     pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
     files, failed = [], False
 
@@ -46,14 +52,18 @@ def run(options: argparse.Namespace) -> int:
 
     for path in options.paths:
         try:
-            files += photos_at(path)
+            files += find_photos(path)
         except NocrekError as error:
             fail(path, str(error))
     if options.knowledge:
         report_unusable(pipeline.vocabulary().unusable)
-    for file, result in zip(files, pipeline.caption_photos(files, asked), strict=True):
+    places = [file.location for file in files]
+    sidecars = Sidecars(options.sidecar, places)
+    for (path, place, _), result in zip(files, pipeline.caption_photos(places, asked), strict=True):
         if isinstance(result, NocrekError):
-            fail(file, str(result))
+            fail(path, str(result))
         else:
-            print(json.dumps({"image": file, **asdict(result)}) if options.json else f"{file}\t{result}", flush=True)
-    return int(failed)
+            print(json.dumps({"image": path, **asdict(result)}) if options.json else f"{path}\t{result}", flush=True)
+            sidecars.write([Captioned(place, result.caption, [mention.name for mention in result.mentions])])
+    report_sidecars(sidecars)
+    return int(failed or bool(sidecars.problems))

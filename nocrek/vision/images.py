@@ -40,17 +40,17 @@ _TURNS = {
 """By EXIF orientation."""
 _ORIENTING = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | Location
 
 pillow_heif.register_heif_opener()
 
 
 def one_or_many(sources: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
     """Wrap a single image in a list, so that a path is not taken for a sequence of letters."""
-    return [sources] if isinstance(sources, str | os.PathLike | bytes | Image.Image) else sources
+    return [sources] if isinstance(sources, str | os.PathLike | bytes | Image.Image | Location) else sources
 
 
-def load_image(source: ImageSource | Location | Upload) -> Image.Image:
+def load_image(source: ImageSource | Upload) -> Image.Image:
     """Decode a path, encoded bytes or a Pillow image."""
     if isinstance(source, Image.Image):
         return decode_image(source, "image")
@@ -101,7 +101,8 @@ def _decode(data: bytes, at_least: int) -> Image.Image:
     if image.tobytes() != other.tobytes():
         raise OSError("image file is truncated")
     image = image.copy()  # Without the empty EXIF that the file's reader has cached.
-    image.info = {**info}
+    image.info = {}
+    image.info.update(info.items())
     return image
 
 

@@ -1,0 +1,36 @@
+"""Captions any number of photos and folders, and hands each result over as soon as its batch is done."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import tee
+
+from nocrek.captioning.caption import Caption
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.errors import NocrekError
+from nocrek.vision.images import ImageSource
+from nocrek.vision.library import find_photos
+
+
+def caption_stream(
+    pipeline: Pipeline, images: Iterable[ImageSource], options: CaptionOptions
+) -> Iterator[tuple[ImageSource, Caption | NocrekError]]:
+    """Yield each image, or each path in a folder, with its caption or the reason why it has none."""
+    behind, ahead = tee(_with_folders_listed(images))
+    results = pipeline.caption_photos((source for _, source in ahead if not isinstance(source, NocrekError)), options)
+    for image, source in behind:
+        yield image, source if isinstance(source, NocrekError) else next(results)
+
+
+def _with_folders_listed(images: Iterable[ImageSource]) -> Iterator[tuple[ImageSource, ImageSource | NocrekError]]:
+    """Yield each photo as the caller knows it, with what to read it from."""
+    for image in images:
+        if not isinstance(image, str | os.PathLike):
+            yield image, image
+            continue
+        try:
+            found = find_photos(image)
+        except NocrekError as error:
+            yield image, error
+        else:
+            yield from ((image if photo.path == os.fspath(image) else photo.path, photo.location) for photo in found)
