@@ -15,6 +15,7 @@ from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import Lexicon
 from nocrek.errors import NocrekError, reason
+from nocrek.models.key_map import MappedCalibration
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
 from nocrek.models.updown import UpDown, UpDownConfig
@@ -22,6 +23,7 @@ from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 STARTER = Path(__file__).parents[1] / "starter"
 _CALIBRATION = "calibration."
+_CALIBRATIONS: dict[str, type[Calibration]] = {"mapped": MappedCalibration}
 
 Network = TypeVar("Network", bound=NocRek | UpDown)
 
@@ -92,13 +94,14 @@ class Model(Generic[Network]):
             raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
         network = settings.network.network()
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-        statistics = {_CALIBRATION + item.name: item.name for item in fields(Calibration)}
+        kind = _CALIBRATIONS.get(settings.keys.kind, Calibration)
+        statistics = {_CALIBRATION + item.name: item.name for item in fields(kind)}
         if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):
             raise NocrekError(f"{source}: the weight {odd[0]} is {'unknown' if odd[0] in tensors else 'missing'}")
         if odd := [name for name, shape in shapes.items() if tensors[name].shape != shape]:
             raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
         network.load_state_dict({name: tensors[name] for name in shapes})
-        calibration = Calibration(**{name: tensors[key].float() for key, name in statistics.items()})
+        calibration = kind(**{name: tensors[key].float() for key, name in statistics.items()})
         described = (folder / "model.json").read() + (folder / "lexicon.json").read()
         return Model(
             settings, lexicon, calibration, network.eval(), hashlib.sha256(described + weights).hexdigest()[:16]

@@ -18,7 +18,7 @@ _CROWD_SHARE, _GENERAL_SHARE = 0.01, 0.05
 _ZIPF_RANGE = (2.5, 4.5)
 _AGREEMENT_RANGE = (0.15, 0.25)
 _FITTING_POINTS = 2.0
-_NEUTRAL_LOG_PROBABILITY = -3.0
+NEUTRAL_LOG_PROBABILITY = -3.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class RetrievalConfig:
     crowding_penalty: float = 0.5
     """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
     definition_offset: float = -0.5
-    """Added to an entry that is known by its definition alone."""
+    """Added to an entry that is known by its definition alone; with a key map, to every new entry."""
     photo_scale: float = 30.0
     """Points for each unit of cosine with a photo key."""
     photo_offset: float = -7.5
@@ -68,7 +68,7 @@ class Calibration:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device) -> "Calibration":
-        return Calibration(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
+        return type(self)(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
     def level(self, regions: Tensor) -> Tensor:
         """Return each photo's level (photos, 1): its mean cosine with the anchors that suit it best."""
@@ -114,6 +114,13 @@ def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
     return points.topk(max(1, round(share * len(points))), dim=0).values.mean(0)
 
 
+def name_prior(name_facts: Tensor, config: RetrievalConfig) -> Tensor:
+    """Return the points (entries,) that a name loses for being rare, or a new compound of a known word."""
+    zipf, known_head, seen = name_facts
+    rarity = zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1]
+    return config.rarity_penalty * rarity - config.compound_penalty * known_head * (1 - seen)
+
+
 def calibrate(
     vectors: tuple[Tensor, Tensor, Tensor], name_facts: Tensor, calibration: Calibration, config: RetrievalConfig
 ) -> Keys:
@@ -123,7 +130,7 @@ def calibrate(
     and whether they hold all of it.
     """
     names, definitions, photos = vectors
-    zipf, known_head, seen = name_facts
+    seen = name_facts[2]
     has_definition, has_photos = definitions.any(-1), photos.any(-1)
     centred = calibration.centred(names, definitions, photos)
 
@@ -137,9 +144,7 @@ def calibrate(
 
     name_share = torch.where(has_definition, trust, 1.0)[:, None]
     text = normalize(name_share * names + (1 - name_share) * definitions, dim=-1)
-    by_name = config.rarity_penalty * (
-        zipf.clamp(*_ZIPF_RANGE) - _ZIPF_RANGE[1]
-    ) - config.compound_penalty * known_head * (1 - seen)
+    by_name = name_prior(name_facts, config)
     background = calibration.text_points(calibration.background[:, None], text)
     by_name -= config.generality_penalty * (1 - seen) * _crowding(background, _GENERAL_SHARE).clamp(min=0)
     by_definition = config.definition_offset - config.crowding_penalty * _crowding(background)
@@ -175,7 +180,7 @@ def score_entries(
     for text in keys.text.split(_SCORED_AT_ONCE):
         cosines, logits = (both @ text.T).chunk(2, 1)  # Each (photos, regions, keys).
         frozen.append(POINTS * (_pooled(cosines) - level))
-        learned.append((logits - total).logsumexp(1).clamp(max=0) - _NEUTRAL_LOG_PROBABILITY)
+        learned.append((logits - total).logsumexp(1).clamp(max=0) - NEUTRAL_LOG_PROBABILITY)
     # Step 1 was trained against names, so it has no say about a bare definition.
     weight = keys.trust * torch.where(keys.new, config.learned_weight_new, config.learned_weight)
     scores = torch.cat(frozen, 1) + keys.text_offset + weight * torch.cat(learned, 1)

@@ -1,12 +1,16 @@
-# The features and keys of `paper`, with the transformer and objective of `open`, for two CPU cores.
+# NOC-REK's BERT keys with a key map, and the transformer and objective of `open`, for two CPU cores.
+# docs/papers.md lists each departure from `paper`.
 extractor: null
 model:
   layers: 2
   keys: google-bert/bert-base-uncased
-  caption_regions: 10
-loss:
-  only_tagged: true
+  key_map: true
 optim:
-  epochs: 2
+  epochs: 3
+retrieval:
+  rarity_penalty: 0.6
+  definition_offset: 1
+  learned_weight: 0.3
+  learned_weight_new: 0
 decoding:
-  force_threshold: 6
+  force_threshold: 4

@@ -56,7 +56,8 @@ class TrainableNocRek(NocRekFamily):
 
     def keys(self, recipe: Recipe, train: Split) -> tuple[KeySpec, int]:
         if recipe.model.keys:
-            return KeySpec("bert", anchored(recipe.model.keys)), config_of(recipe.model.keys)["hidden_size"]
+            keys = KeySpec("mapped" if recipe.model.key_map else "bert", anchored(recipe.model.keys))
+            return keys, config_of(recipe.model.keys)["hidden_size"]
         spec = train.manifest.extractor
         if not open_extractor(spec, torch.device("cpu")).reads_text:
             raise NocrekError(

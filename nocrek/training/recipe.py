@@ -35,6 +35,8 @@ class ModelConfig:
     """The width of UpDown's LSTMs."""
     keys: str | None = None
     """A BERT checkpoint that turns definitions into keys. By default SigLIP makes the keys."""
+    key_map: bool = False
+    """With `keys`: add each name's vector to its definition's, and score them through a linear map from the photo."""
     masked: bool = False
     """Train on masked words, and decode by appending a mask."""
     step_one_words: Annotated[int, Field(ge=0, le=200)] = 0

@@ -13,7 +13,7 @@ from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.errors import NocrekError
 from nocrek.models.retrieval import Calibration
-from nocrek.vision.regions import appearance
+from nocrek.vision.regions import whole_photo
 from nocrek.vision.spec import KeySpec
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.scorers import scorer_for
@@ -43,7 +43,7 @@ def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_cou
     phrases: Counter[str] = Counter()
     sample, spec, width, caption_count = [], split.manifest.extractor, 0, 0
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
-    with_photos = bool(knowledge.names.any())
+    named, with_photos = [], scorer_for(keys).recognises  # Only then can photos be keys.
     for example in split.examples():
         if leak_filter.leaks(*example.captions, *example.tags, *example.detected):
             raise NocrekError(f"{split.folder}: photo {example.id} has a held-out word in its captions or tags")
@@ -55,10 +55,11 @@ def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_cou
         spans = range(1, _LONGEST_PHRASE + 1)
         phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
         regions, width = example.regions.float(), example.regions.shape[1]
-        whole = appearance(regions[regions.any(-1)].mean(0), spec) if spec.has_boxes else regions[0]
+        whole, mentioned = whole_photo(regions, spec), names.mentioned(example.captions)
         if next(sampled):
             sample.append(whole.clone())  # A view would keep all of the regions.
-        for row in names.mentioned(example.captions) if with_photos else ():
+            named.append(mentioned)
+        for row in mentioned if with_photos else ():
             if example_counts[row] < _EXAMPLE_PHOTOS:
                 example_sums[row] += whole
                 example_counts[row] += 1
@@ -72,5 +73,5 @@ def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_cou
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
-    calibration = scorer_for(keys).calibration(torch.stack(sample), knowledge, rng)
+    calibration = scorer_for(keys).calibration(torch.stack(sample), named, knowledge, rng)
     return Survey(lexicon, calibration, example_photos, width, words)

@@ -31,6 +31,13 @@ def appearance(regions: Tensor, spec: ExtractorSpec) -> Tensor:
     return regions[..., :-BOX_VALUES] if spec.has_boxes else regions
 
 
+def whole_photo(regions: Tensor, spec: ExtractorSpec) -> Tensor:
+    """Reduce regions (..., regions, width) to one vector for each photo: a grid's first, or the mean of the boxes."""
+    if not spec.has_boxes:
+        return regions[..., 0, :]
+    return appearance(regions, spec).sum(-2) / regions.any(-1).sum(-1, keepdim=True).clamp(min=1)
+
+
 def corners_of(regions: Tensor, spec: ExtractorSpec) -> Tensor:
     """Return the corners (regions, 4) of one photo's regions, as fractions of the photo."""
     if spec.has_boxes:

@@ -62,7 +62,7 @@ class ExtractorSpec:
 
 @dataclass(frozen=True)
 class KeySpec:
-    kind: Literal["siglip", "bert", "examples"] = "siglip"
-    """From names, definitions and photos by the extractor; from definitions by BERT; or from examples alone."""
+    kind: Literal["siglip", "bert", "mapped", "examples"] = "siglip"
+    """A scorer in `vocabulary/scorers`: the extractor's keys, BERT's as published or with a key map, or examples."""
     checkpoint: str = ""
     """BERT's."""

@@ -1,5 +1,6 @@
 """What the keys of both papers share: one vector for each entry, less the mean of its kind."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +22,9 @@ class CentredKeys:
     sharpness = 1.0
     """Multiplies the logits."""
 
-    def calibration(self, photos: Tensor, knowledge: "EmbeddedEntries", rng: np.random.Generator) -> Calibration:
+    def calibration(
+        self, photos: Tensor, named: Sequence[Sequence[int]], knowledge: "EmbeddedEntries", rng: np.random.Generator
+    ) -> Calibration:
         mean = knowledge.definitions.sum(0) / max(1, len(knowledge.definitions))
         anchors = normalize(knowledge.definitions - mean, dim=-1)[:MAX_ANCHORS]
         return Calibration(anchors, mean, photos[:0], photos.mean(0))

@@ -56,8 +56,13 @@ class KeyScorer(Protocol):
     def space(self, spec: KeySpec, regions: ExtractorSpec) -> str:
         """Name the space of the vectors. Models with the same name share cached vectors."""
 
-    def calibration(self, photos: Tensor, knowledge: "EmbeddedEntries", rng: np.random.Generator) -> Calibration:
-        """Compute a new model's statistics from training photos (photos, width) and training entries."""
+    def calibration(
+        self, photos: Tensor, named: Sequence[Sequence[int]], knowledge: "EmbeddedEntries", rng: np.random.Generator
+    ) -> Calibration:
+        """Compute a new model's statistics from training photos (photos, width) and training entries.
+
+        `named` has, for each photo, the rows of the entries that its captions name.
+        """
 
     def keys(self, model: "Model", vectors: Vectors, name_facts: Tensor) -> Keys:
         """Make keys from vectors. `name_facts` (3, entries) is described at `retrieval.calibrate`."""

@@ -1,6 +1,7 @@
 """Keys from names, definitions and photos, all embedded by SigLIP. `models/retrieval.py` has the formulas."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -37,7 +38,9 @@ class SiglipKeys:
     def space(self, spec: KeySpec, regions: ExtractorSpec) -> str:
         return regions.space
 
-    def calibration(self, photos: Tensor, knowledge: "EmbeddedEntries", rng: np.random.Generator) -> Calibration:
+    def calibration(
+        self, photos: Tensor, named: Sequence[Sequence[int]], knowledge: "EmbeddedEntries", rng: np.random.Generator
+    ) -> Calibration:
         from scipy.cluster.vq import kmeans2  # Here, so that captioning does not wait for SciPy.
 
         clusters = max(1, min(_MAX_CLUSTERS, len(photos) // 4))
