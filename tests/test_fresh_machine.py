@@ -27,6 +27,7 @@ from nocrek.vision.regions import Scenes
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
 SIGLIP = "someone/siglip"
 RECIPES = sorted(file.stem for file in Path(nocrek.__file__).with_name("recipes").glob("*.yaml"))
+RECIPES.remove("finetune")  # It needs a trained model, so it has a test of its own.
 
 
 def point_at(monkeypatch, url):
@@ -72,7 +73,7 @@ def start(shapes, boxed, tmp_path):
     store.import_file(shapes.with_name("words.csv"))
     small = ["extractor=null", "model.layers=2", "model.min_word_count=1", "optim.batch_size=4", "scst.batch_size=4"]
     places = [f"data={boxed}", "val_split=null", f"knowledge={store.uri}", f"output={tmp_path / 'run'}"]
-    return lambda name: make_job(load_recipe(name, [*small, *places]), print)
+    return lambda name, *more: make_job(load_recipe(name, [*small, *places, *more]), print)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -85,6 +86,13 @@ def test_each_recipe_starts_with_an_empty_cache(hub, start, name):
         assert keys.any(-1).all()
         assert len(keys.unique(dim=0)) == len(keys)
         assert len(job.model.network.word_table.weight.unique(dim=0)) == len(job.model.lexicon.words)
+
+
+def test_fine_tuning_starts_with_an_empty_cache(hub, start, tmp_path):
+    model = start("tiny", "model.min_word_count=9").model
+    model.save(Location.parse(tmp_path / "model"))
+    shutil.rmtree(tmp_path / "cache")
+    assert len(start("finetune", f"start={tmp_path / 'model'}").model.lexicon.words) > len(model.lexicon.words)
 
 
 def test_a_tokenizer_that_cannot_be_fetched_is_an_error_and_leaves_no_keys(hub, start, tmp_path):
