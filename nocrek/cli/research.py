@@ -41,7 +41,7 @@ def _boxes(options: argparse.Namespace) -> None:
     from nocrek.data.boxes import drawn_features
     from nocrek.data.shards import Split
     from nocrek.knowledge.entry import MAX_PHOTOS, Entry, identity
-    from nocrek.knowledge.files import as_jsonl
+    from nocrek.knowledge.exports import as_jsonl
     from nocrek.vocabulary.encoder import feature_example
 
     if options.count > MAX_PHOTOS:

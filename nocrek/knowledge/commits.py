@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
 from nocrek.common.storage import Location
 from nocrek.errors import Unavailable, reason
 from nocrek.knowledge import tables
+from nocrek.knowledge.differences import Difference, counted
 from nocrek.knowledge.snapshot import Snapshot
 
 REMEMBERED_REQUESTS = 128
@@ -21,7 +22,7 @@ REMEMBERED_REQUESTS = 128
 _NAMED = 100
 _RACE_SECONDS = 60
 _PROPERTY = "nocrek:note"
-_SHOWN = ("action", "names", "count", "restored")
+_SHOWN = ("action", "names", "count", "restored", "added", "changed", "removed", "fields")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Note:
     count: int | None = None
     """How many entries it touched, if that is known."""
     restored: int | None = None
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
+    fields: Sequence[str] = ()
+    """The fields that it changed in any entry."""
     request: str = ""
     earlier: Mapping[str, int] = field(default_factory=dict)
     """For a prune: the versions that recent requests made, since their own notes may go."""
@@ -41,8 +47,19 @@ class Note:
     """Lance's id of the transaction."""
 
     @classmethod
-    def about(cls, action: str, names: Sequence[str]) -> "Note":
-        return cls(action, names[:_NAMED], len(names))
+    def about(cls, action: str, names: Sequence[str], differences: Sequence[Difference]) -> "Note":
+        fields = list(dict.fromkeys(key for difference in differences for key in difference.fields))
+        counts: dict[str, Any] = counted(differences)
+        return cls(action, list(names[:_NAMED]), len(names), fields=fields, **counts)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether `names` has every entry that it touched."""
+        return self.count == len(self.names)
+
+
+Plan = Callable[[Snapshot], tuple[Any, Note]]
+"""Makes the Lance transaction of a change to the given version, and its note."""
 
 
 class Stamp(NamedTuple):
@@ -83,7 +100,7 @@ class Commits:
             known = {}
         versions = [version for version in versions if version >= latest.oldest]
         missing = [version for version in versions if version not in known]
-        with ThreadPoolExecutor(16) as pool:  # On S3, each is a round trip.
+        with ThreadPoolExecutor(tables.AT_ONCE) as pool:
             known |= zip(missing, pool.map(lambda version: self._read_note(latest, version), missing), strict=True)
         recent = latest.version - 2 * REMEMBERED_REQUESTS
         self._notes = {version: note for version, note in known.items() if version > recent}
@@ -94,7 +111,7 @@ class Commits:
         if latest.version - since.version > REMEMBERED_REQUESTS or not self.descends_from(latest, since):
             return None
         notes = self.notes(latest, range(since.version + 1, latest.version + 1)).values()
-        if any(note.count != len(note.names) for note in notes):
+        if not all(note.is_complete for note in notes):
             return None
         return {name for note in notes for name in note.names}
 
@@ -120,40 +137,43 @@ class Commits:
         made = {request: version for _, note in notes for request, version in note.earlier.items() if version > since}
         return made | {note.request: version for version, note in notes if note.request}
 
-    def commit(self, plan: Callable[[Snapshot], Any], note: Note, request: str = "") -> int:
+    def made_by(self, latest: Snapshot, request: str) -> int | None:
+        """The recent version that a request made, if any."""
+        return self._requests(latest, max(0, latest.version - REMEMBERED_REQUESTS)).get(request)
+
+    def commit(self, plan: Plan, request: str = "") -> int:
         """Commit the transaction that `plan` makes of the latest version, and return the new version.
 
-        If another commit touches the same rows first, the plan is made again from its result. If a recent
-        version carries `request`, that version is returned and nothing is done.
+        If another commit comes first, the plan is made again from its result. If a recent version carries
+        `request`, that version is returned and nothing is done.
         """
         base = Snapshot.latest(self._location)
         since = max(0, base.version - REMEMBERED_REQUESTS) if request else base.version
         # Always an id: after a lost reply from S3, the other commit may be this very one.
-        note = replace(note, request=request or uuid.uuid4().hex)
+        request = request or uuid.uuid4().hex
 
         def attempt() -> int:
             nonlocal base
             try:
-                done = self._requests(base, since).get(note.request) if base.version > since else None
-                return done or self._commit_on(base, plan, note)
+                done = self._requests(base, since).get(request) if base.version > since else None
+                return done or self._commit_on(base, plan, request)
             except tables.FAILURES as error:
                 before, base = base, Snapshot.latest(self._location)
                 kind = Unavailable if base.version == before.version else _Overtaken
                 raise kind(f"{self._location}: the change was not saved: {reason(error)}") from error
 
         racing = retry_if_exception_type(_Overtaken)
-        return Retrying(retry=racing, stop=stop_after_delay(_RACE_SECONDS), wait=wait_random(0, 0.05), reraise=True)(
-            attempt
-        )
+        pause = wait_random_exponential(0.01, max=0.25)
+        return Retrying(retry=racing, stop=stop_after_delay(_RACE_SECONDS), wait=pause, reraise=True)(attempt)
 
-    def _commit_on(self, base: Snapshot, plan: Callable[[Snapshot], Any], note: Note) -> int:
+    def _commit_on(self, base: Snapshot, plan: Plan, request: str) -> int:
         import lance
 
-        transaction = plan(base)
+        transaction, note = plan(base)
         if note.action == "prune":
             note = replace(note, earlier=self._requests(base, max(0, base.version - REMEMBERED_REQUESTS)))
-        written = {key: value for key, value in asdict(note).items() if value != {} and key != "commit"}
-        transaction.transaction_properties = {_PROPERTY: json.dumps(written)}
+        written = {key: value for key, value in asdict(note).items() if value not in ({}, "", None)}
+        transaction.transaction_properties = {_PROPERTY: json.dumps(written | {"request": request})}
         if not isinstance(transaction.operation, lance.LanceOperation.Overwrite):
             return int(lance.LanceDataset.commit(base.table, transaction).version)
         # Lance would put an overwrite on top of other commits, and so undo them. With no retries it takes the

@@ -4,9 +4,30 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import Entry, digest
+from nocrek.errors import NocrekError, NotFound, Stale
+from nocrek.knowledge.entry import PHOTO_FIELDS, Entry, digest
 from nocrek.knowledge.examples import Example, stored_bytes
+
+ANY = "*"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What must hold of an entry for a change to go ahead, as in HTTP's If-Match and If-None-Match."""
+
+    match: tuple[str, ...] = ()
+    """If any are given, the entry must have one of these etags. ANY matches every entry that exists."""
+    none_match: tuple[str, ...] = ()
+
+    def check(self, name: str, present: Entry | None) -> None:
+        own = {ANY, present.etag} if present else set()
+        if self.match and own.isdisjoint(self.match):
+            raise Stale(f"{name!r} was {'changed' if present else 'removed'} by someone else meanwhile")
+        if present and not own.isdisjoint(self.none_match):
+            raise Stale(f"an entry named {present.name!r} exists already")
+
+
+ALWAYS = Condition()
 
 
 @dataclass(frozen=True)
@@ -16,6 +37,10 @@ class Edit:
     """The bytes of `entry.all_photos`, by digest."""
     cleared: Collection[str] = ()
     """The fields whose old values go even if `entry` leaves them empty."""
+    removed_photos: Collection[str] = ()
+    """The digests of the old examples and counter-examples that go."""
+    rename_to: str = ""
+    condition: Condition = ALWAYS
 
     @classmethod
     def of(
@@ -38,5 +63,26 @@ class Edit:
         return cls(replace(entry, **digests), stored, cleared)
 
     def applied_to(self, old: Entry | None) -> Entry:
-        blank = Entry("")
-        return self.entry.over(old and replace(old, **{name: getattr(blank, name) for name in self.cleared}))
+        """Return the entry after this edit, or raise if the edit doesn't fit `old`."""
+        name = self.entry.name
+        self.condition.check(name, old)
+        if not old:
+            if self.rename_to or self.removed_photos:
+                raise no_entry(name)
+            return self.entry.over()
+        if unknown := [key for key in self.removed_photos if key not in old.all_photos]:
+            raise NotFound(f"{name!r} has no photo with the id {unknown[0][:50]!r}")
+        kept: dict[str, Any] = {
+            key: tuple(photo for photo in getattr(old, key) if photo not in self.removed_photos) for key in PHOTO_FIELDS
+        }
+        kept |= {key: getattr(Entry(""), key) for key in self.cleared if not self._repeats(key, old)}
+        if "definition" in kept:
+            kept["attribution"] = ""
+        return replace(self.entry, name=self.rename_to or name).over(replace(old, **kept))
+
+    def _repeats(self, key: str, old: Entry) -> bool:
+        return bool(getattr(self.entry, key) == getattr(old, key))
+
+
+def no_entry(name: str) -> NotFound:
+    return NotFound(f"the knowledge has no entry named {name[:200]!r}")

@@ -1,6 +1,7 @@
 """An entry: one name that captions can use, and what is known about it."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -15,6 +16,7 @@ MAX_PHOTOS = 64
 DIGEST_BYTES = 16
 FEATURE_MARK = b"nocrek feature\n"
 """Starts an example that is a box's feature, not a photo."""
+_PHOTO_HEADINGS = ("photo", "image", "images", "picture", "pictures", "photo path", "image path", "image file")
 
 
 def identity(name: str) -> str:
@@ -44,7 +46,7 @@ class Entry:
     definition: str = _declare("text", "what it looks like", MAX_DEFINITION, ("definitions", "description"))
     plural: str = _declare("text", "default: automatic, for common nouns only", headings=("plurals",), is_word=True)
     synonyms: tuple[str, ...] = _declare("words", "another word for it", 50, ("synonym",))
-    photos: tuple[str, ...] = _declare("photos", "an example photo", MAX_PHOTOS, ("photo", "image", "images"))
+    photos: tuple[str, ...] = _declare("photos", "an example photo", MAX_PHOTOS, _PHOTO_HEADINGS)
     attribution: str = _declare("text", "the definition's source and licence", 500)
     kind: str = _declare("text", 'what sort of thing it is, such as "dog"', headings=("category",), is_word=True)
     grammar: str = _declare("text", "proper (Luna), count (a mug) or mass (milk)", choices=("proper", "count", "mass"))
@@ -87,6 +89,11 @@ class Entry:
         return (self.name, self.plural, self.definition, *self.synonyms)
 
     @property
+    def etag(self) -> str:
+        """Changes whenever any field does."""
+        return digest(json.dumps(vars(self)))
+
+    @property
     def all_photos(self) -> tuple[str, ...]:
         """The digests of the examples and the counter-examples."""
         return tuple(photo for key in PHOTO_FIELDS for photo in getattr(self, key))
@@ -101,3 +108,9 @@ FIELDS: dict[str, Field] = {it.name: replace(it.metadata["field"], name=it.name)
 """Every field but the name."""
 TEXT_FIELDS = {key: own for key, own in FIELDS.items() if own.shape != "photos"}
 PHOTO_FIELDS = {key: own for key, own in FIELDS.items() if own.shape == "photos"}
+
+
+def describe(entry: Entry) -> dict[str, Any]:
+    """An entry as listings, replies and exports show it: with the number of its photos, not their digests."""
+    counts = {own.count_key: len(getattr(entry, key)) for key, own in PHOTO_FIELDS.items()}
+    return {key: getattr(entry, key) for key in ("name", *TEXT_FIELDS)} | counts

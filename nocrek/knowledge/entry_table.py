@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError, NotFound
+from nocrek.errors import Conflict, NocrekError, Stale
 from nocrek.knowledge import tables, transactions
 from nocrek.knowledge.commits import Commits, Note
-from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.differences import Difference, between
+from nocrek.knowledge.edit import ALWAYS, Condition, Edit, no_entry
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.knowledge.snapshot import Snapshot, as_rows
 
@@ -29,6 +31,29 @@ def can_create(location: Location) -> bool:
     return not location.exists() or (location.is_folder() and all(map(is_leftover, location.children())))
 
 
+def edited(base: Snapshot, edits: Sequence[Edit]) -> list[Difference]:
+    """Work out what the edits would do to a version, or raise if one of them doesn't fit it."""
+    names = [name for edit in edits for name in (edit.entry.name, edit.rename_to) if name]
+    present = {identity(entry.name): entry for entry in base.entries(names)}
+    differences = []
+    for edit in edits:
+        before = present.get(identity(edit.entry.name))
+        after = edit.applied_to(before)
+        if (holder := present.get(identity(after.name), before)) is not before and holder:
+            raise Conflict(f"an entry named {holder.name!r} exists already")
+        differences += [Difference(before, after)] if after != before else []
+    return differences
+
+
+def rolled_back(base: Snapshot, version: int, names: Sequence[str] | None = None) -> list[Difference]:
+    """Work out what bringing back an older version would do, for all entries or for the named ones."""
+    then, now = base.at(version).entries(names), base.entries(names)
+    known = {identity(entry.name) for entry in (*then, *now)}
+    if unknown := [name for name in names or () if identity(name) not in known]:
+        raise no_entry(unknown[0])
+    return between(now, then)
+
+
 class EntryTable:
     """Each change is one atomic commit, and returns the new version.
 
@@ -37,10 +62,18 @@ class EntryTable:
 
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         self.location = Location.parse(uri)
-        if not tables.has_table(self.location) or can_create(self.location):
-            raise NocrekError(f"{self.location}: no knowledge store here; make one with `nocrek knowledge init`")
         self.commits = Commits(self.location)
-        self.latest()  # Refuses a format that this release can't read.
+        if not tables.has_table(self.location):
+            raise self._no_store()
+        try:
+            self.latest()  # Refuses a format that this release can't read.
+        except NocrekError as error:
+            if can_create(self.location):
+                raise self._no_store() from error
+            raise
+
+    def _no_store(self) -> NocrekError:
+        return NocrekError(f"{self.location}: no knowledge store here; make one with `nocrek knowledge init`")
 
     @staticmethod
     def create(uri: str | os.PathLike[str], entries: Iterable[Entry]) -> None:
@@ -49,7 +82,7 @@ class EntryTable:
             found = "a knowledge store" if tables.has_table(location) else "other files"
             raise NocrekError(f"{location}: already holds {found}")
         location.check_writable()
-        tables.write_table(location, as_rows(list(entries), {}), "create")
+        tables.create_table(location, as_rows(list(entries), {}))
 
     def latest(self) -> Snapshot:
         return Snapshot.latest(self.location)
@@ -59,7 +92,8 @@ class EntryTable:
         snapshot = self.latest()
         while True:
             try:
-                return work(snapshot)
+                with tables.lance_errors(self.location):
+                    return work(snapshot)
             except NocrekError:
                 before, snapshot = snapshot, self.latest()
                 if snapshot.epoch == before.epoch:
@@ -69,28 +103,53 @@ class EntryTable:
         """The latest entries with these names, or all, in the order of their names."""
         return self.read(lambda snapshot: snapshot.entries(names))
 
+    def changes(self, version: int) -> list[Difference]:
+        """What a version changed in the one before it."""
+
+        def compare(latest: Snapshot) -> list[Difference]:
+            after, note = latest.at(version), self.commits.notes(latest, [version])[version]
+            names = note.names if note.is_complete else None
+            before = latest.at(version - 1).entries(names) if version > 1 and names != [] else []
+            return between(before, after.entries(names))
+
+        return self.read(compare)
+
     def apply(self, action: str, edits: Sequence[Edit], request: str = "") -> int:
-        note = Note.about(action, [edit.entry.name for edit in edits])
-        return self.commits.commit(lambda base: transactions.upsert(base, edits), note, request)
+        names = [name for edit in edits for name in (edit.entry.name, edit.rename_to) if name]
+        photos = transactions.NewPhotos(edits)
 
-    def remove(self, names: Sequence[str], request: str = "") -> int:
-        def plan(base: Snapshot) -> Any:
-            present = {identity(entry.name) for entry in base.entries(names)}
-            if unknown := [name for name in names if identity(name) not in present]:
-                raise NotFound(f"the knowledge has no entry named {unknown[0][:200]!r}")
-            return transactions.delete(base, names)
+        def plan(base: Snapshot) -> tuple[Any, Note]:
+            differences = edited(base, edits)
+            return transactions.change(base, differences, photos.write(base)), Note.about(action, names, differences)
 
-        return self.commits.commit(plan, Note.about("remove", names), request)
+        return self.commits.commit(plan, request)
 
-    def roll_back(self, version: int, request: str = "") -> int:
-        """Commit an old version's entries as a new version, so that this too can be undone."""
+    def remove(self, names: Sequence[str], request: str = "", condition: Condition = ALWAYS) -> int:
+        def plan(base: Snapshot) -> tuple[Any, Note]:
+            present = {identity(entry.name): entry for entry in base.entries(names)}
+            for name in names:
+                condition.check(name, present.get(identity(name)))
+                if identity(name) not in present:
+                    raise no_entry(name)
+            differences = between(present.values(), ())
+            return transactions.change(base, differences, {}), Note.about("remove", names, differences)
 
-        def plan(base: Snapshot) -> Any:
-            present = f"it has {base.oldest} to {base.version}"
-            if not 1 <= version <= base.version:
-                raise NotFound(f"the knowledge has no version {version}; {present}")
-            if version < base.oldest:
-                raise NotFound(f"version {version} of the knowledge was pruned; {present}")
-            return transactions.rewrite(base, base.at(version))
+        return self.commits.commit(plan, request)
 
-        return self.commits.commit(plan, Note("rollback", restored=version), request)
+    def roll_back(
+        self, version: int, request: str = "", names: Sequence[str] | None = None, latest: int | None = None
+    ) -> int:
+        """Commit an old version's entries, or the named ones, as a new version, so that this too can be undone.
+
+        With `latest`, it is refused unless that is still the latest version.
+        """
+
+        def plan(base: Snapshot) -> tuple[Any, Note]:
+            if latest not in (None, base.version):
+                raise Stale(f"the knowledge was changed meanwhile: it is at version {base.version}, not {latest}")
+            differences = rolled_back(base, version, names)
+            files = transactions.files_for(base, base.at(version), [it.after for it in differences if it.after])
+            note = Note.about("rollback", [it.name for it in differences], differences)
+            return transactions.change(base, differences, files), replace(note, restored=version)
+
+        return self.commits.commit(plan, request)

@@ -47,6 +47,19 @@ def stored_bytes(example: Example) -> bytes:
     return given if isinstance(given, bytes) and _same_header(given, data.getvalue()) else data.getvalue()
 
 
+def preview(photo: Upload) -> bytes:
+    """Encode a photo of any format as an entry would keep it."""
+    return stored_bytes(load_image(photo))
+
+
+def thumbnail(data: bytes, side: int) -> bytes:
+    """Reduce a stored example to a JPEG of at most `side` pixels."""
+    image, reduced = decode_image(data, "the example", side), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(reduced, "JPEG", quality=85)
+    return reduced.getvalue()
+
+
 def _same_header(given: bytes, kept: bytes) -> bool:
     """Whether `given` has the size, quality and lack of metadata of `kept`, and nothing after its pixels."""
     header = kept[: kept.index(b"\xff\xda")]

@@ -1,60 +1,113 @@
-"""Entries as CSV and JSONL files."""
+"""Reads entries from CSV and JSONL files."""
 
 import base64
-import csv
 import io
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from nocrek.common.records import Row, Source, read_rows, read_text
+from nocrek.common.records import Row, Source, Upload, read_rows, read_text
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError
-from nocrek.knowledge.edit import Edit
+from nocrek.errors import NocrekError, TooLarge
 from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, identity
+from nocrek.knowledge.exports import as_jsonl as as_jsonl
+from nocrek.knowledge.exports import unescaped
 from nocrek.knowledge.fields import checked_name
 
 MAX_IMPORT_ROWS = 200_000
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 
+_BATCH_BYTES = 8 << 20
+_LONGEST_LINE = 256 << 20
+_PATH_COLUMNS = {key: (key, *own.headings) for key, own in PHOTO_FIELDS.items()}
 _COLUMNS = {
-    "name": ("names", "word"),
+    "name": ("names", "word", "product name"),
     **{key: own.headings for key, own in TEXT_FIELDS.items()},
+    # A table may have several columns of photos, so each heading is a column of its own.
+    **{heading: () for headings in _PATH_COLUMNS.values() for heading in headings},
     **{key: () for own in PHOTO_FIELDS.values() for key in (own.count_key, own.base64_key)},
 }
-_FORMULA = re.compile(r"'*[=+\-@＝＋－＠]")
 
 
-def read_edits(source: Source) -> list[Edit]:
-    """The rows of a CSV or JSONL file. Any bad row refuses the whole file."""
-    rows = read_rows(source, _COLUMNS, required=("name",))
-    if not 0 < len(rows) <= MAX_IMPORT_ROWS:
-        raise NocrekError(f"{source}: holds {len(rows)} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
-    edits: dict[str, Edit] = {}
-    for row in map(_unescaped, rows):
-        texts = {key: row.text(key) if own.shape == "text" else row.items(key) for key, own in TEXT_FIELDS.items()}
-        name, encoded = row.text("name"), {key: row.texts(own.base64_key) for key, own in PHOTO_FIELDS.items()}
-        try:
-            photos = {key: [base64.b64decode(photo, validate=True) for photo in own] for key, own in encoded.items()}
-            edit = Edit.of(Entry.checked(name, **texts), **photos)
-        except (NocrekError, ValueError) as error:
-            raise NocrekError(f"{row.where}: {error}") from error
-        if edits.setdefault(identity(edit.entry.name), edit) != edit:
-            raise NocrekError(f"{row.where}: {edit.entry.name!r} stands in an earlier row too, with other values")
-    return list(edits.values())
+@dataclass(frozen=True)
+class Record:
+    """One row of an import file. Both mappings are by photo field."""
+
+    row: Row
+    entry: Entry
+    """Without photos."""
+    embedded: dict[str, list[bytes]]
+    paths: dict[str, list[str]]
+    """The cells that name photos. One may hold several paths."""
+
+
+def read_records(source: Source) -> Iterator[Record]:
+    """Yield the rows of a CSV or JSONL file. Raises at the first bad row."""
+    count = 0
+    for batch in _batches(source):
+        rows = read_rows(batch, _COLUMNS, required=("name",))
+        if (count := count + len(rows)) > MAX_IMPORT_ROWS:
+            break
+        yield from (_record(unescaped(row)) for row in rows)
+    if not 0 < count <= MAX_IMPORT_ROWS:
+        raise NocrekError(f"{source}: holds {count} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
+
+
+def is_large_jsonl(file: Location) -> bool:
+    """Whether the file is read in batches of lines, because photos may make it larger than memory."""
+    with file.naming_errors(), file.filesystem.open_input_file(file.path) as stream:
+        return bool(stream.size() > _BATCH_BYTES and stream.read(2) == b'{"')
+
+
+def _batches(source: Source) -> Iterator[Source]:
+    if isinstance(source, Upload) or source.is_folder() or not is_large_jsonl(source):
+        yield source
+        return
+    with source.naming_errors(), source.filesystem.open_input_file(source.path) as raw:
+        stream, lines = io.BufferedReader(raw, 1 << 20), 0
+        while data := stream.read(_BATCH_BYTES):
+            if len(rest := stream.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+                raise TooLarge(f"{source}: a line is longer than the limit of {_LONGEST_LINE >> 20} MB")
+            yield Upload(str(source), b"\n" * lines + data + rest)  # Empty lines keep the numbers in messages right.
+            lines += data.count(b"\n") + 1
+
+
+def _record(row: Row) -> Record:
+    texts = {key: row.text(key) if own.shape == "text" else row.items(key) for key, own in TEXT_FIELDS.items()}
+    if not row.text("kind").strip("-–—?"):  # How spreadsheets say "none".
+        texts["kind"] = ""
+    name, encoded = row.text("name"), {key: row.texts(own.base64_key) for key, own in PHOTO_FIELDS.items()}
+    paths = {key: [cell for column in columns for cell in row.texts(column)] for key, columns in _PATH_COLUMNS.items()}
+    try:
+        embedded = {key: [base64.b64decode(photo, validate=True) for photo in own] for key, own in encoded.items()}
+        return Record(row, Entry.checked(name, **texts), embedded, paths)
+    except (NocrekError, ValueError) as error:
+        raise NocrekError(f"{row.where}: {error}") from error
+
+
+def merged(earlier: Entry | None, record: Record) -> Entry:
+    """Join two rows of one name, as a table with a row for each photo has them. They must not disagree."""
+    if earlier is None:
+        return record.entry
+    pairs = {key: (getattr(earlier, key), getattr(record.entry, key)) for key in ("name", *TEXT_FIELDS)}
+    if any(old and new and old != new for old, new in pairs.values()):
+        raise NocrekError(f"{record.row.where}: {record.entry.name!r} stands in an earlier row too, with other values")
+    return Entry(**{key: old or new for key, (old, new) in pairs.items()})
 
 
 def read_entries(source: Source) -> list[Entry]:
-    return [edit.entry for edit in read_edits(source)]
+    """The entries of an import file, without their photos."""
+    entries: dict[str, Entry] = {}
+    for record in read_records(source):
+        key = identity(record.entry.name)
+        entries[key] = merged(entries.get(key), record)
+    return list(entries.values())
 
 
 def read_names(source: Source) -> list[str]:
     """The names of an import file, or of a plain list with one on each line."""
-    if source.name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".ndjson")):
+    if source.name.lower().endswith(TABLE_SUFFIXES):
         return [entry.name for entry in read_entries(source)]
     names = []
     for number, line in enumerate(read_text(source).splitlines(), 1):
@@ -69,53 +122,3 @@ def read_names(source: Source) -> list[str]:
 def default_entries() -> tuple[Entry, ...]:
     source = Location.parse(Path(__file__).with_name("default_vocabulary.csv"))
     return tuple(entry.over() for entry in read_entries(source))
-
-
-def describe(entry: Entry) -> dict[str, Any]:
-    """An entry as listings, replies and exports show it."""
-    counts = {own.count_key: len(getattr(entry, key)) for key, own in PHOTO_FIELDS.items()}
-    return {key: getattr(entry, key) for key in ("name", *TEXT_FIELDS)} | counts
-
-
-def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes] | Mapping[str, bytes]]]) -> Iterator[bytes]:
-    """One line for each entry. Its photos are given by digest, or as a list of new examples."""
-    for entry, photos in rows:
-        if isinstance(photos, Mapping):
-            lists = {key: [photos[photo] for photo in getattr(entry, key)] for key in PHOTO_FIELDS}
-        else:
-            lists = {"photos": list(photos)}
-        encoded = {
-            PHOTO_FIELDS[key].base64_key: [base64.b64encode(photo).decode() for photo in own]
-            for key, own in lists.items()
-            if own
-        }
-        yield json.dumps(describe(entry) | encoded, ensure_ascii=False).encode() + b"\n"
-
-
-def as_csv(entries: Iterable[Entry]) -> Iterator[bytes]:
-    yield "\ufeff".encode() + _csv_line(describe(Entry("")))  # Excel takes a file without the mark for Windows-1252.
-    for entry in entries:
-        plain = not any(re.search(r"[|;,\[]", synonym) for synonym in entry.synonyms)
-        synonyms = "|".join(entry.synonyms) if plain else json.dumps(entry.synonyms, ensure_ascii=False)
-        cells = map(str, (describe(entry) | {"synonyms": synonyms}).values())
-        yield _csv_line("'" + cell if _FORMULA.match(cell) else cell for cell in cells)
-
-
-def _csv_line(cells: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
-    return line.getvalue().encode()
-
-
-def _unescaped(row: Row) -> Row:
-    """Undo what `as_csv` did to a row. Only its rows have a photo_count that is text."""
-    if not isinstance(row.values.get("photo_count"), str):
-        return row
-    values = {
-        column: cell[1:] if isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell) else cell
-        for column, cell in row.values.items()
-    }
-    if str(values.get("synonyms")).startswith('["'):
-        with suppress(ValueError, TypeError, RecursionError):
-            values["synonyms"] = json.loads(values["synonyms"])
-    return replace(row, values=values)

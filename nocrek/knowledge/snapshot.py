@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nocrek.common import formats
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError, Unavailable
+from nocrek.errors import NocrekError, NotFound, Unavailable
 from nocrek.knowledge import tables
 from nocrek.knowledge.entry import FIELDS, Entry, digest, identity
 
@@ -19,8 +19,7 @@ PHOTO_FOLDER = "_photos"
 KEY = "name_key"
 SCHEMA = pa.schema(
     [
-        # With a primary key, Lance makes racing inserts of one name conflict.
-        pa.field(KEY, pa.string(), nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"}),
+        pa.field(KEY, pa.string(), nullable=False),
         ("name", pa.string()),
         *((key, pa.string() if own.shape == "text" else pa.list_(pa.string())) for key, own in FIELDS.items()),
         ("files", pa.list_(pa.string())),  # One for each photo: EPOCH/DIGEST, under PHOTO_FOLDER.
@@ -46,6 +45,12 @@ class Snapshot:
         return cls(location, tables.open_table(location))
 
     def at(self, version: int) -> "Snapshot":
+        """Open this version or an earlier one."""
+        present = f"it has {self.oldest} to {self.version}"
+        if not 1 <= version <= self.version:
+            raise NotFound(f"the knowledge has no version {version}; {present}")
+        if version < self.oldest:
+            raise NotFound(f"version {version} of the knowledge was pruned; {present}")
         with tables.lance_errors(self.location):
             return Snapshot(self.location, self.table.checkout_version(version))
 

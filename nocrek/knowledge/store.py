@@ -1,14 +1,22 @@
 """The durable, versioned knowledge."""
 
 import os
+import warnings
 from collections.abc import Iterable
 
 from nocrek.common.storage import Location
+from nocrek.common.words import is_made_up
+from nocrek.knowledge.catalogue import Catalogue
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import Example, listed
-from nocrek.knowledge.files import default_entries, read_edits
+from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.pruning import prune
+
+
+def _is_bare(entry: Entry) -> bool:
+    return not (entry.photos or entry.definition)
 
 
 class KnowledgeStore:
@@ -53,14 +61,30 @@ class KnowledgeStore:
 
         A photo is a path, bytes or a Pillow image. To keep a part of it, pass `(photo, (left, top, right, bottom))`.
         `not_photos` show other things that look like it. `grammar` is "proper", "count" or "mass".
+        A made-up name with nothing else gives a `UserWarning`. `Captioner.review` tells more, such as an inferred kind.
         """
         entry = Entry.checked(name, definition, plural, synonyms, kind=kind, grammar=grammar, id=id)
-        return self._table.apply("add", [Edit.of(entry, listed(photos), not_photos=listed(not_photos))])
+        edit = Edit.of(entry, listed(photos), not_photos=listed(not_photos))
+        version = self._table.apply("add", [edit])
+        if _is_bare(edit.entry) and is_made_up(entry.name) and any(map(_is_bare, self._table.entries([entry.name]))):
+            warnings.warn(f"{entry.name!r} can never be found: give it photos or a definition", stacklevel=2)
+        return version
 
-    def import_file(self, path: str | os.PathLike[str]) -> int:
-        """Add or update every row of a CSV or JSONL file, or none."""
-        return self._table.apply("import", read_edits(Location.parse(path)))
+    def import_file(self, path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> int:
+        """Add or update every row of CSV or JSONL files, or none. A folder has a subfolder of photos for each name.
+
+        A photo that can't be read, or a column that is not, gives a `UserWarning`.
+        """
+        catalogue = Catalogue(self._table.entries).read([Location.parse(each) for each in (path, *more)])
+        version = self._table.apply("import", catalogue.edits(self._table.entries))
+        for warning in catalogue.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return version
 
     def remove(self, *names: str) -> int:
         """Remove all of the names, or none if one is unknown."""
         return self._table.remove(names) if names else self.version
+
+    def prune(self, keep: int) -> int:
+        """Erase all but the newest `keep` versions, with the photos and keys that only they used."""
+        return prune(self._table, keep).version

@@ -14,6 +14,8 @@ from nocrek.errors import Unavailable, reason
 # Read on import. Lance warns on stderr about routine things, such as creating a table.
 os.environ.setdefault("LANCE_LOG", "error")
 _LONGEST_FILTER = 500
+AT_ONCE = 16
+"""How many small files are read or written together. On S3, each is a round trip."""
 FAILURES = (OSError, ValueError, RuntimeError, Unavailable)
 """What a failed read, write or commit raises."""
 
@@ -44,11 +46,11 @@ def open_table(location: Location) -> Any:
         return lance.dataset(str(location), storage_options=_options(location))
 
 
-def write_table(location: Location, rows: pa.Table, mode: str) -> Any:
+def create_table(location: Location, rows: pa.Table) -> None:
     import lance
 
     with lance_errors(location):
-        return lance.write_dataset(rows, str(location), mode=mode, storage_options=_options(location))
+        lance.write_dataset(rows, str(location), storage_options=_options(location))
 
 
 def select(table: Any, columns: Sequence[str], key: str, values: Collection[str] | None) -> pa.Table:

@@ -1,10 +1,14 @@
 """Turns changes into Lance transactions, and writes the photo files that they refer to.
 
-A photo is stored once, as _photos/EPOCH/DIGEST. New files go to the current epoch, and a prune deletes only
-from earlier ones. So a prune never deletes a file that a racing writer is about to use.
+Any two transactions from one version conflict, so each version is made from the one just before it.
+
+A photo is stored once, as _photos/EPOCH/DIGEST. A prune starts an epoch and deletes only from earlier ones,
+so it never deletes a file that a racing writer is about to use.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +16,8 @@ import pyarrow.compute as pc
 
 from nocrek.common import formats
 from nocrek.errors import NocrekError, Unavailable
+from nocrek.knowledge import tables
+from nocrek.knowledge.differences import Difference
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.knowledge.snapshot import EPOCH, KEY, OLDEST, PHOTO_FOLDER, SCHEMA, Snapshot, as_rows
@@ -20,43 +26,52 @@ _MAX_FRAGMENTS = 16
 _MAX_REWRITTEN_BYTES = 1 << 20
 
 
-def upsert(base: Snapshot, edits: Sequence[Edit]) -> Any:
-    """The transaction that applies the edits to `base`."""
-    present = {identity(entry.name): entry for entry in base.entries([edit.entry.name for edit in edits])}
-    entries = [edit.applied_to(present.get(identity(edit.entry.name))) for edit in edits]
-    files = dict(base.files) if any(entry.all_photos for entry in entries) else {}
-    for edit in edits:
-        for key, data in edit.photos.items():  # Also those that are there, which mends a damaged file.
-            _write_photo(base, files, key, data)
-    if _is_outdated(base):
-        unchanged = [entry for entry in base.entries() if identity(entry.name) not in present]
-        files = _with_files_of(base, base, base.entries(), files)
-        return _overwrite(base, as_rows([*unchanged, *entries], files))
-    rows = as_rows(entries, files)
-    for scattered in _scattered(base.table):
-        kept = scattered.filter(pc.invert(pc.is_in(scattered[KEY], rows[KEY].combine_chunks())))
-        rows = pa.concat_tables([rows, kept.cast(rows.schema)])
-    merge = base.table.merge_insert(KEY).when_matched_update_all().when_not_matched_insert_all()
-    return merge.execute_uncommitted(rows)[0]
+class NewPhotos:
+    """The photos of some edits. They are written once, however often the commit is tried."""
+
+    def __init__(self, edits: Iterable[Edit]) -> None:
+        self._holders = {key: edit.photos for edit in edits for key in edit.entry.all_photos}
+        self._written: set[tuple[int, str]] = set()
+
+    def write(self, base: Snapshot) -> dict[str, str]:
+        """Write the photos, and return their files by digest. Writing one that is there mends a damaged file."""
+        files = {key: base.files.get(key, f"{base.epoch}/{key}") for key in self._holders}
+        wanted = [key for key in files if (base.epoch, files[key]) not in self._written]
+        with ThreadPoolExecutor(tables.AT_ONCE) as pool:
+            list(pool.map(lambda key: _write_photo(base, files[key], self._holders[key][key]), wanted))
+        self._written |= {(base.epoch, file) for file in files.values()}
+        return files
 
 
-def delete(base: Snapshot, names: Collection[str]) -> Any:
-    """The transaction that removes the names from `base`."""
-    keys = {identity(name) for name in names}
-    if _is_outdated(base):
-        return rewrite(base, base, keep=lambda entry: identity(entry.name) not in keys)
-    rows = pa.table({KEY: sorted(keys)}, pa.schema([SCHEMA.field(KEY)]))
-    return base.table.merge_insert(KEY).when_matched_delete().execute_uncommitted(rows)[0]
+def files_for(base: Snapshot, source: Snapshot, entries: Iterable[Entry]) -> dict[str, str]:
+    """Return the photo files of some entries of `source`, by digest. Photos that format 1 kept inline are written."""
+    files: dict[str, str] = {}
+    for entry in entries:
+        known = {key: files.get(key) or base.files.get(key) or source.files.get(key) for key in entry.all_photos}
+        inline = {} if all(known.values()) else source.photos(entry)
+        for key, file in known.items():
+            files[key] = file or f"{base.epoch}/{key}"
+            if not file:
+                _write_photo(base, files[key], inline[key])
+    return files
 
 
-def rewrite(base: Snapshot, source: Snapshot, keep: Callable[[Entry], bool] | None = None, oldest: int = 0) -> Any:
-    """The transaction that writes the entries of `source` anew, in today's format, as the version after `base`.
+def change(base: Snapshot, differences: Sequence[Difference], new_files: Mapping[str, str]) -> Any:
+    """Make the transaction for the differences. `new_files` has the files of the photos that they bring in."""
+    gone = {identity(it.before.name) for it in differences if it.before}
+    entries = [it.after for it in differences if it.after]
+    if _is_outdated(base) or not len(base):
+        old = base.entries()
+        entries += [entry for entry in old if identity(entry.name) not in gone]
+        return _overwrite(base, as_rows(entries, {**files_for(base, base, old), **new_files}))
+    files = {**base.files, **new_files} if any(entry.all_photos for entry in entries) else {}
+    return _update(base, gone, as_rows(entries, files))
 
-    With `oldest`, it marks the versions before that one as pruned, and starts an epoch.
-    """
-    entries = list(filter(keep, source.entries()))
-    files = _with_files_of(base, source, entries, source.files | base.files)
-    return _overwrite(base, as_rows(entries, files), oldest)
+
+def start_epoch(base: Snapshot, oldest: int) -> Any:
+    """Make the transaction that writes all entries anew, and marks the versions before `oldest` as pruned."""
+    entries = base.entries()
+    return _overwrite(base, as_rows(entries, files_for(base, base, entries)), oldest)
 
 
 def _is_outdated(base: Snapshot) -> bool:
@@ -64,25 +79,18 @@ def _is_outdated(base: Snapshot) -> bool:
     return base.format < formats.KNOWLEDGE.version or base.table.schema.names != SCHEMA.names
 
 
-def _with_files_of(
-    base: Snapshot, source: Snapshot, entries: Sequence[Entry], files: Mapping[str, str]
-) -> dict[str, str]:
-    """Extend `files` by the entries' photos that have no file yet, because `source` is in format 1."""
-    files = dict(files)
-    for entry in entries:
-        if lacking := [key for key in entry.all_photos if key not in files]:
-            photos = source.photos(entry)
-            for key in lacking:
-                _write_photo(base, files, key, photos[key])
-    return files
-
-
-def _write_photo(base: Snapshot, files: dict[str, str], key: str, data: bytes) -> None:
-    """Write a photo to the file that `files` has for it, or add one in the current epoch."""
+def _write_photo(base: Snapshot, file: str, data: bytes) -> None:
     try:
-        (base.location / PHOTO_FOLDER / files.setdefault(key, f"{base.epoch}/{key}")).write(data)
+        (base.location / PHOTO_FOLDER / file).write(data)
     except NocrekError as error:
         raise Unavailable(str(error)) from error
+
+
+def _written(base: Snapshot, rows: pa.Table, mode: str) -> list[Any]:
+    import lance
+
+    options = base.table.initial_storage_options
+    return list(lance.fragment.write_fragments(rows, base.table, mode=mode, storage_options=options) if rows else [])
 
 
 def _overwrite(base: Snapshot, rows: pa.Table, oldest: int = 0) -> Any:
@@ -90,18 +98,43 @@ def _overwrite(base: Snapshot, rows: pa.Table, oldest: int = 0) -> Any:
 
     state = {OLDEST: str(oldest or base.oldest), EPOCH: str(base.version + 1 if oldest else base.epoch)}
     rows = rows.replace_schema_metadata(SCHEMA.metadata | state)
-    options = base.table.initial_storage_options
-    written = lance.fragment.write_fragments(rows, base.table, mode="overwrite", storage_options=options)
-    return lance.Transaction(base.version, lance.LanceOperation.Overwrite(rows.schema, written))
+    operation = lance.LanceOperation.Overwrite(rows.schema, _written(base, rows, "overwrite"))
+    return lance.Transaction(base.version, operation)
 
 
-def _scattered(table: Any) -> Iterator[pa.Table]:
-    """The rows of the smallest files, once there are many.
+def _update(base: Snapshot, gone: Collection[str], rows: pa.Table) -> Any:
+    """Make the transaction that deletes the rows with the keys in `gone`, and adds `rows`.
+
+    Lance's merge_insert does the same, but needs a filter of 64 KB in each commit to keep names unique.
+    """
+    import lance
+
+    fragments = {fragment.fragment_id: fragment for fragment in base.table.get_fragments()}
+    changed: dict[int, Any] = {}  # The new metadata of fragments, or None for those that go.
+    for fragment in _scattered(list(fragments.values())):
+        own = fragment.to_table()
+        kept = own.filter(pc.invert(pc.is_in(own[KEY], pa.array(list(gone), pa.string()))))
+        rows, changed[fragment.fragment_id] = pa.concat_tables([rows, kept.cast(rows.schema)]), None
+    offsets = defaultdict(list)
+    for address in tables.select(base.table, ["_rowaddr"], KEY, gone)["_rowaddr"].to_pylist() if gone else ():
+        offsets[address >> 32].append(address & 0xFFFFFFFF)
+    changed |= {number: fragments[number].delete_rows(own) for number, own in offsets.items() if number not in changed}
+    # Every transaction claims the first fragment, so that Lance refuses the later of two that race.
+    changed.setdefault(min(fragments), fragments[min(fragments)].metadata)
+    operation = lance.LanceOperation.Update(
+        removed_fragment_ids=[number for number, metadata in changed.items() if metadata is None],
+        updated_fragments=[metadata for metadata in changed.values() if metadata is not None],
+        new_fragments=_written(base, rows, "append"),
+    )
+    return lance.Transaction(base.version, operation)
+
+
+def _scattered(fragments: Sequence[Any]) -> Iterator[Any]:
+    """Yield the smallest fragments, once there are many.
 
     Each write adds a file that every read must open. Writing these rows again gathers them within the same
     commit, where Lance's own compaction would add versions to the history.
     """
-    fragments = table.get_fragments()
     if len(fragments) > _MAX_FRAGMENTS:
         sizes = [sum(file.file_size_bytes or 0 for file in fragment.metadata.files) for fragment in fragments]
         places, total = sorted(range(len(sizes)), key=sizes.__getitem__), 0
@@ -110,4 +143,4 @@ def _scattered(table: Any) -> Iterator[pa.Table]:
             if rank >= _MAX_FRAGMENTS // 2 and (sizes[place] > total or total > _MAX_REWRITTEN_BYTES):
                 return
             total += sizes[place]
-            yield fragments[place].to_table()
+            yield fragments[place]

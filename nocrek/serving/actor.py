@@ -5,17 +5,21 @@ It keeps nothing that the store lacks, so after a crash it starts again from the
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from nocrek.common.hardware import pick_device
 from nocrek.common.records import Upload
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
+from nocrek.knowledge import exports
+from nocrek.knowledge.catalogue import Catalogue
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.examples import preview
 from nocrek.models.bundle import Model
 from nocrek.serving.calls import answering, listen_on_this_node_only
 from nocrek.serving.entry_body import EntryBody
@@ -27,9 +31,9 @@ from nocrek.vocabulary.service import KnowledgeService, Reply
 from nocrek.vocabulary.sync import VocabularySync
 
 _POLL_SECONDS = 1.0
-_EXPORT_CHUNK = 1 << 20
 _NAMED = 20
 
+T = TypeVar("T")
 Parts = list[tuple[Segment | str, frozenset[int]]]
 """A vocabulary's parts, with the id in place of each segment that the replica has."""
 
@@ -42,13 +46,15 @@ class Knowledge:
         model, store, cpu = Model.load(settings.model), EntryTable(settings.knowledge), pick_device("cpu")
         encoder = Encoder(*model.settings.encoding, cpu)
         self._sync = VocabularySync(store, model, encoder, cpu)
-        self._service = KnowledgeService(store, self._sync)
+        self._store, self._service = store, KnowledgeService(store, self._sync)
         self._model_id, self._problem = model.id, ""
-        # Loads the text encoder now, so that the first word is as quick as the rest.
-        embed_entries([Entry("warm-up").over()], encoder)
+        self._importing: Reply | None = None
         self._sync.refresh()
-        # Imports have a line of their own: computing their keys can take long, and must not hold up one word.
-        self._writes, self._imports = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        # Imports have a thread of their own: computing their keys can take long, and must not hold up one word.
+        self._writes, self._imports, self._previews = (ThreadPoolExecutor(1) for _ in range(3))
+        # Captions need only snapshots, so the text encoder loads meanwhile. If that fails, the first write says why.
+        loading = self._writes.submit(lambda: embed_entries([Entry("warm-up").over()], encoder))
+        self._imports.submit(loading.exception)
         self._polling = asyncio.get_running_loop().create_task(self._poll())
 
     async def _poll(self) -> None:
@@ -81,6 +87,7 @@ class Knowledge:
             "unusable": len(current.unusable),
             "unusable_names": current.unusable[:_NAMED],
             "store_problem": self._problem or None,
+            "importing": self._importing,
         }
 
     @answering
@@ -97,20 +104,34 @@ class Knowledge:
         return await asyncio.wrap_future(work)
 
     @answering
-    async def import_file(self, file: Upload, request: str) -> Reply:
-        return await asyncio.wrap_future(self._imports.submit(self._service.import_file, file, request))
+    async def preview(self, photo: Upload) -> bytes:
+        return await asyncio.wrap_future(self._previews.submit(preview, photo))
 
-    async def export(self, layout: str) -> AsyncIterator[bytes | NocrekError]:
-        lines = self._service.export(layout)
+    @answering
+    async def prune(self, keep: int) -> Reply:
+        # After any import under way, whose keys no version uses yet.
+        return await asyncio.wrap_future(self._imports.submit(self._service.prune, keep))
+
+    @answering
+    async def export(self, layout: str, path: str) -> None:
+        await asyncio.to_thread(exports.save, self._service.export(layout), Location.parse(path))
+
+    @answering
+    async def import_files(self, folder: str, dry_run: bool, request: str) -> Reply:
+        return await asyncio.wrap_future(self._imports.submit(self._import, Location.parse(folder), dry_run, request))
+
+    def _import(self, folder: Location, dry_run: bool, request: str) -> Reply:
+        """Import a request's files. Messages name them as the client did, without the temporary folder."""
         try:
-            while chunk := await asyncio.to_thread(_next_chunk, lines):
-                yield chunk
+            catalogue = Catalogue(self._store.entries).read_sent(folder)
+            reply = self._service.import_catalogue(catalogue, dry_run, request, self._counted)
         except NocrekError as error:
-            yield error
+            raise type(error)(str(error).replace(f"{folder}/", "")) from error
+        finally:
+            self._importing = None
+        return reply | {"warnings": [warning.replace(f"{folder}/", "") for warning in reply["warnings"]]}
 
-
-def _next_chunk(lines: Iterator[bytes]) -> bytes:
-    chunk = bytearray()
-    while len(chunk) < _EXPORT_CHUNK and (line := next(lines, None)):
-        chunk += line
-    return bytes(chunk)
+    def _counted(self, items: Sequence[T], stage: str) -> Iterator[T]:
+        for done, item in enumerate(items):
+            self._importing = {"stage": stage, "done": done, "total": len(items)}
+            yield item

@@ -11,6 +11,7 @@ from nocrek.cluster.capacity import HEAD, cluster_limit, running
 from nocrek.cluster.node_types import Limit
 from nocrek.common.documents import build
 from nocrek.common.storage import Location
+from nocrek.knowledge.entry_table import can_create
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
 from nocrek.serving.access import read_token
@@ -31,7 +32,7 @@ def located(settings: ServerSettings) -> ServerSettings:
     read_settings(settings.model)
     default = os.fspath(platformdirs.user_data_path("nocrek") / "knowledge")
     knowledge = _absolute(default if settings.knowledge is None else settings.knowledge)
-    if Location.parse(knowledge).is_vacant():
+    if can_create(Location.parse(knowledge)):
         KnowledgeStore.create(knowledge)
     KnowledgeStore(knowledge)
     return replace(settings, model=settings.model and _absolute(settings.model), knowledge=knowledge)

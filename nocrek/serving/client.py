@@ -1,5 +1,6 @@
 """A running server's knowledge, with the methods of a KnowledgeService."""
 
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from nocrek.errors import NocrekError, Unavailable, root_reason
-from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry
 from nocrek.serving.access import is_loopback, read_token
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS, _READ_SECONDS = 10, 180
 _PAGE = 1000
+_EVERYTHING = 2**31
 
 Reply = dict[str, Any]
 
@@ -93,30 +95,46 @@ class Client:
                 return page | {key: items}
 
     def export(self, layout: str) -> Iterator[bytes]:
-        with self._naming_errors(), self._send("GET", "/v1/export", params={"format": layout}, stream=True) as reply:
+        with self._naming_errors(), self._send("GET", f"/v1/export?format={layout}", None, stream=True) as reply:
             yield from reply.iter_content(1 << 20)
 
     def put(self, edit: "Edit") -> Reply:
         fields = {key: getattr(edit.entry, key) for key in TEXT_FIELDS}
         given = {key: value for key, value in fields.items() if value or key in edit.cleared}
         given |= {f"replace_{key}": True for key in PHOTO_FIELDS if key in edit.cleared}
+        given |= {"rename_to": edit.rename_to} if edit.rename_to else {}
         if not edit.photos:
             return self._ask("PUT", _entry_path(edit.entry.name), json=given)
         photos = [(key, (f"{it}.jpg", edit.photos[it])) for key in PHOTO_FIELDS for it in getattr(edit.entry, key)]
         form = {key: "" if value == () else value for key, value in given.items()}
         return self._ask("PUT", _entry_path(edit.entry.name), data=form, files=photos)
 
-    def import_file(self, source: "Source") -> Reply:
-        from nocrek.common.records import read_bytes
+    def changes(self, version: int) -> Reply:
+        return self._ask("GET", f"/v1/history/{version}")
 
-        name = source.name.encode(errors="replace").decode()
-        return self._ask("POST", "/v1/import", patience=None, files={"file": (name, read_bytes(source))})
+    def import_file(self, *sources: "Source", dry_run: bool = False) -> Reply:
+        """Read the tables and photos here, and send them as one JSONL file. The server opens no path."""
+        from nocrek.knowledge.catalogue import Catalogue
+        from nocrek.knowledge.exports import as_jsonl
+
+        def stored() -> list[Entry]:
+            return [Entry(it["name"], id=it["id"]) for it in self.search("", 0, _EVERYTHING)["entries"]]
+
+        catalogue = Catalogue(stored).read(sources)
+        with tempfile.TemporaryFile() as file:
+            file.writelines(as_jsonl((edit.entry, edit.photos) for edit in catalogue.edits()))
+            file.seek(0)
+            reply = self._ask("POST", "/v1/import", patience=None, params={"dry_run": dry_run}, data=file)
+        return reply | {"warnings": catalogue.warnings + reply["warnings"]}
 
     def remove(self, names: Sequence[str]) -> Reply:
         return self._ask("DELETE", "/v1/knowledge", params={"name": list(names)})
 
-    def roll_back(self, version: int) -> Reply:
-        return self._ask("POST", "/v1/rollback", json={"version": version})
+    def roll_back(self, version: int, *, dry_run: bool = False) -> Reply:
+        return self._ask("POST", "/v1/rollback", json={"version": version, "dry_run": dry_run})
+
+    def prune(self, keep: int) -> Reply:
+        return self._ask("POST", "/v1/prune", patience=None, json={"keep": keep})
 
 
 def _entry_path(name: str) -> str:

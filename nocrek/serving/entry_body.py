@@ -1,6 +1,6 @@
 """Reads the body of PUT /v1/knowledge/{name}."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from starlette.requests import Request
@@ -8,8 +8,9 @@ from starlette.requests import Request
 from nocrek.common.documents import build
 from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
-from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.edit import Condition, Edit
 from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, digest, identity
+from nocrek.knowledge.fields import checked_name
 from nocrek.serving.bodies import is_multipart, read_form, read_json
 from nocrek.serving.schemas import BINARY, EntryFields, form_of, request_body
 
@@ -22,35 +23,36 @@ ENTRY_BODY = request_body(
     }
 )
 _LISTS = [key for key, own in TEXT_FIELDS.items() if own.shape == "words"]
-_LISTS += [f"{own.item}_boxes" for own in PHOTO_FIELDS.values()]
+_LISTS += [f"{own.item}_boxes" for own in PHOTO_FIELDS.values()] + ["remove_photos"]
 
 
 @dataclass(frozen=True)
 class EntryBody:
     """An edit whose photos are not decoded yet. The actor does that, so that the ingress stays free."""
 
-    entry: Entry
+    texts: Edit
+    """The edit without its new photos."""
     photos: dict[str, list[tuple[Upload, str]]]
     """For each of PHOTO_FIELDS, the files with their boxes."""
-    cleared: list[str]
 
     def edit(self) -> Edit:
         examples: dict[str, Any] = {
             key: [(photo, box) if box else photo for photo, box in own] for key, own in self.photos.items()
         }
-        return Edit.of(self.entry, cleared=self.cleared, **examples)
+        decoded = Edit.of(self.texts.entry, **examples)
+        return replace(self.texts, entry=decoded.entry, photos=decoded.photos)
 
     def summary(self) -> object:
         """A small value that is equal for equal bodies."""
-        return self.entry, self.cleared, [[(digest(it.data), box) for it, box in own] for own in self.photos.values()]
+        return self.texts, [[(digest(it.data), box) for it, box in own] for own in self.photos.values()]
 
 
-async def read_entry_body(name: str, request: Request) -> EntryBody:
+async def read_entry_body(name: str, request: Request, condition: Condition) -> EntryBody:
     files, values = await read_form(request, _LISTS) if is_multipart(request) else ([], await read_json(request))
     given = build(EntryFields, values, "the body").model_dump(exclude_unset=True)
     entry = Entry.checked(name, **{key: given[key] for key in TEXT_FIELDS if given.get(key)})
     if given.get("name") is not None and identity(given["name"]) != identity(entry.name):
-        raise NocrekError("the name in the body is not the one in the path; to rename, add one and remove the other")
+        raise NocrekError("the name in the body is not the one in the path; to rename, give rename_to")
     photos = {}
     for key, own in PHOTO_FIELDS.items():
         uploads = [upload for part, upload in files if _field_of(part) == key]
@@ -62,7 +64,8 @@ async def read_entry_body(name: str, request: Request) -> EntryBody:
             )
         photos[key] = list(zip(uploads, boxes, strict=True))
     cleared = [key for key in TEXT_FIELDS if key in given] + [key for key in photos if given.get(f"replace_{key}")]
-    return EntryBody(entry, photos, cleared)
+    rename_to = checked_name(given["rename_to"], "new name") if given.get("rename_to") else ""
+    return EntryBody(Edit(entry, {}, cleared, given.get("remove_photos", []), rename_to, condition), photos)
 
 
 def _field_of(part: str) -> str:

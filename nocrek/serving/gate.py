@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import json
 from collections import Counter
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -15,6 +15,8 @@ from nocrek.serving.access import is_loopback
 from nocrek.serving.settings import MAX_BODY
 
 _BODY_SECONDS = 120
+_STORE_NOTHING = ("/v1/captions", "/v1/preview")
+_STREAMED = "/v1/import"  # It saves its body to disk, within limits of its own.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -32,14 +34,15 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         is_read = scope["method"] in ("GET", "HEAD", "OPTIONS")
-        kind = "reads" if is_read else "captions" if scope["path"] == "/v1/captions" else "writes"
+        kind = "reads" if is_read else "captions" if scope["path"] in _STORE_NOTHING else "writes"
         headers = Headers(scope=scope)
         self._under_way[kind] += 1
         try:
             self._check_sender(kind, headers)
+            _check_encoding(scope)
             if not is_read and self._under_way[kind] > self._max_queue:
                 raise HTTPException(503, f"the queue is full: {self._max_queue} {kind} are under way; try again soon")
-            if not is_read:
+            if not is_read and scope["path"] != _STREAMED:
                 receive = await _whole_body(headers, receive)
         except HTTPException as error:
             await refusal(error.status_code, error.detail)(scope, receive, send)
@@ -63,7 +66,16 @@ class Gate:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         allowed = scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), self._token.encode())
         if kind == "writes" and self._token and not allowed:
-            raise HTTPException(401, "changing the knowledge needs the server's NOCREK_TOKEN as a bearer token")
+            needed = "changing the knowledge needs the server's NOCREK_TOKEN as a bearer token"
+            raise HTTPException(401, f"the token is wrong; {needed}" if given.strip() else needed)
+
+
+def _check_encoding(scope: Scope) -> None:
+    """Starlette puts U+FFFD for bytes such as those of caf%E9, which would garble a name."""
+    try:
+        unquote_to_bytes(scope["raw_path"] + b"?" + scope["query_string"]).decode()
+    except UnicodeDecodeError as error:
+        raise HTTPException(422, "the address is not percent-encoded UTF-8, in which é is %C3%A9") from error
 
 
 def _host_name(header: str) -> str | None:

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ray import serve
 from starlette.exceptions import HTTPException
 
-from nocrek.errors import NocrekError, NotFound, TooLarge, Unavailable
+from nocrek.errors import Conflict, NocrekError, NotFound, Stale, TooLarge, Unavailable
 from nocrek.serving.access import check_exposure
 from nocrek.serving.calls import call, listen_on_this_node_only
 from nocrek.serving.caption_routes import caption_routes
@@ -21,6 +21,7 @@ from nocrek.serving.gate import Gate, refusal
 from nocrek.serving.knowledge_routes import knowledge_routes
 from nocrek.serving.metrics import Measuring, Metrics
 from nocrek.serving.schemas import Refusal, Status
+from nocrek.serving.store_routes import store_routes
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {
@@ -28,7 +29,7 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 _PROBE_SECONDS = 3
-_STATUSES: dict[type, int] = {NotFound: 404, TooLarge: 413, Unavailable: 503}
+_STATUSES: dict[type, int] = {NotFound: 404, Conflict: 409, Stale: 412, TooLarge: 413, Unavailable: 503}
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -57,6 +58,7 @@ def make_api(replicas: Any, actor: Any, token: str, max_queue: int) -> FastAPI:
         api.add_exception_handler(kind, _refuse)
     api.include_router(caption_routes(replicas, metrics))
     api.include_router(knowledge_routes(actor))
+    api.include_router(store_routes(actor))
     api.mount("/page", StaticFiles(directory=_PAGE))
 
     @api.get("/", include_in_schema=False)

@@ -1,6 +1,6 @@
 """The bodies of requests and replies, as OpenAPI shows them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -22,6 +22,8 @@ EntryFields = create_model(
     __doc__="A field that is left out keeps its value, and an empty one is cleared.",
     __config__=ConfigDict(extra="forbid"),
     name=(str | None, Field(None, description="If given, it must be the name in the path.")),
+    rename_to=(str | None, Field(None, description="The entry's new name.")),
+    remove_photos=(list[str], Field([], description="The ids of examples or counter-examples that go.")),
     **_GIVEN,
 )
 _SHOWN: dict[str, Any] = {"name": str} | _TYPES | {own.count_key: int for own in PHOTO_FIELDS.values()}
@@ -45,29 +47,89 @@ class Neighbour(BaseModel):
     similarity: float = Field(description="A cosine.")
 
 
-class Saved(Written):
-    name: str
+class Review(BaseModel):
     usable: bool = Field(description="False if the entry holds nothing that the model can read.")
     nearest: list[Neighbour]
+    kind: str = Field(description="As captions use it: the entry's own, or else one that its photos suggest.")
+    kind_inferred: bool
+    grammar: str = Field(description="As captions use it.")
+    warnings: list[str]
 
 
-class Imported(Written):
+class Saved(Review, Written):
+    name: str
+    etag: str
+
+
+class Photo(BaseModel):
+    id: str
+    url: str
+
+
+_PHOTOS: dict[str, Any] = dict.fromkeys(PHOTO_FIELDS, list[Photo])
+Details = create_model("Details", __base__=Review, entry=EntryReply, etag=str, **_PHOTOS)
+
+
+class Difference(BaseModel):
+    name: str
+    change: Literal["added", "changed", "removed"]
+    fields: list[str]
+    before: EntryReply | None  # type: ignore[valid-type]
+    after: EntryReply | None  # type: ignore[valid-type]
+
+
+class Differences(BaseModel):
+    added: int
+    changed: int
+    removed: int
+    differences: list[Difference] = Field(description="The first 1,000, with the added entries last.")
+
+
+class Imported(Differences, Written):
     imported: int
+    warnings: list[str]
+
+
+class RolledBack(Differences, Written):
+    pass
 
 
 class Rollback(BaseModel):
     model_config = ConfigDict(extra="forbid")
     version: int = Field(strict=True)
+    names: list[str] | None = Field(None, min_length=1, max_length=1000, description="Bring back only these.")
+    latest: int | None = Field(None, description="412 unless this is still the latest version.")
+    dry_run: bool = Field(False, description="Only tell what would change.")
+
+
+class Prune(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    keep: int = Field(strict=True, ge=1)
+
+
+class Pruned(Written):
+    oldest: int = Field(description="The first version that is left.")
+    freed_bytes: int
 
 
 class Change(BaseModel):
     version: int
     time: str
-    action: str = Field(description='"create", "add", "import", "remove", "rollback", or "change" if unrecorded.')
+    action: str = Field(description="create, add, import, remove, rename, rollback, prune, or change if unrecorded.")
     names: list[str] = Field(description="The first 100.")
     count: int | None
     restored: int | None
+    added: int | None
+    changed: int | None
+    removed: int | None
+    fields: list[str] = Field(description="The fields that changed in any entry.")
     entries: int
+
+
+class Importing(BaseModel):
+    stage: str
+    done: int
+    total: int
 
 
 class History(BaseModel):
@@ -82,6 +144,7 @@ class Status(BaseModel):
     unusable: int
     unusable_names: list[str] = Field(description="The first 20.")
     store_problem: str | None = Field(description="Why the store can't be read just now.")
+    importing: Importing | None
     needs_token: bool
     under_way: int = Field(description="Captions and writes.")
 

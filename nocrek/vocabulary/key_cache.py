@@ -1,63 +1,77 @@
 """Vectors for a store's entries, cached beside its table for each encoder."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-import pyarrow as pa
 import torch
-from tqdm import tqdm
 
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError
-from nocrek.knowledge import tables
-from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry import Entry, digest
+from nocrek.knowledge.key_files import KeyFiles, KeyRow
+from nocrek.knowledge.progress import Progress, progress_bar
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.encoder import Encoder
 
-_SAVED_EVERY = 128  # entries
-_MAX_FILES = 32
-_ROWS_A_FILE = 2048
+_SAVED_EVERY = 64  # vectors
 
 
 class KeyCache:
     """Nothing here is the only copy, so a cache that can't be read or written only costs time."""
 
     def __init__(self, store: Location, encoder: Encoder) -> None:
-        self._location = store / "_keys" / encoder.id
-        self._encoder = encoder
+        self._files, self._encoder = KeyFiles(store, encoder.id), encoder
         self._shipped = embedding.shipped_vectors(encoder)
 
     def vectors(
-        self, entries: Sequence[Entry], read_photos: Callable[[Entry], Mapping[str, bytes]]
+        self,
+        entries: Sequence[Entry],
+        read_photos: Callable[[Entry], Mapping[str, bytes]],
+        progress: Progress = progress_bar,
     ) -> embedding.Vectors:
-        """All that the entries need. Those that must be computed are saved as they come."""
-        needs = [embedding.digests(entry, self._encoder) for entry in entries]
-        vectors = self._shipped | self._read({key for own in needs for key in own} - self._shipped.keys())
-        lacking = [entry for entry, own in zip(entries, needs, strict=True) if not all(key in vectors for key in own)]
-        with tqdm(None, "Computing keys", len(lacking), delay=5, leave=False, disable=None) as progress:
-            for start in range(0, len(lacking), _SAVED_EVERY):
-                chunk = lacking[start : start + _SAVED_EVERY]
-                fresh = embedding.missing_vectors(chunk, vectors, self._encoder, read_photos)
-                self.write(fresh)
-                vectors |= fresh
-                progress.update(len(chunk))
+        """Return all vectors that the entries need. Those that must be computed are saved as they come."""
+        needs = {entry: embedding.digests(entry, self._encoder) for entry in entries}
+        wanted = {key for own in needs.values() for key in own} - self._shipped.keys()
+        vectors = self._shipped | {key: _as_tensor(data) for key, data in self._files.read(wanted).items()}
+        lacking = [entry for entry, own in needs.items() if not all(key in vectors for key in own)]
+        if adopted := self._adopt(wanted - vectors.keys()):
+            self.write(adopted, lacking)
+            vectors |= adopted
+        for chunk in _chunks(progress(lacking, "Computing keys"), lambda entry: len(needs[entry])):
+            fresh = embedding.missing_vectors(chunk, vectors, self._encoder, read_photos)
+            self.write(fresh, chunk)
+            vectors |= fresh
         return vectors
 
-    def _read(self, digests: set[str]) -> embedding.Vectors:
-        with suppress(NocrekError), tables.lance_errors(self._location):
-            if digests and tables.has_table(self._location):
-                rows = tables.select(tables.open_table(self._location), ["digest", "vector"], "digest", digests)
-                return {
-                    key: torch.frombuffer(bytearray(vector), dtype=torch.float16)
-                    for key, vector in zip(rows["digest"].to_pylist(), rows["vector"].to_pylist(), strict=True)
-                }
-        return {}
+    def _adopt(self, keys: set[str]) -> embedding.Vectors:
+        """Take over what format 1 cached. Zeros may come from damage or a missing tokenizer, and are left out."""
+        found = self._files.read_unchecked(keys)
+        whole = {key: _as_tensor(data) for key, data in found.items() if len(data or b"") == 2 * self._encoder.width}
+        return {key: row for key, row in whole.items() if row.isfinite().all() and (row == 0).float().mean() < 0.5}
 
-    def write(self, vectors: embedding.Vectors) -> None:
-        if not vectors:
-            return
-        columns = {"digest": list(vectors), "vector": [row.numpy().tobytes() for row in vectors.values()]}
-        with suppress(NocrekError), tables.lance_errors(self._location):
-            table = tables.write_table(self._location, pa.table(columns), "append")
-            if sum(fragment.physical_rows < _ROWS_A_FILE for fragment in table.get_fragments()) > _MAX_FILES:
-                table.optimize.compact_files(target_rows_per_fragment=_ROWS_A_FILE)
+    def write(self, vectors: embedding.Vectors, entries: Iterable[Entry] = ()) -> None:
+        """Save vectors that belong to these entries. A prune drops those whose entry is not given."""
+        sources = {key: source for entry in entries for key, source in self._sources(entry).items()}
+        self._files.write([KeyRow(key, sources.get(key, key), row.numpy().tobytes()) for key, row in vectors.items()])
+
+    def _sources(self, entry: Entry) -> dict[str, str]:
+        """For each of an entry's keys, the digest of the photo or the text that it is computed from."""
+        sources = {
+            key: next((photo for photo in entry.all_photos if key.startswith(photo)), digest(entry.definition))
+            for key in embedding.digests(entry, self._encoder)
+        }
+        for text, part in ((entry.kind, Entry(entry.name, kind=entry.kind)), (entry.name, Entry(entry.name))):
+            sources |= dict.fromkeys(embedding.digests(part, self._encoder), digest(text))
+        return sources
+
+
+def _as_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.float16)
+
+
+def _chunks(entries: Iterable[Entry], size: Callable[[Entry], int]) -> Iterator[list[Entry]]:
+    chunk, total = [], 0
+    for entry in entries:
+        chunk.append(entry)
+        if (total := total + size(entry)) >= _SAVED_EVERY:
+            yield chunk
+            chunk, total = [], 0
+    yield chunk

@@ -1,13 +1,22 @@
 """What can be done with a store, with the replies of the HTTP interface. The server and the command line share it."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 from nocrek.common.records import Source
 from nocrek.errors import NotFound
-from nocrek.knowledge import files
-from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge import exports, pruning
+from nocrek.knowledge.catalogue import Catalogue
+from nocrek.knowledge.differences import Difference, report
+from nocrek.knowledge.edit import ALWAYS, Condition, Edit, no_entry
+from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe, identity
+from nocrek.knowledge.entry_table import EntryTable, edited, rolled_back
+from nocrek.knowledge.examples import thumbnail
+from nocrek.knowledge.progress import Progress, progress_bar
+from nocrek.knowledge.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from nocrek.vocabulary.sync import VocabularySync
@@ -25,54 +34,142 @@ class KnowledgeService:
 
     def __init__(self, store: EntryTable, sync: "VocabularySync | None" = None) -> None:
         self._store, self._sync = store, sync
+        self._committing = threading.Lock()  # Or a stream of small writes could overtake a large one for ever.
 
     def get(self, name: str) -> Reply:
-        found = self._store.entries([name])
-        if not found:
-            raise NotFound(f"the knowledge has no entry named {name[:200]!r}")
-        return files.describe(found[0])
+        return self.tagged(name)[0]
+
+    def details(self, name: str) -> Reply:
+        """An entry with its etag, the addresses of its photos, and what the model makes of it."""
+        entry = self._store.read(lambda latest: _entry(latest, name))
+        query = urlencode({"name": entry.name})
+        photos = {
+            field: [{"id": key, "url": f"/v1/photos/{key}?{query}"} for key in getattr(entry, field)]
+            for field in PHOTO_FIELDS
+        }
+        return {"entry": describe(entry), "etag": entry.etag, **photos, **self._review(entry.name)}
+
+    def tagged(self, name: str) -> tuple[Reply, str]:
+        """An entry and its etag."""
+        entry = self._store.read(lambda latest: _entry(latest, name))
+        return describe(entry), entry.etag
+
+    def photo(self, name: str, key: str, side: int | None) -> bytes:
+        """One of an entry's photos as a JPEG, reduced to at most `side` pixels."""
+
+        def read(latest: Snapshot) -> bytes:
+            if key not in (entry := _entry(latest, name)).all_photos:
+                raise NotFound(f"{entry.name!r} has no photo with the id {key[:50]!r}")
+            return latest.photos(replace(entry, photos=(key,), not_photos=()))[key]
+
+        if (data := self._store.read(read)).startswith(FEATURE_MARK):
+            raise NotFound(f"this example of {name!r} is the feature of a box, not a photo")
+        return thumbnail(data, side) if side else data
 
     def search(self, text: str, offset: int, limit: int) -> Reply:
         version, (total, entries) = self._store.read(lambda at: (at.version, at.search(text, offset, limit)))
-        return {"version": version, "total": total, "entries": [files.describe(entry) for entry in entries]}
+        return {"version": version, "total": total, "entries": [describe(entry) for entry in entries]}
 
     def history(self, offset: int, limit: int) -> Reply:
         commits = self._store.commits
         return self._store.read(lambda at: {"version": at.version, "changes": commits.history(at, limit, offset)})
 
+    def changes(self, version: int) -> Reply:
+        return report(self._store.changes(version))
+
     def export(self, layout: str) -> Iterator[bytes]:
         if layout == "csv":
-            yield from files.as_csv(self._store.entries())
+            yield from exports.as_csv(self._store.entries())
         else:
-            yield from files.as_jsonl(self._store.read(lambda latest: latest.with_photos()))
+            write = exports.as_zip if layout == "zip" else exports.as_jsonl
+            yield from write(self._store.read(lambda latest: latest.with_photos()))
 
     def put(self, edit: Edit, request: str = "") -> Reply:
-        reply = self._write([edit], lambda: self._store.apply("add", [edit], request))
-        vocabulary, name = self._sync and self._sync.current, edit.entry.name
-        nearest = vocabulary.nearest(name, _NEAREST) if vocabulary else []
-        return reply | {
-            "name": name,
-            "usable": not vocabulary or name not in vocabulary.unusable,
-            "nearest": [
-                {"name": entry.name, "definition": entry.definition, "similarity": round(cosine, 2)}
-                for entry, cosine in nearest
-            ],
-        }
+        name = edit.rename_to or edit.entry.name
+        reply = self._apply("rename" if edit.rename_to else "add", [edit], request, progress_bar)
+        saved = self._store.read(lambda at: at.at(max(reply["version"], at.oldest)).entries([name]))
+        return reply | {"name": name, "etag": saved[0].etag if saved else ""} | self._review(name)
 
-    def import_file(self, source: Source, request: str = "") -> Reply:
-        edits = files.read_edits(source)
-        return self._write(edits, lambda: self._store.apply("import", edits, request)) | {"imported": len(edits)}
+    def import_file(self, *sources: Source, dry_run: bool = False) -> Reply:
+        """Import tables, and folders of photos."""
+        return self.import_catalogue(Catalogue(self._store.entries).read(sources), dry_run)
 
-    def remove(self, names: Sequence[str], request: str = "") -> Reply:
-        return self._write([], lambda: self._store.remove(names, request))
+    def import_catalogue(
+        self, catalogue: Catalogue, dry_run: bool, request: str = "", progress: Progress = progress_bar
+    ) -> Reply:
+        edits = catalogue.edits(self._store.entries, progress)
+        if dry_run:
+            reply, differences = self._store.read(lambda latest: (_state(latest), edited(latest, edits)))
+        else:
+            reply = self._apply("import", edits, request, progress)
+            differences = self._made_in(reply["version"])
+        return reply | {"imported": len(edits), "warnings": catalogue.warnings} | report(differences)
 
-    def roll_back(self, version: int, request: str = "") -> Reply:
-        return self._write([], lambda: self._store.roll_back(version, request))
+    def remove(self, names: Sequence[str], request: str = "", condition: Condition = ALWAYS) -> Reply:
+        return self._write(lambda: self._store.remove(names, request, condition))
 
-    def _write(self, edits: Sequence[Edit], commit: Callable[[], int]) -> Reply:
-        if self._sync:
-            self._sync.prepare(edits)
-        version = commit()
-        if self._sync:
-            return {"version": version, "entries": len(self._sync.refresh())}
-        return {"version": version, "entries": len(self._store.latest())}
+    def roll_back(
+        self,
+        version: int,
+        request: str = "",
+        names: Sequence[str] | None = None,
+        latest: int | None = None,
+        dry_run: bool = False,
+    ) -> Reply:
+        if dry_run:
+            return self._store.read(lambda at: _state(at) | report(rolled_back(at, version, names)))
+        reply = self._write(lambda: self._store.roll_back(version, request, names, latest))
+        return reply | report(self._made_in(reply["version"]))
+
+    def prune(self, keep: int) -> Reply:
+        with self._committing:
+            pruned = pruning.prune(self._store, keep)
+        return self._write(lambda: pruned.version) | pruned._asdict()
+
+    def _apply(self, action: str, edits: Sequence[Edit], request: str, progress: Progress) -> Reply:
+        if self._sync and not (request and self._store.read(lambda at: self._store.commits.made_by(at, request))):
+            # An edit that will be refused is refused here, before its keys are computed.
+            changed = self._store.read(lambda latest: edited(latest, edits))
+            own = {identity(edit.rename_to or edit.entry.name): edit for edit in edits}
+            self._sync.prepare([_in_full(own[identity(it.name)], it.after) for it in changed if it.after], progress)
+        return self._write(lambda: self._store.apply(action, edits, request))
+
+    def _made_in(self, version: int) -> list[Difference]:
+        try:
+            return self._store.changes(version)
+        except NotFound:  # A prune came right after it. The write still stands.
+            return []
+
+    def _write(self, commit: Callable[[], int]) -> Reply:
+        with self._committing:
+            version = commit()
+        entries = len(self._sync.refresh()) if self._sync else self._store.read(len)
+        return {"version": version, "entries": entries}
+
+    def _review(self, name: str) -> Reply:
+        """What the model makes of an entry."""
+        if not self._sync or (vocabulary := self._sync.current).named(name) is None:
+            return {"usable": True, "nearest": [], "kind": "", "kind_inferred": False, "grammar": "", "warnings": []}
+        from nocrek.vocabulary.review import review_entry  # It needs torch, which a plain `list` should not load.
+
+        nearest = [
+            {"name": entry.name, "definition": entry.definition, "similarity": round(cosine, 2)}
+            for entry, cosine in vocabulary.nearest(name, _NEAREST)
+        ]
+        review = review_entry(self._sync.model, vocabulary, name)
+        return {"usable": name not in vocabulary.unusable, "nearest": nearest, **asdict(review)}
+
+
+def _entry(snapshot: Snapshot, name: str) -> Entry:
+    if not (found := snapshot.entries([name])):
+        raise no_entry(name)
+    return found[0]
+
+
+def _state(snapshot: Snapshot) -> Reply:
+    return {"version": snapshot.version, "entries": len(snapshot)}
+
+
+def _in_full(edit: Edit, after: Entry) -> Edit:
+    """The edit with all texts that the entry will have, since a key may be computed from several."""
+    return Edit(replace(after, **{field: getattr(edit.entry, field) for field in PHOTO_FIELDS}), edit.photos)

@@ -10,6 +10,7 @@ from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.progress import Progress
 from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries, gather_vectors
@@ -44,15 +45,15 @@ def read_knowledge(store: EntryTable | None, encoder: Encoder) -> EmbeddedEntrie
 
 class VocabularySync:
     def __init__(self, store: EntryTable, model: Model, encoder: Encoder, device: torch.device) -> None:
-        self._store, self._model, self._device = store, model, device
+        self._store, self.model, self._device = store, model, device
         self._encoder, self._cache = encoder, KeyCache(store.location, encoder)
         self._lock, self._stamp = threading.Lock(), Stamp(0, "")
         self.current = Vocabulary(0)
 
-    def prepare(self, edits: Sequence[Edit]) -> None:
+    def prepare(self, edits: Sequence[Edit], progress: Progress) -> None:
         """Compute the keys of a change before it is committed, so that no reader has to wait for them."""
         photos = {edit.entry.name: edit.photos for edit in edits}
-        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos[entry.name])
+        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos[entry.name], progress)
 
     def refresh(self) -> Vocabulary:
         """Bring `current` up to the store's latest version, and return it."""
@@ -79,4 +80,4 @@ class VocabularySync:
         vectors = self._cache.vectors(entries, latest.photos)
         chunks = (entries[start : start + _CALIBRATED_AT_ONCE] for start in range(0, len(entries), _CALIBRATED_AT_ONCE))
         embedded_chunks = (gather_vectors(latest.version, chunk, vectors, self._encoder) for chunk in chunks)
-        return Segment.joined([Segment.build(embedded, self._model, self._device) for embedded in embedded_chunks])
+        return Segment.joined([Segment.build(embedded, self.model, self._device) for embedded in embedded_chunks])

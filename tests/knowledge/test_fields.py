@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import pytest
 from PIL import Image
@@ -28,11 +29,13 @@ def test_every_field_survives_an_export_and_an_import(store, cli, tmp_path):
     store.add("Luna", kind="dog", grammar="Proper", id="007")
     (entry,) = store.entries()
     assert [key for key in FIELDS if not getattr(entry, key)] == ["attribution"]
-    for name in ("all.jsonl", "all.csv"):
+    for name in ("all.jsonl", "all.csv", "all.zip"):
         assert cli("knowledge", "export", tmp_path / name, "--knowledge", store.uri)[0] == 0
         copy = KnowledgeStore.create(tmp_path / f"{name}.store", empty=True)
-        copy.import_file(tmp_path / name)
-        photos = {} if name == "all.jsonl" else {"photos": (), "not_photos": ()}
+        if name == "all.zip":
+            shutil.unpack_archive(tmp_path / name, tmp_path)
+        copy.import_file(tmp_path / name.replace("all.zip", "words.csv"))
+        photos = {"photos": (), "not_photos": ()} if name == "all.csv" else {}
         assert copy.entries() == [Entry(**vars(entry) | photos)]
     found = json.loads(cli("knowledge", "list", "--search", "007", "--json", "--knowledge", store.uri)[1])
     assert (found["kind"], found["grammar"], found["not_photo_count"]) == ("dog", "proper", 1)
@@ -95,3 +98,13 @@ def test_a_box_belongs_to_the_photo_before_it(store, cli, tmp_path, tiny_model):
     assert [image.size for image in stored_images(store)] == [(9, 9), (4, 5)]
     assert "must follow a --photo" in cli(*add, "--box", "0,0,4,5")[2]
     assert "not one of proper, count, mass" in cli(*add, "--grammar", "odd")[2]
+
+
+def test_a_name_that_can_never_be_found_gets_a_warning(store, cli, tiny_model, recwarn):
+    with pytest.warns(UserWarning, match="'Zorblax' can never be found"):
+        store.add("Zorblax")
+    assert "never be found" in cli("knowledge", "add", "Zorblax", "--knowledge", store.uri, "--model", tiny_model)[2]
+    for fields in ({"photos": RED}, {"kind": "dog"}):
+        store.add("Zorblax", **fields)
+    store.add("zebra")
+    assert not [warning for warning in recwarn if "never be found" in str(warning.message)]

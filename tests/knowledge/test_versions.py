@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,10 @@ from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
-from nocrek.knowledge import files
-from nocrek.knowledge.edit import Edit
+from nocrek.errors import Stale
+from nocrek.knowledge import exports, files
+from nocrek.knowledge.catalogue import Catalogue
+from nocrek.knowledge.edit import Condition, Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.vocabulary.service import KnowledgeService
@@ -55,7 +58,7 @@ names = st.builds("{}x{}".format, texts, texts)
 @given(names, texts, names, st.lists(names, max_size=3), texts, st.booleans())
 def test_an_export_imports_as_it_was(name, definition, plural, synonyms, attribution, as_csv):
     entry = Entry.checked(name, definition, plural, synonyms, attribution)
-    lines = files.as_csv([entry]) if as_csv else files.as_jsonl([(entry, [])])
+    lines = exports.as_csv([entry]) if as_csv else exports.as_jsonl([(entry, [])])
     assert files.read_entries(Upload("export", b"".join(lines))) == [entry]
 
 
@@ -85,7 +88,8 @@ def test_many_writes_leave_few_files_to_read_and_one_version_each(store):
     for number in range(80):
         assert store.add(f"w{number % 70}", photos=[RED]) == number + 2
     assert len(EntryTable(store.uri).latest().table.get_fragments()) <= 17
-    exported = files.read_edits(Upload("export", b"".join(KnowledgeService(EntryTable(store.uri)).export("jsonl"))))
+    export = Upload("export", b"".join(KnowledgeService(EntryTable(store.uri)).export("jsonl")))
+    exported = Catalogue().read([export]).edits()
     assert [edit.entry for edit in exported] == store.entries()
     assert len(exported) == 70
 
@@ -129,3 +133,21 @@ def test_another_encoder_computes_its_own_keys_and_counts_what_it_cannot_use(sto
     )
     status, _, messages = cli("caption", tmp_path / "red.png", "--knowledge", store.uri, "--model", tiny_model)
     assert (status, "can't use 1 entry" in messages) == (0, True)
+
+
+@pytest.mark.parametrize(("definition", "attribution"), [("hairy", "a dictionary"), ("my own words", ""), ("", "")])
+def test_an_attribution_stays_only_with_its_definition(definition, attribution):
+    edit = Edit(Entry("yak", definition), cleared=["definition"])
+    assert edit.applied_to(Entry("yak", "hairy", attribution="a dictionary")).attribution == attribution
+
+
+def test_of_racing_edits_that_saw_one_state_only_one_is_saved(store):
+    store.add("yak")
+    seen = Condition(match=(store.entries()[0].etag,))
+
+    def save(definition):
+        with suppress(Stale):
+            return EntryTable(store.uri).apply("add", [Edit(Entry("yak", definition), condition=seen)])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [version for version in pool.map(save, "abcd") if version] == [3]

@@ -1,15 +1,19 @@
 """One real server with two replicas and a tiny model."""
 
+import base64
 import csv
 import io
 import json
+import random
+import shutil
 import signal
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -19,11 +23,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from servers import eventually, serving
 
 from nocrek import KnowledgeStore
+from nocrek.serving.downloads import MAX_DOWNLOADS
 from nocrek.serving.settings import MAX_BODY
 
 pytestmark = pytest.mark.slow
 
 QUEUE = 12
+FORM = "multipart/form-data; boundary=a"
 NAMES = ["a/b", "../x/", "Café", 'say "it\'s"', "<script>alert(1)</script>", "100%2F?#", "history", "=1+1", "'@x"]
 
 
@@ -118,6 +124,108 @@ def test_an_edit_keeps_what_is_left_out_and_clears_what_is_empty(server, photo):
     assert server.entry("GET", "Rex").json() == entry | {"definition": "", "photo_count": 0}
 
 
+def test_an_edit_of_an_entry_that_has_changed_meanwhile_is_refused(server):
+    only_new = {"If-None-Match": "*"}
+    saved = server.entry("PUT", "moose", json={"definition": "a deer"}, headers=only_new)
+    assert server.entry("PUT", "Moose", headers=only_new).status_code == 412
+    seen = {"If-Match": server.entry("GET", "moose").headers["ETag"]}
+    assert seen["If-Match"] == saved.headers["ETag"] == f'"{saved.json()["etag"]}"'
+    retried = seen | {"Idempotency-Key": "2"}
+    first, again = (server.entry("PUT", "moose", json={"kind": "deer"}, headers=retried).json() for _ in range(2))
+    assert first["version"] == again["version"]
+    for method in ("PUT", "DELETE"):
+        reply = server.entry(method, "moose", headers=seen)
+        assert (reply.status_code, "was changed" in reply.json()["error"]) == (412, True)
+    assert server.entry("DELETE", "moose", headers={"If-Match": first["etag"]}).ok
+    assert "was removed" in server.entry("PUT", "moose", headers={"If-Match": first["etag"]}).json()["error"]
+    assert server.entry("GET", "moose").status_code == 404
+
+
+def test_single_photos_are_shown_and_removed_and_a_word_is_renamed(server, shapes, photo):
+    other = (shapes / "001.png").read_bytes()
+    files = [("photos", ("a.png", photo)), ("photos", ("b.png", other)), ("not_photos", ("c.png", other))]
+    fields = {"photo_boxes": ["", "0,0,20,10"], "kind": "dog", "grammar": "proper", "id": "007"}
+    assert server.entry("PUT", "Lu/na", data=fields, files=files).ok
+    details = server.get("/v1/details/Lu%2Fna")
+    (whole, crop), (stranger,) = details["photos"], details["not_photos"]
+    shown = [server.ask("GET", url).content for url in (crop["url"], crop["url"] + "&size=10")]
+    assert [Image.open(io.BytesIO(data)).size for data in shown] == [(20, 10), (10, 5)]
+    assert server.ask("POST", "/v1/preview", data=photo).content == server.ask("GET", whole["url"]).content
+    assert server.entry("PUT", "Lu/na", json={"rename_to": "STAR"}).status_code == 409
+    change = {"rename_to": "Nala", "remove_photos": [crop["id"], stranger["id"]]}
+    version = server.entry("PUT", "Lu/na", json=change).json()["version"]
+    renamed = server.get("/v1/details/nala")
+    assert renamed["entry"] == details["entry"] | {"name": "Nala", "photo_count": 1, "not_photo_count": 0}
+    assert (renamed["photos"][0]["id"], server.ask("GET", whole["url"]).status_code) == (whole["id"], 404)
+    assert [server.caption(photo, vocabulary=name).status_code for name in ("Nala", "Lu/na")] == [200, 422]
+    (row,) = server.get("/v1/history", limit=1)["changes"]
+    assert (row["action"], row["names"], row["fields"]) == (
+        "rename",
+        ["Lu/na", "Nala"],
+        ["name", "photos", "not_photos"],
+    )
+    assert [it["name"] for it in server.get(f"/v1/history/{version}")["differences"]] == ["Lu/na", "Nala"]
+
+
+def test_a_rollback_tells_what_it_would_undo_and_can_bring_back_one_word(server, store):
+    start = server.entry("PUT", "emu", json={"definition": "a bird"}).json()["version"]
+    server.entry("DELETE", "emu")
+    server.entry("PUT", "kiwi")
+    preview = server.ask("POST", "/v1/rollback", json={"version": start, "dry_run": True}).json()
+    assert [(it["change"], it["name"]) for it in preview["differences"]] == [("removed", "kiwi"), ("added", "emu")]
+    assert preview["version"] == store.version == start + 2
+    assert server.ask("POST", "/v1/rollback", json={"version": start, "names": ["emu"]}).json()["removed"] == 0
+    assert [server.entry("GET", name).ok for name in ("emu", "kiwi")] == [True, True]
+    assert server.ask("POST", "/v1/rollback", json={"version": start, "latest": start + 2}).status_code == 412
+
+
+def test_a_form_imports_a_table_with_its_photos_and_opens_no_other_file(server, store, shapes, photo):
+    table = f"name,image,price\nBig Red,pictures/a.png,3\nOutside,{shapes / '000.png'}|../../../000.png,4\n"
+    sent = {"shop/list.csv": table, "shop/pictures/a.png": photo, "shop/big-red/1.png": b"x", "../Blue/1.png": photo}
+    files, version = [("file", item) for item in sent.items()], store.version
+    preview = server.ask("POST", "/v1/import?dry_run=true", files=files).json()
+    counts = {it["name"]: it["after"]["photo_count"] for it in preview["differences"]}
+    assert (counts, store.version) == ({"Big Red": 1, "Outside": 0, "Blue": 1}, version)
+    starts = ["shop/list.csv, line 3: the photo"] * 2 + ["shop/list.csv: the column 'price'", "shop/big-red/1.png: not"]
+    assert [text[: len(start)] for text, start in zip(preview["warnings"], starts, strict=True)] == starts
+    done = server.ask("POST", "/v1/import", files=files).json()
+    assert (done["version"], done["added"], done["warnings"]) == (version + 1, 3, preview["warnings"])
+
+
+def test_an_export_of_any_size_imports_and_stalled_downloads_are_few(server, store):
+    noise = io.BytesIO()
+    Image.frombytes("RGB", (768, 768), random.Random(0).randbytes(3 * 768**2)).save(noise, "PNG")
+    line = json.dumps({"name": "noise", "base64_photos": [base64.b64encode(noise.getvalue()).decode()]}) + "\n"
+    lines = (line.encode() for _ in range(MAX_BODY // len(line) + 1))
+    assert server.ask("POST", "/v1/import", data=lines).json()["added"] == 1
+    address = urlsplit(server.url)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        for _ in range(MAX_DOWNLOADS):
+            stalled = stack.enter_context(socket.create_connection((address.hostname, address.port)))
+            stalled.sendall(b"GET /v1/export HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert stalled.recv(12) == b"HTTP/1.1 200"
+        waiting = pool.submit(server.ask, "GET", "/v1/export")
+        assert not wait([waiting], timeout=1).done
+    reply = server.ask("POST", "/v1/import", data=waiting.result().content).json()
+    assert (reply["imported"], reply["differences"]) == (len(store.entries()), [])
+    assert server.entry("DELETE", "noise").ok
+
+
+def test_a_prune_beside_the_server_and_a_backup_put_back_under_it(server, store, cli, photo, tmp_path):
+    folder, start = Path(store.uri), store.version
+    assert cli("knowledge", "prune", "--keep", 1, "--server", server.url)[0] == 0
+    reply = server.ask("POST", "/v1/rollback", json={"version": start - 1})
+    assert (reply.status_code, "was pruned" in reply.json()["error"]) == (404, True)
+    shutil.copytree(folder, tmp_path / "backup")
+    lost = server.entry("PUT", "lost").json()["version"]
+    assert server.caption(photo, vocabulary="lost").ok
+    folder.rename(tmp_path / "replaced")
+    assert (server.entry("PUT", "refused").status_code, folder.exists()) == (503, False)
+    (tmp_path / "backup").rename(folder)
+    assert server.entry("PUT", "found").json()["version"] == lost
+    assert [server.caption(photo, vocabulary=name).status_code for name in ["found", "lost"] * 2] == [200, 422] * 2
+
+
 def test_a_key_marks_a_retry_only_of_the_same_request(server):
     def put(definition):
         return server.entry("PUT", "elk", json={"definition": definition}, headers={"Idempotency-Key": "1"}).json()
@@ -189,6 +297,13 @@ def huge_png():
         ("POST", "/v1/import", {"data": lambda: (bytes(1 << 20) for _ in range(70))}, 413, "64 MB"),
         ("POST", "/v1/import", {"data": b"name\nyak\n???\n"}, 422, "line 3"),
         ("POST", "/v1/rollback", {"json": {"version": 10**30}}, 404, "no version"),
+        ("POST", "/v1/prune", {"json": {"keep": 0}}, 422, "keep"),
+        ("POST", "/v1/import", {"files": {"file": (None, "words.csv")}}, 422, "as files"),
+        ("POST", "/v1/import", {"data": b"--a\r\n", "headers": {"Content-Type": FORM}}, 422, "cut short"),
+        ("PUT", "/v1/knowledge/caf%E9", {}, 422, "not percent-encoded UTF-8"),
+        ("POST", "/v1/captions?require=caf%E9", {}, 422, "not percent-encoded UTF-8"),
+        ("PUT", "/v1/knowledge/star", {"json": {"remove_photos": ["0"]}}, 404, "no photo with the id"),
+        ("PUT", "/v1/knowledge/yak", {"json": {"rename_to": "ox"}}, 404, "no entry named 'yak'"),
         ("PUT", "/v1/knowledge/" + "x" * 101, {}, 422, "100 characters"),
         ("PUT", "/v1/knowledge/yak", {"data": b"{"}, 422, "not valid JSON"),
         ("PUT", "/v1/knowledge/yak", {"json": {"photos": ["photo.png"]}}, 422, "photos"),

@@ -1,0 +1,112 @@
+"""The cache of vectors beside a store: damage, older formats, pruning, and a store that is replaced."""
+
+import shutil
+
+import lance
+import pyarrow as pa
+import pytest
+import torch
+from PIL import Image
+
+from nocrek import KnowledgeStore, NocrekError
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.storage import Location
+from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.key_files import KeyFiles, KeyRow
+from nocrek.vocabulary import embedding
+from nocrek.vocabulary.key_cache import KeyCache
+from nocrek.vocabulary.service import KnowledgeService
+from nocrek.vocabulary.sync import VocabularySync
+
+
+@pytest.fixture(scope="module")
+def pipeline(tiny_model):
+    return Pipeline.open(tiny_model, device="cpu")
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = KnowledgeStore.create(tmp_path / "store", empty=True)
+    store.add("Rex", definition="a pug", kind="dog", photos=[Image.new("RGB", (9, 9), "red")])
+    store.add("yak", definition="hairy", photos=[Image.new("RGB", (9, 9), "blue")])
+    return store
+
+
+@pytest.fixture
+def load(store, pipeline, monkeypatch):
+    """Returns the store's vectors, and the keys of those that had to be computed."""
+    compute, computed = embedding.missing_vectors, set()
+
+    def counting(*arguments):
+        computed.update(fresh := compute(*arguments))
+        return fresh
+
+    def vectors():
+        computed.clear()
+        latest = EntryTable(store.uri).latest()
+        found = KeyCache(latest.location, pipeline.encoder).vectors(latest.entries(), latest.photos)
+        return {key: vector.tolist() for key, vector in found.items()}, set(computed)
+
+    monkeypatch.setattr(embedding, "missing_vectors", counting)
+    return vectors
+
+
+@pytest.mark.parametrize("damage", [lambda it: it[:900] + bytes(64) + it[964:], lambda it: it[:-9], lambda it: b""])
+def test_a_damaged_cache_is_computed_again_once(load, tmp_path, damage):
+    vectors, _ = load()
+    (file,) = (tmp_path / "store/_keys").glob("*/*")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [load(), load()] == [(vectors, set(vectors)), (vectors, set())]
+
+
+def test_the_first_formats_cache_is_taken_over_without_its_zeros(load, store, pipeline, tmp_path):
+    vectors, _ = load()
+    folder = tmp_path / "store/_keys" / pipeline.encoder.id
+    shutil.rmtree(folder)
+    zero, nan, *_ = keys = embedding.digests(store.entries()[1], pipeline.encoder)[:3]  # Name, definition and photo.
+    old = {key: torch.tensor(vectors[key]).half() * {zero: 0, nan: torch.nan}.get(key, 1) for key in keys}
+    lance.write_dataset(pa.table({"digest": keys, "vector": [it.numpy().tobytes() for it in old.values()]}), folder)
+    found, computed = load()
+    assert computed & set(keys) == {zero, nan}
+    assert all(found[key] == pytest.approx(vectors[key], abs=0.01) for key in keys)
+    store.prune(1)
+    assert (load(), {path.suffix for path in folder.iterdir()}) == ((found, set()), {".arrow"})
+
+
+def test_a_prune_drops_only_the_keys_of_what_is_gone(load, store, pipeline):
+    everything, _ = load()
+    store.remove("yak")
+    files = KeyFiles(Location.parse(store.uri), pipeline.encoder.id)
+    store.prune(2)
+    assert files.read(everything).keys() == everything.keys()
+    store.prune(1)
+    assert files.read(everything).keys() == set(embedding.digests(store.entries()[0], pipeline.encoder))
+
+
+def test_many_writes_leave_few_files(store, tmp_path):
+    files, keys = KeyFiles(Location.parse(store.uri), "encoder"), [str(number) for number in range(60)]
+    for key in keys:
+        files.write([KeyRow(key, "", key.encode() * 20_000)])
+        assert files.read(["0", key]) == {it: it.encode() * 20_000 for it in ("0", key)}
+    sizes = [path.stat().st_size for path in (tmp_path / "store/_keys/encoder").iterdir()]
+    assert (len(files.read(keys)), len(sizes) <= 20, sum(sizes) < 2_300_000) == (60, True, True)
+
+
+@pytest.mark.parametrize("lost", [1, 3])
+def test_a_backup_that_is_put_back_is_loaded_again(store, pipeline, tmp_path, lost):
+    table = EntryTable(store.uri)
+    sync = VocabularySync(table, pipeline.model, pipeline.encoder, pipeline.device)
+    service = KnowledgeService(table, sync)
+    shutil.copytree(tmp_path / "store", tmp_path / "backup")
+    for number in range(lost):
+        service.put(Edit(Entry(f"lost {number}")), f"request {number}")
+    shutil.rmtree(tmp_path / "store")
+    with pytest.raises(NocrekError):
+        service.put(Edit(Entry("refused")))
+    assert not (tmp_path / "store").exists()
+    (tmp_path / "backup").rename(tmp_path / "store")
+    store.add("direct")
+    service.put(Edit(Entry("found")), "request 0")
+    assert sorted(entry.name for entry in sync.current) == ["Rex", "direct", "found", "yak"]
