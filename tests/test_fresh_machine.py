@@ -89,7 +89,7 @@ def test_each_recipe_starts_with_an_empty_cache(hub, start, name):
 
 
 def test_fine_tuning_starts_with_an_empty_cache(hub, start, tmp_path):
-    model = start("tiny", "model.min_word_count=17").model
+    model = start("tiny", "model.min_word_count=60").model
     model.save(Location.parse(tmp_path / "model"))
     shutil.rmtree(tmp_path / "cache")
     assert len(start("finetune", f"start={tmp_path / 'model'}").model.lexicon.words) > len(model.lexicon.words)
