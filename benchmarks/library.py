@@ -51,12 +51,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--sample", type=int, default=500, help="photos for the comparison with plain caption")
+    parser.add_argument("--model", help="default: the starter")
     options = parser.parse_args()
     photos = photos_in(options.photos)
     sample = photos[:: max(1, len(photos) // options.sample)][: options.sample]
     with tempfile.TemporaryDirectory() as folder:
         words, output = Path(folder, "words"), Path(folder, "out.parquet")
-        store, caption = KnowledgeStore.create(words), ["caption", "--knowledge", words]
+        store = KnowledgeStore.create(words)
+        caption: list[object] = ["caption", "--knowledge", words]
+        caption += ["--model", options.model] if options.model else []
         measure("one photo, to fill the caches", [*caption, photos[0]])
         plain = measure(f"plain, {len(sample)} photos", [*caption, *sample])
         small = measure(f"--output, {len(sample)} photos", [*caption, *sample, "--output", Path(folder, "few.parquet")])

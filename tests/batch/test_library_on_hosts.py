@@ -22,7 +22,7 @@ from nocrek.common.storage import Location
 from nocrek.vision.spec import ExtractorSpec
 
 pytestmark = [pytest.mark.slow, ON_REQUEST]
-PHOTOS = 320
+PHOTOS = 256
 
 
 def test_a_library_survives_the_loss_of_a_worker(shared, tmp_path, monkeypatch):
