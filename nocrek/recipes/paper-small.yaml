@@ -13,4 +13,4 @@ retrieval:
   learned_weight: 0.3
   learned_weight_new: 0
 decoding:
-  force_threshold: 4
+  force_threshold: 5
