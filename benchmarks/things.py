@@ -53,10 +53,15 @@ class Thing:
     photos: list[Path]
     """The photos to caption."""
     brand: str = ""
+    definition: str = ""
 
 
 def made_up_name(number: int) -> str:
-    return ("Zor", "Vim", "Quel", "Brax", "Osk", "Tev", "Jun")[number % 7] + "aeiouyä"[number // 7] + "ldo"
+    return (
+        ("Zor", "Vim", "Quel", "Brax", "Osk", "Tev", "Jun")[number % 7]
+        + "aeiou"[number // 7 % 5]
+        + ("ldo", "nka")[number // 35]
+    )
 
 
 def personal_things(folder: Path) -> list[Thing]:
@@ -73,7 +78,7 @@ def products(folder: Path, split: str) -> list[Thing]:
     rows = csv.DictReader((folder / "products.csv").read_text(encoding="utf-8").splitlines())
     return [
         Thing(
-            made_up_name(number),
+            made_up_name(len(_KINDS) + number),
             row["category"],
             [folder / row["image"], *photos_in(folder / "examples" / row["folder"])],
             photos_in(folder / split / row["folder"]),
@@ -83,7 +88,7 @@ def products(folder: Path, split: str) -> list[Thing]:
     ]
 
 
-def pairs(things: Sequence[Thing]) -> list[tuple[tuple[Thing, Thing], Picture]]:
+def pairs(things: Sequence[Thing]) -> list[tuple[tuple[Thing, ...], Picture]]:
     """Each two things once, with a photo of each. The photos and the sides vary."""
     both = [two[:: 1 if turn % 2 else -1] for turn, two in enumerate(combinations(things, 2))]
     return [

@@ -16,7 +16,7 @@ from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
 from nocrek.vision.regions import corners_of
 from nocrek.vocabulary.kinds import kind_of
-from nocrek.vocabulary.naming import Wording, grammar_of, is_name, is_own, wording_of
+from nocrek.vocabulary.naming import Wording, is_name, is_own, kind_wording, wording_of
 from nocrek.vocabulary.recognition import DEFAULT_CONFIDENCE, LEAST_CONFIDENCE, Sighting, leniency_of, text_confidence
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
@@ -138,9 +138,8 @@ class Planner:
         points = float(self._scores(kind.noun)[photo, 0])
         given = sum(share for row, share in sighting if self._vocabulary.entry(row).kind == kind.name)
         if points > self._model.settings.decoding.force_threshold or given >= DEFAULT_CONFIDENCE:
-            noun = replace(kind.noun.entries[0], grammar="mass" if grammar_of(entry) == "mass" else "")
             plan.avoided |= with_synonyms([kind.name], self._vocabulary)
-            self._append(plan, Slot(wording_of(noun, leads=True), kind.noun, 0, points), forced=True)
+            self._append(plan, Slot(kind_wording(kind.noun.entries[0], entry), kind.noun, 0, points), forced=True)
 
     def _is_ruled_out(self, kind: str, plan: Plan) -> bool:
         words, constraints = split_words(kind), self._constraints
@@ -154,11 +153,8 @@ class Planner:
 
     def _add_retrieved(self, plans: list[Plan]) -> None:
         """Fill the prefixes by score. The model seldom dares a new word, so the best is forced if it scores well."""
-        vocabulary, decoding, top_k = (
-            self._vocabulary,
-            self._model.settings.decoding,
-            self._model.settings.retrieval.top_k,
-        )
+        vocabulary, settings = self._vocabulary, self._model.settings
+        decoding, top_k = settings.decoding, settings.retrieval.top_k
         scores = self._constraints.restricted(vocabulary.columns(self._scores))
         for photo, plan in enumerate(plans):
             said = [vocabulary.named(slot.entry.name) for slot in plan.slots if slot.entry]
@@ -170,11 +166,23 @@ class Planner:
                     self._append(plan, self._slot(plan, row, points, text_confidence(points)), forced=True)
                     ranked = [pair for pair in ranked if pair[0] != row]
             for row, points in ranked:
-                # A name that was not chosen above must not slip in unforced.
-                found = points > decoding.force_threshold and not self._constraints.may_force
-                allowed = found or not (vocabulary.new[row] and is_name(vocabulary.entry(row)))
-                if len(plan.slots) < top_k and allowed and self._is_sure(row, points):
+                if len(plan.slots) >= top_k or not self._is_sure(row, points):
+                    continue
+                if not self._needs_finding(row):
+                    entry, confidence = vocabulary.entry(row), text_confidence(points)
+                    plan.slots.append(Slot(wording_of(entry), *vocabulary.locate(row), points, None, entry, confidence))
+                elif points > decoding.force_threshold and not self._constraints.may_force:
                     plan.slots.append(self._slot(plan, row, points, text_confidence(points)))
+
+    def _needs_finding(self, row: int) -> bool:
+        """Whether the entry is a user's name that the model can't weigh by itself, and so must not slip in unforced."""
+        entry, (segment, own) = self._vocabulary.entry(row), self._vocabulary.locate(row)
+        if not is_own(entry):
+            return False
+        return bool(
+            segment.keys.new[own]
+            and (is_name(entry) or (entry.name != entry.name.lower() and segment.keys.trust[own] < 0.5))
+        )
 
     def _is_sure(self, row: int, points: float) -> bool:
         least = self._constraints.min_confidence

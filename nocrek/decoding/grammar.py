@@ -14,7 +14,8 @@ from nocrek.common.words import PREPOSITIONS
 from nocrek.decoding.beam import Step
 from nocrek.decoding.lexicon import ARTICLES, END, Lexicon
 
-_LINKS = ("and", "or", "while", "that", "who", "which", "'s", "next", "close", "up", "down", "out", "asleep", "full")
+_PLACES = tuple(word for word in PREPOSITIONS if word != "of")  # "Luna of a dog" would say the thing twice.
+_LINKS = ("and", "or", "while", "'s", "next", "close", "up", "down", "out", "asleep", "full")
 _VERBS = ("is", "are", "has", "sits", "stands", "lies", "lays", "rests", "looks", "sleeps", "runs", "walks", "holds")
 _ING_NOUNS = ("building", "ceiling", "clothing", "painting", "ring", "earring", "string", "swing", "thing", "wing")
 _ED_NOUNS = ("bed", "feed", "red", "shed", "sled", "stuffed", "themed", "shaped", "colored")
@@ -39,7 +40,7 @@ def _tokens(lexicon: Lexicon, words: Sequence[str]) -> list[int]:
 def _before(usage: Usage, lexicon: Lexicon) -> tuple[list[int], list[int]]:
     """List the tokens that may stand before the name's singular token, and before its plural token."""
     articles = _tokens(lexicon, (*ARTICLES, "the"))
-    bare = [END, *_tokens(lexicon, ["and", *(word for word in PREPOSITIONS if word != "of")])]
+    bare = [END, *_tokens(lexicon, ["and", *_PLACES])]
     amount = _tokens(lexicon, ["of"])  # "a carton of", "a bunch of"
     if usage.grammar == "proper":
         return articles + bare, []
@@ -53,7 +54,7 @@ def after_names(lexicon: Lexicon) -> list[int]:
     participles = [
         word for word in lexicon.words if word.endswith(("ing", "ed")) and word not in (*_ING_NOUNS, *_ED_NOUNS)
     ]
-    return [END, *_tokens(lexicon, [*PREPOSITIONS, *_LINKS, *_VERBS, *participles])]
+    return [END, *_tokens(lexicon, [*_PLACES, *_LINKS, *_VERBS, *participles])]
 
 
 def with_grammar(step: Step, lexicon: Lexicon, usages: Sequence[Sequence[Usage | None]], device: torch.device) -> Step:

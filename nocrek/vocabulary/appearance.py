@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from nocrek.vocabulary.whitening import Whitening
 
-# The threshold is a line in the examples' agreement. The limits keep a burst of near copies from asking too much.
-_THRESHOLD_BASE, _THRESHOLD_SLOPE = 0.22, 0.53
-_AGREEMENT_RANGE = (0.2, 0.85)
+# The threshold is a line in the examples' agreement: (base, slope). A class must let in members that were not shown.
+_PARTICULAR_LINE, _CLASS_LINE = (0.15, 0.68), (0.27, 0.22)
+_AGREEMENT_RANGE = (0.35, 0.78)  # A burst of near copies must not ask for another copy.
 _ONE_PHOTO_AGREEMENT = 0.5
 _LEAST_ROOM = 0.1  # Counter-examples leave the threshold this far below the agreement.
 _SAMPLED_REGIONS = 5  # The whole photo and its quarters.
@@ -52,12 +52,24 @@ class Appearance:
     """(photos, width): the thing in each example, as the encoder gives it. The other vectors are whitened."""
     key: Tensor
     """(width,): the mean of the views."""
-    threshold: float
-    """The cosine with the key at which a region is as likely to show this thing as not."""
+    agreement: float
+    """The median cosine of an example with the key of the other examples."""
+    closest_stranger: float
+    """The highest cosine of a counter-example with the key."""
     samples: Tensor
     """(n, width): what tells it from its rivals."""
     contrast: Tensor | None
     """(width,): positive on the examples, and negative on the counter-examples. None if there are none."""
+    nouns: tuple[str, ...] = ()
+    """The common nouns that describe the examples, the best first."""
+    particular: bool = True
+    """Whether the entry means this very thing or product, and not a class."""
+
+    @property
+    def threshold(self) -> float:
+        """The cosine with the key at which a region is as likely to show this entry as not."""
+        base, slope = _PARTICULAR_LINE if self.particular else _CLASS_LINE
+        return max(base + slope * self.agreement, min(self.closest_stranger, self.agreement - _LEAST_ROOM))
 
     @classmethod
     def learn(cls, photos: Sequence[Tensor], others: Sequence[Tensor], whiten: Whitening) -> "Appearance":
@@ -72,14 +84,13 @@ class Appearance:
         if len(photos) > 1:
             left_out = torch.linalg.vecdot(cells, keys_without_each(points)[:, None]).amax(1)
             agreement = float(left_out.quantile(0.5).clamp(*_AGREEMENT_RANGE))
-        threshold, contrast = _THRESHOLD_BASE + _THRESHOLD_SLOPE * agreement, None
+        closest, contrast = torch.zeros(1), None
         if others:
             strangers = whiten(_stacked(others))
             closest, where = (strangers @ key).max(1)
-            threshold = max(threshold, min(float(closest.max()), agreement - _LEAST_ROOM))
             weights = ridge_weights([samples, _samples(strangers, strangers[torch.arange(len(others)), where])])
             contrast = weights[:, 0] - weights[:, 1]
-        return cls(normalize(views, dim=-1).half(), key, threshold, samples.half(), contrast)
+        return cls(normalize(views, dim=-1).half(), key, agreement, float(closest.max()), samples.half(), contrast)
 
 
 def keys_without_each(points: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,9 +11,9 @@ from nocrek.knowledge.entry import FEATURE_MARK, digest
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
 from nocrek.vision.precision import asked_precision
-from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for
+from nocrek.vocabulary.scorers.protocol import RegionEncoder
 
 
 def feature_example(vector: Tensor, spec: ExtractorSpec) -> bytes:
@@ -31,7 +32,7 @@ class Encoder:
         scorer = scorer_for(keys)
         self.extractor = open_extractor(regions, device, asked_precision("auto"))
         self.width, self.sources = width, scorer.sources
-        self.reads_cells = scorer.recognises and isinstance(self.extractor, Siglip)
+        self.reads_cells = scorer.recognises and self.extractor.reads_text
         self.id = digest(scorer.space(keys, regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
         self._reading = threading.Lock()  # A tokenizer keeps its padding as state.
@@ -46,8 +47,8 @@ class Encoder:
 
     def cells(self, data: bytes) -> Tensor:
         """Embed a stored example as (regions, width), the whole photo first. A box's feature is one region."""
-        if self.reads_cells and isinstance(self.extractor, Siglip) and not data.startswith(FEATURE_MARK):
-            return self.extractor.regions([load_image(data)])[0]
+        if self.reads_cells and not data.startswith(FEATURE_MARK):
+            return cast(RegionEncoder, self.extractor).regions([load_image(data)])[0]
         return self.example(data)[None]
 
     def example(self, data: bytes) -> Tensor:

@@ -1,12 +1,40 @@
 """How an entry is worded in a caption, and what its empty fields mean."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from nocrek.common.words import Phrase, plural_of, split_words
 from nocrek.decoding.grammar import Usage
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.files import default_entries
+
+# The words of the default vocabulary whose things people name one by one: people, pets, belongings and packaged goods.
+_OWNED_KINDS = frozenset(
+    {"person", "man", "woman", "boy", "girl", "child", "baby", "dog", "cat", "horse", "rabbit", "hamster"}
+    | {"toy", "doll", "teddy bear", "stuffed animal", "cup", "mug", "vase", "bag", "backpack", "handbag", "shoe"}
+    | {"car", "motorcycle", "bicycle", "book", "box", "bottle", "jar", "soap", "toothpaste", "milk", "juice", "soda"}
+    | {"beer", "wine", "coffee", "tea", "cereal", "candy", "chocolate", "cookie", "cheese", "ice cream"}
+)
+_MASS_NOUNS = frozenset(
+    {
+        "milk",
+        "juice",
+        "water",
+        "coffee",
+        "tea",
+        "beer",
+        "wine",
+        "soda",
+        "yoghurt",
+        "yogurt",
+        "cream",
+        "butter",
+        "cheese",
+    }
+    | {"bread", "rice", "pasta", "cereal", "flour", "sugar", "salt", "oil", "honey", "jam", "sauce", "soup", "meat"}
+    | {"food", "fruit", "chocolate", "candy", "soap", "shampoo", "toothpaste", "detergent", "paint", "medicine"}
+    | {"furniture", "clothing", "luggage", "jewellery", "jewelry", "equipment"}
+)
 
 
 class Wording(NamedTuple):
@@ -40,6 +68,19 @@ def is_name(entry: Entry) -> bool:
     return bool(entry.kind or entry.id or entry.not_photos or capital or entry.grammar == "proper")
 
 
+def is_particular(entry: Entry, nouns: Sequence[str]) -> bool:
+    """Whether an entry with photos means this one of its kind, not a class. `nouns` describe its photos, best first."""
+    declared = entry.kind or entry.id or entry.not_photos or entry.grammar == "proper"
+    return bool(declared or (not entry.grammar and nouns and nouns[0] in _OWNED_KINDS))
+
+
+def kind_wording(kind: Entry, named: Entry) -> Wording:
+    """Choose how a kind is said in place of a name that is unsure: "a dog", but "a carton of milk"."""
+    if named.grammar == "mass" or kind.forms[0][-1] in _MASS_NOUNS:
+        return Wording(kind.name, kind.name, Usage("mass", has_plural=False))
+    return Wording(kind.name, kind.plural, None)
+
+
 def wording_of(entry: Entry, leads: bool = False) -> Wording:
     """Choose the entry's spellings and its rules. `leads` asks for it as the caption's subject."""
     grammar = grammar_of(entry)
@@ -54,4 +95,6 @@ def is_own(entry: Entry) -> bool:
 
 @cache
 def _default_names() -> frozenset[str]:
+    from nocrek.knowledge.files import default_entries  # Here, so that the training step runs without the store.
+
     return frozenset(entry.name for entry in default_entries())

@@ -23,8 +23,12 @@ _MOST_RIVALS = 8
 _RIVAL_RANGE = 0.25  # An entry whose cosine is further below the leader's is no rival.
 _POOLED_REGIONS = 4
 # In log-odds for each unit of cosine, of a ridge classifier's output, or of an entry's lead in its own part.
-_FIT_SLOPE, _RIDGE_SLOPE, _LEAD_SLOPE = 23.0, 15.0, 25.0
-_LEAST_LEAD = 0.12
+_FIT_SLOPE, _RIDGE_SLOPE, _LEAD_SLOPE = 23.0, 10.0, 25.0
+_LEAST_LEAD = 0.1
+# The encoder mixes the rest of the photo into every region. So a threshold is lowered for a thing that fits one region
+# better than the whole photo, and more so beside another thing: (slope, at most).
+_FIRST_RELIEF, _LATER_RELIEF = (1.0, 0.15), (6.0, 0.25)
+_LEAST_THRESHOLD = 0.36
 _TEXT_SLOPE, _TEXT_MIDPOINT = 0.6, 2.0
 
 Sighting = list[tuple[int, float]]
@@ -65,7 +69,7 @@ class Gallery:
         free, found = torch.ones(len(cells), dtype=torch.bool), []
         sightings: list[Sighting] = []
         while len(found) < _MOST_THINGS and free.any():
-            fits = _FIT_SLOPE * (cosines[free].amax(0) - self.thresholds)
+            fits = self._fits(cosines[free].amax(0), cosines[0], _LATER_RELIEF if found else _FIRST_RELIEF)
             leader = int(fits.index_fill(0, torch.tensor(found, dtype=torch.long), -torch.inf).argmax())
             if leader in found or fits[leader].sigmoid() < LEAST_CONFIDENCE:
                 break
@@ -81,6 +85,12 @@ class Gallery:
             free &= _outside(cosines[:, found[-1]].masked_fill(~free, -torch.inf), corners)
         return sorted(sightings, key=lambda sighting: -sighting[0][1])
 
+    def _fits(self, best: Tensor, whole: Tensor, relief: tuple[float, float]) -> Tensor:
+        """Compute each entry's log-odds from its cosines with the best region and with the whole photo."""
+        slope, most = relief
+        lowered = self.thresholds - (slope * (best - whole).nan_to_num(0)).clamp(0, most)
+        return _FIT_SLOPE * (best - lowered.maximum(self.thresholds.clamp(max=_LEAST_THRESHOLD)))
+
     def _compete(self, leader: int, cells: Tensor, cosines: Tensor, fits: Tensor) -> tuple[list[int], Tensor]:
         """List the entries that a part (regions, width) of the photo resembles, with the confidence in each."""
         likeness = cosines.amax(0)
@@ -92,7 +102,11 @@ class Gallery:
         if len(rivals) == 1:
             return rivals, close_enough.exp()
         votes = _RIDGE_SLOPE * part @ ridge_weights([it.samples for it in own])
-        return rivals, close_enough.exp() * (votes + close_enough).softmax(0)
+        votes = votes + close_enough
+        # Where two particular things fit, a third that was never taught may fit too. It gets the runner-up's vote.
+        best = votes.topk(2)
+        untaught = best.values[1:] if own[int(best.indices[0])].particular else best.values[:0]
+        return rivals, close_enough.exp() * torch.cat([votes, untaught]).softmax(0)[: len(rivals)]
 
 
 def _apart(here: Tensor, there: Tensor, rivals: list[int], earlier: int) -> Tensor:

@@ -13,13 +13,13 @@ from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.models.retrieval import Keys
 from nocrek.vocabulary.appearance import Appearance
-from nocrek.vocabulary.embedding import EmbeddedEntries
-from nocrek.vocabulary.naming import is_name
+from nocrek.vocabulary.naming import is_name, is_particular
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.whitening import whitening_for
 
 if TYPE_CHECKING:
     from nocrek.models.bundle import Model
+    from nocrek.vocabulary.embedding import EmbeddedEntries
 
 
 class Names:
@@ -63,7 +63,7 @@ class Segment:
     """Each kind that an entry gives, as a segment of one row. Always on the CPU."""
 
     @classmethod
-    def build(cls, embedded: EmbeddedEntries, model: "Model", device: torch.device) -> "Segment":
+    def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
         from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
 
         lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
@@ -150,20 +150,29 @@ class Segment:
         return rows
 
 
-def _appearances(embedded: EmbeddedEntries, model: "Model") -> dict[int, Appearance]:
+def _appearances(embedded: "EmbeddedEntries", model: "Model") -> dict[int, Appearance]:
     appearances = {}
     for row, entry in enumerate(embedded.entries if embedded.cells else ()):
         if photos := [embedded.cells[key] for key in entry.photos if key in embedded.cells]:
             others = [embedded.cells[key] for key in entry.not_photos if key in embedded.cells]
             appearances[row] = Appearance.learn(photos, others, whitening_for(model))
-    return appearances
+    if not appearances:
+        return {}
+    from nocrek.vocabulary.kinds import nouns_for  # Here, so that the training step runs without the store.
+
+    nouns = nouns_for(torch.stack([own.views.float().mean(0) for own in appearances.values()]), model)
+    return {
+        row: replace(own, nouns=words, particular=is_particular(embedded.entries[row], words))
+        for (row, own), words in zip(appearances.items(), nouns, strict=True)
+    }
 
 
-def _kinds(embedded: EmbeddedEntries, model: "Model") -> dict[str, Segment]:
+def _kinds(embedded: "EmbeddedEntries", model: "Model") -> dict[str, Segment]:
     readable = {kind: vector for kind, vector in embedded.kinds.items() if vector.any()}
     if not readable:
         return {}
     names = torch.stack(list(readable.values())).float()
-    nouns = EmbeddedEntries(0, tuple(Entry(kind).over() for kind in readable), names, 0 * names, 0 * names)
+    entries, nothing = tuple(Entry(kind).over() for kind in readable), torch.zeros_like(names)
+    nouns = replace(embedded, entries=entries, names=names, definitions=nothing, photos=nothing, cells={}, kinds={})
     together = Segment.build(nouns, model, torch.device("cpu"))
     return {kind: together.only([row]) for row, kind in enumerate(readable)}
