@@ -2,40 +2,55 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const present = (children) => children.filter((child) => child || child === 0);
+
 export function make(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.filter((child) => child || child === 0));
+  node.append(...present(children));
   return node;
 }
 
-export function button(text, about, onclick) {
-  return make("button", { type: "button", ariaLabel: `${text}: ${about}`, onclick: reporting(onclick) }, text);
+export const quiet = (...children) => make("p", { className: "quiet" }, ...children);
+export const row = (...children) => make("div", { className: "row" }, ...children);
+
+// Replaces a node's children. If one of them had the focus, its successor of the same label gets it.
+export function refill(node, ...children) {
+  const label = node.contains(document.activeElement) && document.activeElement.ariaLabel;
+  node.replaceChildren(...present(children));
+  if (label) focusLabelled(node, label);
+}
+
+export function focusLabelled(node, label) {
+  [...node.querySelectorAll("[aria-label]")].find((each) => each.ariaLabel === label)?.focus({ preventScroll: true });
 }
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const percent = (share) => `${Math.min(99, Math.floor(100 * share + 1e-9))}%`;
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-let fading;
-
-export function tell(text, where = "notice") {
-  byId("notice").textContent = byId("problem").textContent = "";
-  byId(where).textContent = text;
-  clearTimeout(fading);
-  if (where === "notice") fading = setTimeout(() => (byId("notice").textContent = ""), 8000);
+// Calls `take` with the files that are chosen. The input is emptied, so that the same file can be chosen again.
+export function onFiles(input, take) {
+  input.onchange = () => {
+    const files = [...input.files];
+    input.value = "";
+    if (files.length) take(files);
+  };
 }
 
-// An event handler that shows its failure, and ignores a second click while it runs.
-export function reporting(action) {
-  let running = false;
-  return async (event) => {
-    event?.preventDefault();
-    if (running) return;
-    running = true;
-    try {
-      await action(event);
-    } catch (error) {
-      tell(error.message, "problem");
-    } finally {
-      running = false;
-    }
-  };
+// Calls `take` with the files that are dropped on a node, and not on a drop zone within it.
+export function onDrop(node, take) {
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    node.addEventListener(type, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      event.stopPropagation();
+      node.classList.toggle("dragging", type === "dragover");
+      if (type === "drop") take([...event.dataTransfer.files]);
+    });
+  }
+}
+
+// Has the browser ask before the page is left while `isUnsaved()`.
+export function warnOnLeaving(isUnsaved) {
+  addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
 }

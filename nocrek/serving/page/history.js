@@ -1,28 +1,62 @@
-// The versions, and rolling back to one.
+// The versions, what each one changed, and rolling back to one.
 
-import { ask, change } from "./api.js";
-import { button, byId, counted, make, reporting, tell } from "./dom.js";
+import { CONFLICT, ask, change } from "./api.js";
+import { countsOf, differenceList, titleOf } from "./differences.js";
+import { byId, joined, make, quiet, refill } from "./dom.js";
+import { button, confirmed, notify, reporting } from "./messages.js";
 
-const STEP = 5;
-const VERBS = { create: "Created", add: "Saved", import: "Imported", remove: "Removed" };
+const PAGE = 10;
+const MOST_NAMES = 3;
 
 export async function showHistory(offset = 0) {
-  const { version, changes } = await ask("GET", `history?offset=${offset}&limit=${offset ? 4 * STEP : STEP}`);
-  byId("history")[offset ? "append" : "replaceChildren"](...changes.map((item) => line(item, version)));
-  byId("older").hidden = !(changes.at(-1)?.version > 1);
+  const { version, changes } = await ask("GET", `history?offset=${offset}&limit=${PAGE}`);
+  const list = byId("history");
+  refill(list, ...(offset ? list.children : []), ...changes.map((item) => versionRow(item, version)));
+  byId("older").hidden = changes.length < PAGE || changes.at(-1).version === 1;
 }
 
-function line({ version, time, action, names, count, restored, entries }, newest) {
-  const rollBack = async () => {
-    await change("POST", "rollback", JSON.stringify({ version }));
-    tell(`Rolled back to version ${version}.`);
-    byId("history-title").focus();
+function describe(item) {
+  const { action, names, count, restored, added, fields } = item;
+  const what = count > MOST_NAMES ? `${count.toLocaleString("en")} words` : names.join(", ");
+  if (action === "add") return added ? `Added ${what}` : `Changed ${what}${fields.length ? ": " : ""}${fields.map(titleOf).join(", ")}`;
+  const titles = {
+    create: "Started",
+    import: `Imported: ${countsOf(item) || what}`,
+    remove: `Removed ${what}`,
+    rename: `Renamed ${names[0]} to ${names[1]}`,
+    rollback: `Rolled ${what} back to version ${restored}`,
+    prune: "Deleted old versions",
   };
-  const what = count > 3 ? counted(count, "word") : names.join(", ");
-  const title = restored ? `Rolled back to version ${restored}` : `${VERBS[action] ?? "Changed"} ${what}`;
-  const details = `Version ${version} · ${counted(entries, "word")} · ${new Date(time).toLocaleString()}`;
-  const text = make("div", {}, title, make("p", { className: "quiet" }, details));
-  return make("li", {}, text, version < newest && button("Roll back", `to version ${version}`, rollBack));
+  return titles[action] ?? "Changed";
+}
+
+function versionRow(item, newest) {
+  const { version, time } = item;
+  const when = new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const title = make("span", {}, describe(item), make("span", { className: "quiet" }, joined(`Version ${version}`, when)));
+  const body = make("div", {}, quiet("Loading…"));
+  const details = make("details", {}, make("summary", {}, title), body);
+  details.ontoggle = async () => {
+    if (!details.open) return;
+    const list = await ask("GET", `history/${version}`).then(differenceList, (error) => quiet(error.message));
+    refill(body, list || quiet("No word changed."));
+  };
+  return make("li", {}, details, version < newest && button("Roll back", `to version ${version}`, () => rollBack(version)));
+}
+
+async function rollBack(version, note = "") {
+  const plan = await ask("POST", "rollback", { body: { version, dry_run: true } });
+  const counts = countsOf(plan);
+  if (!counts) return notify(`The words are the same as in version ${version}.`);
+  const content = [make("p", {}, `${note}This undoes every later change, and can itself be undone. The result: ${counts}.`), differenceList(plan)];
+  if (!(await confirmed(`Roll back to version ${version}?`, "Roll back", ...content))) return;
+  try {
+    await change("POST", "rollback", { body: { version, latest: plan.version } });
+  } catch (error) {
+    if (error.status !== CONFLICT) throw error;
+    return rollBack(version, "Someone changed a word meanwhile, so look again. ");
+  }
+  notify(`Rolled back to version ${version}.`);
 }
 
 byId("older").onclick = reporting(() => showHistory(byId("history").children.length));

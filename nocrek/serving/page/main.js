@@ -1,44 +1,34 @@
-// Wires the parts together, and notices changes that others make.
+// Starts the page, and brings it up to date when anyone changes the knowledge.
 
 import { ask } from "./api.js";
-import { byId, counted, tell } from "./dom.js";
+import { byId, counted, joined } from "./dom.js";
 import { showHistory } from "./history.js";
-import { addPhotos, captionAgain } from "./photos.js";
+import "./import.js";
+import { captionAgain } from "./photos.js";
 import { showWords } from "./words.js";
 
 const POLL_MILLISECONDS = 3000;
 let shownVersion;
 
 async function refresh() {
-  const status = await ask("GET", "status");
-  byId("token-field").hidden = !status.needs_token;
-  const unusable = status.unusable ? ` (${status.unusable} that this model can't use)` : "";
-  const parts = [counted(status.entries, "word") + unusable, `version ${status.knowledge_version}`, status.store_problem];
-  byId("summary").textContent = parts.filter(Boolean).join(" · ");
-  if (shownVersion === status.knowledge_version) return;
-  if (shownVersion) captionAgain();
-  shownVersion = status.knowledge_version;
-  await Promise.all([showWords(), showHistory()]);
+  try {
+    const { entries, unusable, knowledge_version: version, store_problem: problem } = await ask("GET", "status");
+    const words = counted(entries, "word") + (unusable ? ` (${unusable} that this model can't use)` : "");
+    byId("summary").textContent = joined(words, `version ${version}`, problem);
+    if (shownVersion === version) return;
+    if (shownVersion !== undefined) captionAgain();
+    shownVersion = version;
+    await Promise.all([showWords(), showHistory()]);
+  } catch (error) {
+    byId("summary").textContent = error.message;
+    shownVersion = null; // So that all is loaded again once the server is back.
+  }
 }
 
 async function poll() {
-  if (!document.hidden || !shownVersion) await refresh().catch((error) => (byId("summary").textContent = error.message));
+  if (!document.hidden || !shownVersion) await refresh();
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
-document.addEventListener("knowledge", () => refresh().catch((error) => tell(error.message, "problem")));
-byId("photos").onchange = ({ target }) => {
-  addPhotos(target.files);
-  target.value = "";
-};
-document.onpaste = ({ clipboardData }) => addPhotos(clipboardData.files);
-for (const type of ["dragover", "dragleave", "drop"]) {
-  document.addEventListener(type, (event) => {
-    const ours = event.dataTransfer.types.includes("Files") && event.target !== byId("examples");
-    document.body.classList.toggle("dragging", ours && type === "dragover");
-    if (!ours) return;
-    event.preventDefault();
-    if (type === "drop") addPhotos(event.dataTransfer.files);
-  });
-}
+document.addEventListener("knowledge", refresh);
 poll();

@@ -1,37 +1,55 @@
-// The photos, each with its caption before and after the last change.
+// The photos on the page, and the queue in which they are captioned.
 
 import { ask } from "./api.js";
-import { button, byId, make } from "./dom.js";
-import { teachFrom } from "./form.js";
+import { Card } from "./card.js";
+import { byId, counted, make, onDrop, onFiles } from "./dom.js";
+import { downloadCaptions } from "./download.js";
+import { forget, keep, keptPhotos } from "./kept.js";
+import { confirmed, notify, reporting } from "./messages.js";
+import { captionQuery } from "./settings.js";
+import { showView } from "./tabs.js";
 
 const AT_ONCE = 4;
-const cards = new Set();
 const waiting = new Set();
-let working = 0;
+const running = new Set();
+let cards = [];
+const whenIdle = [];
 
-export function addPhotos(files) {
-  const added = [...files].map(makeCard);
+export function captionAgain() {
+  const onScreen = ({ node }) => node.getBoundingClientRect().bottom > 0 && node.getBoundingClientRect().top < innerHeight;
+  const all = cards.filter((card) => !card.refused);
+  waiting.clear();
+  enqueue([...all.filter(onScreen), ...all]);
+}
+
+function addFiles(files) {
+  if (!files.length || document.querySelector("dialog[open]")) return;
+  // Keys sort as the page does: the latest choice first, and its photos in their own order.
+  const photos = files.map((file, index) => ({ key: [-Date.now(), index], file }));
+  showView("photos");
+  addCards(photos);
+  Promise.all(photos.map(keep)).catch(() => notify("This browser has no room for these photos, so a reload will close them."));
+}
+
+function addCards(photos) {
+  const added = photos.map((photo) => {
+    const card = new Card(photo, { retry: () => enqueue([card]), close: () => close([card]) });
+    return card;
+  });
+  cards = [...added, ...cards];
   byId("cards").prepend(...added.map((card) => card.node));
   enqueue(added);
 }
 
-export const captionAgain = () => enqueue([...cards].filter((card) => !card.refused));
-
-function makeCard(file) {
-  const card = { file, result: make("div", { className: "result" }, "Captioning…") };
-  const image = make("img", { src: URL.createObjectURL(file), alt: file.name });
-  const close = () => {
-    cards.delete(card);
+function close(some) {
+  cards = cards.filter((card) => !some.includes(card));
+  for (const card of some) {
     waiting.delete(card);
     card.node.remove();
-    URL.revokeObjectURL(image.src);
-    byId("photos").focus();
-  };
-  const teach = button("Teach a word from this photo", file.name, () => teachFrom(file));
-  const actions = make("div", { className: "row" }, teach, button("Close", file.name, close));
-  card.node = make("li", { className: "card" }, image, make("div", {}, card.result, actions));
-  cards.add(card);
-  return card;
+    forget(card.key).catch(() => {}); // Then it was never kept.
+  }
+  byId("photos").focus({ preventScroll: true });
+  enqueue([]);
 }
 
 function enqueue(some) {
@@ -39,45 +57,37 @@ function enqueue(some) {
     card.node.ariaBusy = "true";
     waiting.add(card);
   }
-  for (const card of waiting) {
-    if (working < AT_ONCE && !card.running) caption(card);
-  }
+  for (const card of waiting) if (running.size < AT_ONCE && !running.has(card)) caption(card);
+  const left = new Set([...waiting, ...running]).size;
+  byId("progress").textContent = left ? `${left} to caption…` : cards.length ? counted(cards.length, "photo") : "";
+  byId("photo-actions").hidden = !cards.length;
+  if (!left) for (const resolve of whenIdle.splice(0)) resolve();
 }
 
 async function caption(card) {
   waiting.delete(card);
-  card.running = true;
-  working += 1;
-  const form = new FormData();
-  form.append("image", card.file);
-  try {
-    show(card, await ask("POST", "captions", form));
-  } catch (error) {
-    card.refused = error.status === 413 || error.status === 422;
-    const retry = !card.refused && button("Try again", card.file.name, () => enqueue([card]));
-    card.result.replaceChildren(make("p", { className: "bad" }, `${error.message} `, retry));
-  }
-  card.running = false;
-  working -= 1;
+  running.add(card);
+  const body = new FormData();
+  body.append("image", card.file);
+  await ask("POST", `captions?${captionQuery()}`, { body }).then(
+    (reply) => card.show(reply),
+    (error) => card.fail(error),
+  );
+  running.delete(card);
   card.node.ariaBusy = String(waiting.has(card));
   enqueue([]);
 }
 
-function show(card, reply) {
-  if (card.reply?.knowledge_version !== reply.knowledge_version) card.before = card.reply?.caption;
-  card.reply = reply;
-  const changed = card.before && card.before !== reply.caption;
-  const old = new Set((changed ? card.before : reply.caption).split(" "));
-  const words = reply.caption.split(" ").flatMap((word) => [" ", old.has(word) ? word : make("mark", {}, word)]);
-  const rows = reply.retrieved.map(({ name, score }) => {
-    const bar = make("meter", { min: -5, max: 15, value: score, ariaHidden: "true" });
-    const forced = reply.forced.includes(name) && make("i", { className: "quiet" }, " (forced)");
-    return make("tr", {}, make("td", {}, name, forced), make("td", {}, bar, make("span", {}, score.toFixed(1))));
-  });
-  const head = make("tr", {}, make("th", {}, "Retrieved word"), make("th", {}, "Score"));
-  card.result.replaceChildren(
-    changed ? make("p", { className: "before" }, `Before: ${card.before}`) : "",
-    make("p", { className: "caption" }, changed && "After: ", ...words.slice(1)),
-    rows.length ? make("table", {}, head, ...rows) : "",
-  );
-}
+onFiles(byId("photos"), addFiles);
+onDrop(document.body, addFiles);
+document.onpaste = ({ clipboardData }) => clipboardData.types.includes("text/plain") || addFiles([...clipboardData.files]);
+byId("settings").addEventListener("change", captionAgain);
+byId("download").onclick = reporting(async () => {
+  if (running.size) await new Promise((resolve) => whenIdle.push(resolve));
+  downloadCaptions(cards);
+});
+byId("close-all").onclick = reporting(async () => {
+  const note = make("p", {}, "Your words keep their example photos.");
+  if (await confirmed(`Close ${counted(cards.length, "photo")}?`, "Close them", note)) close(cards);
+});
+keptPhotos().then(addCards, () => {}); // A browser may forbid IndexedDB. `addFiles` then says so.

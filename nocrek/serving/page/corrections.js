@@ -1,0 +1,56 @@
+// Says of a photo that it shows a word, or that it doesn't.
+
+import { CONFLICT, ask, detailsOf, saveWord, undo } from "./api.js";
+import { make, percent, row } from "./dom.js";
+import { button, notify, showProblem } from "./messages.js";
+import { teachFrom } from "./teach.js";
+import { openWord } from "./word.js";
+
+const SUGGESTIONS = 8;
+let lists = 0;
+
+async function correct(card, name, field) {
+  const written = await saveWord(name, { [field]: [card.photo] }, "*").catch((error) => {
+    throw error.status === CONFLICT ? new Error(`There is no word ${name} any more.`) : error;
+  });
+  card.corrected();
+  const back = async () => {
+    await undo(name, written);
+    notify(`Undone. ${name} is as it was.`);
+  };
+  const role = field === "photos" ? "an example" : "a counter-example";
+  notify([`${card.file.name} is now ${role} of ${name}.`, ...written.warnings].join(" "), button("Undo", `the correction of ${name}`, back));
+}
+
+// Returns a line for a name that the caption says, or for a candidate that it was too unsure to say.
+export function nameLine(card, { name, confidence }, said) {
+  const about = card.file.name;
+  const sureness = make("span", { className: "quiet" }, `${said ? "" : "not said, "}${percent(confidence)} sure`);
+  const answers = row(
+    button(`This is ${name}`, about, () => correct(card, name, "photos")),
+    said && button(`This is not ${name}`, about, () => correct(card, name, "not_photos")),
+  );
+  return make("li", {}, make("div", {}, button(name, "open this word", () => openWord(name), "link"), " ", sureness), answers);
+}
+
+// Returns a form for any other name. A known word gets the photo at once, and a new one opens the form that teaches.
+export function otherNameForm(card) {
+  const list = make("datalist", { id: `names-${++lists}` });
+  const input = make("input", { maxLength: 100, placeholder: "Another name", ariaLabel: `Another name: ${card.file.name}` });
+  input.setAttribute("list", list.id);
+  input.oninput = async () => {
+    const search = input.value;
+    const page = await ask("GET", `knowledge?${new URLSearchParams({ search, limit: SUGGESTIONS })}`).catch(() => null);
+    if (page && search === input.value) list.replaceChildren(...page.entries.map(({ name }) => new Option(name)));
+  };
+  const submit = async () => {
+    const name = input.value.trim();
+    if (name && !/[\p{L}\p{N}]/u.test(name)) return showProblem(input, "A name needs a letter or a digit.");
+    const known = name && (await detailsOf(name));
+    await (known ? correct(card, known.entry.name, "photos") : teachFrom(card.photo, name));
+    input.value = "";
+  };
+  const teach = button("Teach from this photo", card.file.name, submit);
+  teach.type = "submit";
+  return make("form", { className: "row other", autocomplete: "off", onsubmit: (event) => event.preventDefault() }, input, list, teach);
+}
