@@ -1,4 +1,4 @@
-"""What each step of the key map gains: how often a held-out word is in a photo's top five. It trains no network."""
+"""What each step of the key map gains: how often a held-out word is found. It trains no network."""
 
 import argparse
 import tempfile
@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from benchmarks.tables import table
@@ -36,7 +37,9 @@ class Ablation:
         self._photos = torch.stack([whole_photo(example.regions.float(), spec) for example in self._train])
 
     @torch.no_grad()
-    def recall(self, steps: list[str]) -> float:
+    def recalls(self, steps: list[str]) -> tuple[float, float]:
+        """With only these steps: how often the word is in the top five, and how often it is the best new entry."""
+
         def part(entries: EmbeddedEntries) -> EmbeddedEntries:
             return entries if "names" in steps else replace(entries, names=0 * entries.names)
 
@@ -52,8 +55,13 @@ class Ablation:
         keys = keys if "spread" in steps else replace(keys, text=normalize(keys.text, dim=-1))
         regions = torch.stack([example.regions for example in self._examples]).float()
         unused = regions.new_zeros(*regions.shape[:2], keys.text.shape[1])
-        best = scorer.score(model, regions, unused, keys).topk(config.top_k).indices.tolist()
-        found = [[job.knowledge.entries[row].name.split()[-1] for row in own] for own in best]
+        scores = scorer.score(model, regions, unused, keys)
+        best_new = scores.masked_fill(~keys.new, -torch.inf).topk(1)
+        return self._recall(scores.topk(config.top_k).indices), self._recall(best_new.indices)
+
+    def _recall(self, rows: Tensor) -> float:
+        """Average over the held-out words the share of their photos whose `rows` (photos, n) hold the word."""
+        found = [[self._job.knowledge.entries[row].name.split()[-1] for row in own] for own in rows.tolist()]
         pairs = list(zip(self._examples, found, strict=True))
         return 100 * fmean(
             fmean(mentions(words, spellings) for example, words in pairs if mentions(example.captions, spellings))
@@ -70,8 +78,11 @@ def main() -> None:
         job = make_job(load_recipe("paper-small", [*options.settings, f"output={scratch}"]), print)
     splits = options.split or ["val"]
     ablations, steps = [Ablation(job, Split.open(job.train.folder.parent, name)) for name in splits], list(_STEPS)
-    rows = [[_STEPS[step], *(it.recall(steps[:count]) for it in ablations)] for count, step in enumerate(steps, 1)]
-    table(["In the top five, %", *splits], rows)
+    rows = [
+        [_STEPS[step], *(share for it in ablations for share in it.recalls(steps[:count]))]
+        for count, step in enumerate(steps, 1)
+    ]
+    table(["%", *(f"{name}: {column}" for name in splits for column in ("top five", "best new"))], rows)
 
 
 if __name__ == "__main__":

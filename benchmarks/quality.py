@@ -1,4 +1,4 @@
-"""Measures every figure in docs/results.md, and prints them as Markdown tables."""
+"""Measures the starter's captions and retrieval for docs/results.md, and prints them as Markdown tables."""
 
 import argparse
 import tempfile
