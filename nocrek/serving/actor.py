@@ -70,7 +70,7 @@ class Knowledge:
                 self._problem = str(error)
 
     async def snapshot(self, version: int, held: Collection[str]) -> tuple[int, Parts] | None:
-        """The current vocabulary, or None if the replica has it."""
+        """Return the current vocabulary, or None if the replica's `version` and `held` segment ids are current."""
         current = self._sync.current
         if version == current.version and set(held) == {segment.id for segment, _ in current.parts}:
             return None
@@ -124,12 +124,15 @@ class Knowledge:
         """Import a request's files. Messages name them as the client did, without the temporary folder."""
         try:
             catalogue = Catalogue(self._store.entries).read_sent(folder)
-            reply = self._service.import_catalogue(catalogue, dry_run, request, self._counted)
+            edits = catalogue.edits(self._store.entries, self._counted)
+            if not folder.exists():  # Its photos would count as missing, and the rest be saved without them.
+                raise NocrekError("the import was cancelled")
+            reply = self._service.import_edits(edits, dry_run, request, self._counted)
         except NocrekError as error:
             raise type(error)(str(error).replace(f"{folder}/", "")) from error
         finally:
             self._importing = None
-        return reply | {"warnings": [warning.replace(f"{folder}/", "") for warning in reply["warnings"]]}
+        return reply | {"warnings": [warning.replace(f"{folder}/", "") for warning in catalogue.warnings]}
 
     def _counted(self, items: Sequence[T], stage: str) -> Iterator[T]:
         for done, item in enumerate(items):

@@ -17,7 +17,7 @@ def is_multipart(request: Request) -> bool:
 
 
 async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list[tuple[str, Upload]], dict[str, Any]]:
-    """The files with their parts' names, and the text fields. Only those in `lists` may repeat."""
+    """Return a form's files with the names of their parts, and its text fields. Only those in `lists` may repeat."""
     files: list[tuple[str, Upload]] = []
     fields: dict[str, Any] = {}
     async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
@@ -25,7 +25,7 @@ async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list
             if not isinstance(part, str):
                 if part.filename or part.size:  # A browser sends an unused file input as an empty part.
                     files.append((key, Upload((part.filename or key)[:_LONGEST_LABEL], await part.read())))
-            elif key in lists:
+            elif key in lists:  # Empty values are dropped, but an empty box keeps its file's place.
                 fields.setdefault(key, []).extend([part] if part.strip() or key.endswith("_boxes") else [])
             elif key in fields:
                 raise NocrekError(f"the field {key[:50]!r} is given twice")
@@ -35,7 +35,7 @@ async def read_form(request: Request, lists: Collection[str] = ()) -> tuple[list
 
 
 async def read_one_file(request: Request, what: str, lists: Collection[str] = ()) -> tuple[Upload, dict[str, Any]]:
-    """The body itself, or the only file of a form with the form's fields."""
+    """Return the only file of a form, and the form's fields. A body that is no form is itself the file."""
     if not is_multipart(request):
         return Upload("the body", await request.body()), {}
     files, fields = await read_form(request, lists)
@@ -45,7 +45,7 @@ async def read_one_file(request: Request, what: str, lists: Collection[str] = ()
 
 
 async def read_json(request: Request) -> Any:
-    """Whatever the Content-Type, since `curl -d` calls JSON a form."""
+    """Parse the body as JSON whatever its Content-Type, since `curl -d` labels JSON as a form."""
     body = Upload("the body", await request.body())
     text = read_text(body)
     return parse_json(text, body) if text.strip() else {}

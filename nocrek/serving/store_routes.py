@@ -4,8 +4,6 @@ The ingress and the actor both run on the head node, so large files pass between
 """
 
 import asyncio
-import tempfile
-from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -18,7 +16,7 @@ from nocrek.serving.calls import call
 from nocrek.serving.downloads import MAX_DOWNLOADS, Download
 from nocrek.serving.parameters import Key, Limit, Offset, request_id
 from nocrek.serving.schemas import BINARY, request_body
-from nocrek.serving.uploads import save_files
+from nocrek.serving.uploads import save_files, upload_folder
 
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "zip": "application/zip"}
 _FILES_BODY = request_body(
@@ -40,9 +38,9 @@ def store_routes(actor: Any) -> APIRouter:
         A form may hold photos too, each with its relative path as its file name. Those that no table names go to
         the name of their folder.
         """
-        with tempfile.TemporaryDirectory(prefix="nocrek-import-") as folder:
-            content = await save_files(request, Path(folder))
-            return await call(actor.import_files, folder, dry_run, request_id(key, "import", content), patience=None)
+        with upload_folder() as folder:
+            sent = request_id(key, "import", await save_files(request, folder))
+            return await call(actor.import_files, str(folder), dry_run, sent, patience=None)
 
     @router.get("/v1/export", response_class=Response)
     async def export_entries(format: Literal["jsonl", "csv", "zip"] = "jsonl") -> Response:

@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from python_multipart.exceptions import FormParserError
@@ -16,6 +18,17 @@ from nocrek.serving.bodies import is_multipart
 MAX_IMPORT_BYTES = 4 << 30
 MAX_IMPORT_FILES = 5000
 _IDLE_SECONDS = 120
+
+
+@contextmanager
+def upload_folder() -> Iterator[Path]:
+    """A temporary folder. It vanishes at once, so whoever still reads it after a cancelled request can tell."""
+    with tempfile.TemporaryDirectory(prefix="nocrek-import-") as parent:
+        (folder := Path(parent, "files")).mkdir()
+        try:
+            yield folder
+        finally:
+            folder.rename(Path(parent, "gone"))
 
 
 async def save_files(request: Request, folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""What can be done with a store, with the replies of the HTTP interface. The server and the command line share it."""
+"""The operations on a store that the server and the command line share. They return the HTTP interface's replies."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -40,7 +40,7 @@ class KnowledgeService:
         return self.tagged(name)[0]
 
     def details(self, name: str) -> Reply:
-        """An entry with its etag, the addresses of its photos, and what the model makes of it."""
+        """An entry with its etag, the addresses of its photos, and its review by the model."""
         entry = self._store.read(lambda latest: _entry(latest, name))
         query = urlencode({"name": entry.name})
         photos = {
@@ -92,18 +92,18 @@ class KnowledgeService:
 
     def import_file(self, *sources: Source, dry_run: bool = False) -> Reply:
         """Import tables, and folders of photos."""
-        return self.import_catalogue(Catalogue(self._store.entries).read(sources), dry_run)
+        catalogue = Catalogue(self._store.entries).read(sources)
+        return self.import_edits(catalogue.edits(self._store.entries), dry_run) | {"warnings": catalogue.warnings}
 
-    def import_catalogue(
-        self, catalogue: Catalogue, dry_run: bool, request: str = "", progress: Progress = progress_bar
+    def import_edits(
+        self, edits: Sequence[Edit], dry_run: bool, request: str = "", progress: Progress = progress_bar
     ) -> Reply:
-        edits = catalogue.edits(self._store.entries, progress)
         if dry_run:
             reply, differences = self._store.read(lambda latest: (_state(latest), edited(latest, edits)))
         else:
             reply = self._apply("import", edits, request, progress)
             differences = self._made_in(reply["version"])
-        return reply | {"imported": len(edits), "warnings": catalogue.warnings} | report(differences)
+        return reply | {"imported": len(edits)} | report(differences)
 
     def remove(self, names: Sequence[str], request: str = "", condition: Condition = ALWAYS) -> Reply:
         return self._write(lambda: self._store.remove(names, request, condition))
@@ -147,7 +147,7 @@ class KnowledgeService:
         return {"version": version, "entries": entries}
 
     def _review(self, name: str) -> Reply:
-        """What the model makes of an entry."""
+        """Tell how the model uses an entry: its nearest entries, its kind and grammar, and any warnings."""
         if not self._sync or (vocabulary := self._sync.current).named(name) is None:
             return {"usable": True, "nearest": [], "kind": "", "kind_inferred": False, "grammar": "", "warnings": []}
         from nocrek.vocabulary.review import review_entry  # It needs torch, which a plain `list` should not load.
