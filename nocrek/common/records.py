@@ -1,5 +1,6 @@
 """Text, JSON, YAML and tables (CSV, TSV, JSONL), however they were saved."""
 
+import codecs
 import io
 import json
 import re
@@ -61,9 +62,11 @@ def read_text(source: Source) -> str:
     data = read_bytes(source)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NocrekError(f"{source}: this is a workbook or archive, not text; save it as CSV")
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""
     # A fixed order, because statistical detectors misread short files: they take UTF-8's "€5" for "â‚¬5".
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252", "latin-1"])
-    return _checked(decoded, data, source) if data else ""
+    return _checked(decoded, data, source)
 
 
 def _checked(decoded: UnicodeDammit, data: bytes, source: Source) -> str:
