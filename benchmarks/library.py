@@ -66,7 +66,7 @@ def main() -> None:
 
         whole, journal = [*caption, options.photos, "--output", output], Path(f"{output}.nocrek/journal")
         # Early kills leave a long last run, whose memory shows any growth.
-        kills = [max(1, len(photos) // BATCH * share // 20) for share in (1, 3)]
+        kills = [max(share, len(photos) // BATCH * share // 20) for share in (1, 3)]
         parts = [measure(f"all, killed after {batches} batches", whole, journal, batches) for batches in kills]
         parts.append(measure("all, to the end", whole))
         rows = pq.read_table(output).to_pylist()
