@@ -5,10 +5,11 @@ what the settings were chosen on, and `--part test` the rest.
 """
 
 import argparse
+import json
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -151,7 +152,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--min-confidence", type=float)
     parser.add_argument("--cache", type=Path, help="keeps keys and features between runs")
-    parser.add_argument("--captions", type=Path, help="write every caption to this file")
+    parser.add_argument("--captions", type=Path, help="write every caption to this JSONL file")
     options = parser.parse_args()
 
     def part(count: int) -> slice:
@@ -174,8 +175,10 @@ def main() -> None:
         benchmark.calibration()
     table(["Test", "%", "Of"], benchmark.rows)
     if options.captions:
-        lines = (f"{'+'.join(f'{it.name}:{it.kind}' for it in own.shown)}\t{own.caption}\n" for own in benchmark.trials)
-        options.captions.write_text("".join(lines), encoding="utf-8")
+        lines = (
+            json.dumps({"shown": [it.name for it in own.shown], **asdict(own.caption)}) for own in benchmark.trials
+        )
+        options.captions.write_text("\n".join(lines), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,6 @@ def search(
         entries = [*brief.entries, *[Wording("", "", None)] * (slots - len(brief.entries))]
         texts = [text for entry in entries for text in (entry.singular, entry.plural)] + constraints.phrases
         grammars = [entry.usage.grammar if entry.usage else "count" for entry in entries for _ in range(2)]
-        return lexicon.sentence(tokens.merged(own), texts, grammars + ["count"] * len(phrases), constraints.word_tokens)
+        return lexicon.sentence(tokens.merged(own), texts, grammars + ["count"] * len(phrases))
 
     return [render(own, brief) for own, brief in zip(found, briefs, strict=True)]

@@ -68,33 +68,20 @@ class Lexicon:
         return tokens
 
     def render(self, tokens: Sequence[int], entry_spellings: Sequence[str]) -> str:
-        """Turn tokens into text. Names are spelt as they were typed, after the right article."""
+        """Turn tokens into text. Names are spelt as they were typed, and "a" or "an" suits the word after it."""
         return self.sentence(tokens, entry_spellings).text
 
-    def sentence(
-        self,
-        tokens: Sequence[int],
-        entry_spellings: Sequence[str],
-        grammars: Sequence[str] = (),
-        required: Sequence[int] = (),
-    ) -> Sentence:
-        """Like `render`, with the names' places.
-
-        `grammars` has an item for each spelling, and defaults to "count". The words in `required` get the right
-        article too, since the model may not have meant to say them.
-        """
-        text, spans = "", {}
-        for index, token in enumerate(tokens):
+    def sentence(self, tokens: Sequence[int], entry_spellings: Sequence[str], grammars: Sequence[str] = ()) -> Sentence:
+        """Like `render`, with the names' places. `grammars` has an item for each spelling, and defaults to "count"."""
+        text, before, spans = "", "", {}
+        for token in tokens:
             number = token - len(self.words)
-            before = self.words[tokens[index - 1]] if index and tokens[index - 1] < len(self.words) else ""
-            if number < 0:
-                if before in ARTICLES and token in required:
-                    text = text.removesuffix(before) + article_for(self.words[token])
-                text += ("" if self.words[token] == "'s" or not text else " ") + self.words[token]
-                continue
-            spelling, grammar = entry_spellings[number], grammars[number] if grammars else "count"
+            spelling = self.words[token] if number < 0 else entry_spellings[number]
+            grammar = grammars[number] if grammars and number >= 0 else "count"
             if before in ARTICLES or (before, grammar) == ("the", "proper"):
                 text = text.removesuffix(before) + (article_for(spelling) if grammar == "count" else "")
-            text = f"{text.rstrip()} {spelling}".lstrip()
-            spans[number] = len(text) - len(spelling), len(text)
+            text = (text.rstrip() + ("" if spelling == "'s" else " ") + spelling).lstrip()
+            before = spelling if number < 0 else ""
+            if number >= 0:
+                spans[number] = len(text) - len(spelling), len(text)
         return Sentence(text, spans)

@@ -23,8 +23,8 @@ _MOST_RIVALS = 8
 _RIVAL_RANGE = 0.25  # An entry whose cosine is further below the leader's is no rival.
 _POOLED_REGIONS = 4
 # In log-odds for each unit of cosine, of a ridge classifier's output, or of an entry's lead in its own part.
-_FIT_SLOPE, _RIDGE_SLOPE, _LEAD_SLOPE = 23.0, 10.0, 25.0
-_LEAST_LEAD = 0.1
+_FIT_SLOPE, _RIDGE_SLOPE, _LEAD_SLOPE = 23.0, 12.0, 25.0
+_LEAST_LEAD = 0.11
 # The encoder mixes the rest of the photo into every region. So a threshold is lowered for a thing that fits one region
 # better than the whole photo, and more so beside another thing: (slope, at most).
 _FIRST_RELIEF, _LATER_RELIEF = (1.0, 0.15), (6.0, 0.25)
@@ -69,8 +69,10 @@ class Gallery:
         free, found = torch.ones(len(cells), dtype=torch.bool), []
         sightings: list[Sighting] = []
         while len(found) < _MOST_THINGS and free.any():
-            fits = self._fits(cosines[free].amax(0), cosines[0], _LATER_RELIEF if found else _FIRST_RELIEF)
-            leader = int(fits.index_fill(0, torch.tensor(found, dtype=torch.long), -torch.inf).argmax())
+            best = cosines[free].amax(0)
+            fits = self._fits(best, cosines[0], _LATER_RELIEF if found else _FIRST_RELIEF)
+            margins = (best - self.thresholds).index_fill(0, torch.tensor(found, dtype=torch.long), -torch.inf)
+            leader = int(margins.argmax())
             if leader in found or fits[leader].sigmoid() < LEAST_CONFIDENCE:
                 break
             ranked = cosines[:, leader].masked_fill(~free, -torch.inf).argsort(descending=True, stable=True)
@@ -101,8 +103,7 @@ class Gallery:
         close_enough = logsigmoid(fits[rivals]) + logsigmoid(_RIDGE_SLOPE * contrasts)
         if len(rivals) == 1:
             return rivals, close_enough.exp()
-        votes = _RIDGE_SLOPE * part @ ridge_weights([it.samples for it in own])
-        votes = votes + close_enough
+        votes = _RIDGE_SLOPE * part @ ridge_weights([it.samples for it in own]) + close_enough
         # Where two particular things fit, a third that was never taught may fit too. It gets the runner-up's vote.
         best = votes.topk(2)
         untaught = best.values[1:] if own[int(best.indices[0])].particular else best.values[:0]
