@@ -68,7 +68,7 @@ def two_hosts(stack, folder, monkeypatch):
 def ray_up(hosts, folder, **variables):
     """Write hosts.yaml, and wait until both hosts run Ray. `variables` go into each node's environment."""
     head, worker = hosts
-    variables |= {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    variables |= {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "NOCREK_ENCODER"))}
     variables |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
     variables |= {"NOCREK_RAY_OPTIONS": "--num-cpus=2 --object-store-memory=500000000"}
     (folder / "nocrek.env").write_text("".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()))

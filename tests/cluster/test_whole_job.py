@@ -3,11 +3,12 @@
 It runs on request, as root on Linux with sshd, rsync and iproute2, and prints each step's time and each word's counts:
 NOCREK_TEST_RAY_UP=1 ./run test -s tests/cluster/test_whole_job.py
 
-NOCREK_JOB_PHOTOS     training photos (default: all)
+NOCREK_JOB_PHOTOS     photos to prepare, of which a twentieth are for validation (default: all of train)
 NOCREK_JOB_CHANGES    more key=value changes for `nocrek train`
 NOCREK_JOB_PREPARE    more flags for `nocrek prepare`
-NOCREK_JOB_KNOWLEDGE  a CSV file with the columns name and definition (default: vocabulary/benchmark.csv)
+NOCREK_JOB_KNOWLEDGE  a CSV file with the columns name and definition (default: the built-in vocabulary)
 NOCREK_JOB_TRIES      test photos to caption for each held-out word (default: 8)
+NOCREK_ENCODER        goes to the nodes; bf16 prepares several times faster on a CPU that has it
 """
 
 import csv
@@ -24,7 +25,7 @@ import pytest
 from hosts import GATEWAY, shell
 from huggingface_hub.constants import HF_HUB_CACHE
 from mock_hub import mock_hub
-from ray_up import ON_REQUEST, is_isolated, on_head, ray_up, rerun_isolated, two_hosts
+from ray_up import ON_REQUEST, ROOT, is_isolated, on_head, ray_up, rerun_isolated, two_hosts
 from servers import eventually, running
 
 from nocrek import KnowledgeStore
@@ -52,8 +53,10 @@ def test_a_held_out_word_that_is_added_to_the_server_appears_in_captions(shared,
             fetch_tokenizer(checkpoint)
         return rerun_isolated(__file__, tmp_path)
 
-    with Path(setting("KNOWLEDGE", shared / "vocabulary/benchmark.csv")).open(encoding="utf-8") as file:
-        entries = {row["name"]: row["definition"] for row in csv.DictReader(file)}
+    with Path(ROOT, setting("KNOWLEDGE", "nocrek/knowledge/default_vocabulary.csv")).open(encoding="utf-8") as file:
+        entries = list(csv.DictReader(file))
+    # The model meets the entries that are named by a held-out word only on the server.
+    new = [entry for entry in entries if LeakFilter(HELD_OUT).leaks(entry["name"])]
     seconds = {}
 
     @contextmanager
@@ -68,20 +71,18 @@ def test_a_held_out_word_that_is_added_to_the_server_appears_in_captions(shared,
         with step("hosts and upload"):
             hosts = two_hosts(stack, tmp_path, monkeypatch)
             hub, downloads = stack.enter_context(mock_hub(HF_HUB_CACHE, GATEWAY))
-            photos = int(setting("PHOTOS", 10**9))
-            upload(shared / "coco-mini", "train", photos)
-            upload(shared / "coco-mini", "val", max(8, photos // 16))
-            make_store(entries, tmp_path / "known.csv")
+            upload(shared / "coco-mini", "train", int(setting("PHOTOS", 10**9)))
+            known = as_csv([entry for entry in entries if entry not in new], tmp_path / "known.csv")
+            KnowledgeStore.create("s3://work/words", empty=True).import_file(known)
         assert not any((host.folder / "home/.cache/huggingface").exists() for host in hosts)
         with step("ray up"):
             ray_up(hosts, tmp_path, HF_ENDPOINT=hub, HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1")
             assert "2 node(s)" in on_head("nocrek doctor --address auto --bucket s3://work --workers 2")
         with step("prepare"):
-            for split in ("train", "val"):
-                files = f"s3://work/coco/captions_{split}.json --boxes s3://work/coco/instances_{split}.json"
-                flags = f"--images s3://work/coco/images --extractor {EXTRACTOR} --held-out coco {setting('PREPARE')}"
-                places = "--knowledge s3://work/words --output s3://work/shards --address auto"
-                on_head(f"nocrek prepare {files} {flags} {places}", HOURS)
+            files = "s3://work/coco/captions_train.json --boxes s3://work/coco/instances_train.json"
+            flags = f"--extractor {EXTRACTOR} --held-out coco --val-share 0.05 {setting('PREPARE')}"
+            places = "--images s3://work/coco/images --knowledge s3://work/words --output s3://work/shards"
+            on_head(f"nocrek prepare {files} {flags} {places} --address auto", HOURS)
         with step("train"):
             train(hosts)
         assert {name for _, name, _ in downloads} == checkpoints
@@ -92,7 +93,7 @@ def test_a_held_out_word_that_is_added_to_the_server_appears_in_captions(shared,
                 eventually(lambda: server.process.poll() is not None or server.ask("GET", "/healthz").ok, 900, pause=2)
                 assert server.process.poll() is None, server.process.stdout.read()
             with step("new words"):
-                right = add_words(server, entries, shared / "coco-mini")
+                right = add_words(server, new, shared / "coco-mini")
             with step("ray down"):
                 shell("ray down --yes hosts.yaml")
     assert right, "no caption says a held-out word that its photo's references have"
@@ -111,12 +112,10 @@ def upload(coco, split, count):
         (bucket / name).write(json.dumps(document).encode())
 
 
-def make_store(entries, file):
-    """The store lacks every entry that is named by a held-out word, so the model meets those only on the server."""
-    leaks = LeakFilter(HELD_OUT).leaks
+def as_csv(entries, file):
     with file.open("w", encoding="utf-8", newline="") as target:
-        csv.writer(target).writerows([("name", "definition"), *(row for row in entries.items() if not leaks(row[0]))])
-    KnowledgeStore.create("s3://work/words", empty=True).import_file(file)
+        csv.writer(target).writerows([list(entries[0]), *(entry.values() for entry in entries)])
+    return file
 
 
 def train(hosts):
@@ -132,8 +131,8 @@ def train(hosts):
 
 
 def add_words(server, entries, coco):
-    """Add the held-out words that have a definition. Returns how many captions say one that the references have."""
-    filters = {word: LeakFilter({word: forms}) for word, forms in HELD_OUT.items() if entries.get(word)}
+    """Add the entries. Returns how many captions then say a held-out word that their photo's references have."""
+    filters = {word: LeakFilter({word: forms}) for word, forms in HELD_OUT.items()}
     document = json.loads((coco / "annotations/captions_test.json").read_text())
     files = {photo["id"]: coco / "images" / photo["file_name"] for photo in document["images"]}
     showing = {
@@ -149,8 +148,8 @@ def add_words(server, entries, coco):
 
     before = {file: caption(file) for own in tried.values() for file in own}
     assert not LeakFilter(HELD_OUT).leaks(*before.values())
-    for word in filters:
-        reply = server.entry("PUT", word, json={"definition": entries[word]})
+    for entry in entries:
+        reply = server.entry("PUT", entry["name"], json={"definition": entry["definition"]})
         assert reply.ok, reply.text
     after, right = {file: caption(file) for file in before}, Counter()
     for word, own in filters.items():
