@@ -40,7 +40,7 @@ def register(actions: Commands) -> None:
 def run(options: argparse.Namespace) -> int:
     from nocrek.common.records import Upload
     from nocrek.knowledge.entry import identity
-    from nocrek.knowledge.files import as_jsonl
+    from nocrek.knowledge.exports import as_jsonl
     from nocrek.vocabulary.likeness import SiglipLikeness
     from nocrek.wiktionary.senses import decent, most_visible
 
@@ -76,7 +76,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _names(options: argparse.Namespace) -> list[str]:
     from nocrek.common.storage import Location
-    from nocrek.knowledge.entry import checked_name, identity
+    from nocrek.knowledge.entry import identity
+    from nocrek.knowledge.fields import checked_name
     from nocrek.knowledge.files import read_names
 
     names = [*map(checked_name, options.names), *(read_names(Location.parse(options.list)) if options.list else ())]

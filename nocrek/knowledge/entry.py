@@ -8,8 +8,7 @@ from typing import Any
 
 from nocrek.common.words import Phrase, plural_of, split_words, tidy
 from nocrek.errors import NocrekError
-from nocrek.knowledge.fields import Field
-from nocrek.knowledge.fields import checked_name as checked_name
+from nocrek.knowledge.fields import Field, checked_name
 
 MAX_DEFINITION = 2000
 MAX_PHOTOS = 64

@@ -11,7 +11,6 @@ from nocrek.common.records import Row, Source, Upload, read_rows, read_text
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge
 from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, identity
-from nocrek.knowledge.exports import as_jsonl as as_jsonl
 from nocrek.knowledge.exports import unescaped
 from nocrek.knowledge.fields import checked_name
 
