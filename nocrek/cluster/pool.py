@@ -52,6 +52,8 @@ def map_on_pool(
     on_cpus = max(min(machines, cpus - 1), (local_cores or cpus) // _CORES_A_WORKER, 1)
     workers = min(len(jobs), gpus if gpus and device != "cpu" else on_cpus)
     layout = lay_out(nodes, workers, device, local_cores)
+    # Ray adds actors at 1.75 jobs for each, which a pool that hands out one at a time never reaches.
+    ray.data.DataContext.get_current().autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
     rows = [{"job": pickle.dumps(job)} for job in jobs]
     results = ray.data.from_items(rows, override_num_blocks=len(jobs)).map_batches(
         PoolWorker,
@@ -61,7 +63,10 @@ def map_on_pool(
         batch_size=1,
         # On a cluster, work starts with the nodes that there are.
         compute=ray.data.ActorPoolStrategy(
-            min_size=1 if on_cluster() else workers, max_size=workers, max_tasks_in_flight_per_actor=1
+            min_size=1 if on_cluster() else workers,
+            initial_size=workers,
+            max_size=workers,
+            max_tasks_in_flight_per_actor=1,
         ),
         num_cpus=layout.threads,
         # Ray prints an alarming notice for restartable actors, so only a cluster, which may lose nodes, has them.
