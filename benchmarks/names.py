@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from benchmarks.caltech import EXAMPLES, Caltech
 from benchmarks.tables import table
@@ -22,7 +23,9 @@ from benchmarks.things import Features, Picture, Thing, pairs, personal_things, 
 from nocrek import Caption, KnowledgeStore
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.storage import Location
 from nocrek.common.words import DETERMINERS, holds, number_forms, split_words
+from nocrek.data.shards import Split
 from nocrek.knowledge.files import default_entries
 from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
@@ -121,8 +124,8 @@ class Benchmark:
         said = [(trial.caption.caption, name) for trial in self.trials for name in trial.said]
         self.note("Proper names that are misused", (misuses(text, name, kinds[name]) for text, name in said))
 
-    def classes(self, caltech: Caltech, part: slice) -> None:
-        """Teach all classes, less the entries with their real names, and caption a part of them."""
+    def classes(self, caltech: Caltech, part: slice, others: Tensor | None) -> None:
+        """Teach all classes in place of their real names. Caption a part of them, and the regions of `others`."""
         real = [entry for entry in self.store.entries() if caltech.is_real_name(entry)]
         self.store.remove(*(entry.name for entry in real))
         by_photos = [Thing(it.alias, "", it.pictures[:EXAMPLES], it.pictures[EXAMPLES:]) for it in caltech.classes]
@@ -131,6 +134,9 @@ class Benchmark:
             for label, things in ((f"{EXAMPLES} photos", by_photos), ("definition alone", by_text)):
                 self.teach(things)
                 self.note(f"Caltech, {label}: named", (trial.is_named for trial in self.photos_of(things[part])))
+                if others is not None:
+                    said = (bool(caption.mentions) for caption in self.pipeline.caption_regions(others))
+                    self.note(f"Caltech, {label}: COCO captions with such a name", said)
         finally:
             for entry in real:
                 self.store.add(entry.name, definition=entry.definition, plural=entry.plural, synonyms=entry.synonyms)
@@ -148,6 +154,7 @@ def main() -> None:
     parser.add_argument("--grocery", type=Path, help="a folder with products.csv, examples/, val/ and test/")
     parser.add_argument("--caltech", type=Path, help="a folder with a folder of pictures for each class")
     parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet/data.noun"), help="of WordNet 3.0")
+    parser.add_argument("--data", help="shards of coco-mini, whose captions should hold no Caltech name")
     parser.add_argument("--part", choices=("val", "test"), default="val")
     parser.add_argument("--model")
     parser.add_argument("--min-confidence", type=float)
@@ -171,7 +178,9 @@ def main() -> None:
         benchmark.grammar(things)
         if options.caltech:
             caltech = Caltech(options.caltech, options.wordnet, benchmark.cache)
-            benchmark.classes(caltech, part(len(caltech.classes)))
+            split = options.data and Split.open(Location.parse(options.data), options.part)
+            others = torch.stack([example.regions for example in split.examples()]) if split else None
+            benchmark.classes(caltech, part(len(caltech.classes)), others)
         benchmark.calibration()
     table(["Test", "%", "Of"], benchmark.rows)
     if options.captions:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -111,7 +112,7 @@ class Planner:
     def _add_names(self, plan: Plan, photo: int, sightings: list[Sighting]) -> None:
         """Name each thing that is recognised surely enough. For the others, list the candidates and say the kind."""
         asked, excluded = self._constraints.min_confidence, set(self._constraints.excluded)
-        least, unsure = DEFAULT_CONFIDENCE if asked is None else asked, []
+        least, unsure, runners_up = DEFAULT_CONFIDENCE if asked is None else asked, [], []
         required = {item.row for item in self._constraints.entries}
         for sighting in sightings:
             row, confidence = sighting[0]
@@ -122,8 +123,9 @@ class Planner:
                 continue
             slot = self._slot(plan, row, _points(confidence), confidence)
             self._append(plan, slot, forced=self._may_force(plan))
+            runners_up += [pair for pair in sighting[1:] if pair[0] not in excluded and pair[1] >= LEAST_CONFIDENCE]
         named = {slot.entry for slot in plan.slots}
-        for row, confidence in sorted((pair for own in unsure for pair in own), key=lambda pair: -pair[1]):
+        for row, confidence in sorted(chain(runners_up, *unsure), key=lambda pair: -pair[1]):
             if (entry := self._vocabulary.entry(row)) not in named and len(plan.candidates) < _MOST_CANDIDATES:
                 plan.candidates.append(Candidate(entry.name, entry.id, self._kind(row).name, round(confidence, 3)))
                 named.add(entry)
