@@ -5,6 +5,8 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -155,6 +157,20 @@ def test_another_name_stays_at_its_first_commit_and_may_have_the_old_format(hub,
     assert (hub.requests, capfd.readouterr().err) == ([], "")
     with pytest.raises(NocrekError, match="nobody/bert: can't load this checkpoint: it is no folder"):
         load_pretrained("AutoModel", "nobody/bert")
+
+
+def test_threads_load_one_at_a_time(tiny_checkpoints, monkeypatch):
+    events = []
+
+    def load(folder):
+        events.append("start")
+        time.sleep(0.05)
+        events.append("end")
+
+    monkeypatch.setattr("transformers.AutoModel.from_pretrained", load)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(load_pretrained, ["AutoModel"] * 2, [str(tiny_checkpoints[1])] * 2))
+    assert events == ["start", "end"] * 2
 
 
 def test_a_windows_path_has_a_name_and_a_parent(monkeypatch):

@@ -5,6 +5,7 @@ cache loads with no request, and transformers can't take a file that it failed t
 """
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from nocrek.errors import MissingCheckpoint, reason, root_reason
 
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
+# transformers can't be imported by two threads at once, and it changes torch's defaults while it loads a model.
+_LOADING = threading.RLock()
 _WORD_PIECES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
 
 
@@ -77,19 +80,20 @@ def _fetching(checkpoint: str, what: str) -> Iterator[None]:
 
 @contextmanager
 def quiet_loading(checkpoint: str) -> Iterator[None]:
-    """Load without the report of unused weights, and with a short error."""
-    from transformers.utils import logging
+    """Load in one thread at a time, without the report of unused weights, and with a short error."""
+    with _LOADING:
+        from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        with _named_errors(checkpoint):
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            with _named_errors(checkpoint):
+                yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()
 
 
 def _revision(checkpoint: str) -> str | None:
@@ -158,10 +162,10 @@ def load_pretrained(class_name: str, checkpoint: str, **options: Any) -> Any:
     """Load a transformers model, tokenizer or processor, such as "AutoModel", from a Hub name or a folder."""
     is_model = "Tokenizer" not in class_name and "Processor" not in class_name
     folder = fetch_weights(checkpoint) if is_model else fetch_tokenizer(checkpoint)
-    import transformers
-
-    kind = getattr(transformers, class_name)
     with quiet_loading(checkpoint):
+        import transformers
+
+        kind = getattr(transformers, class_name)
         try:
             loaded = kind.from_pretrained(folder, **options)
         except Exception as error:  # Each format's reader has its own kinds.
