@@ -185,7 +185,7 @@ def test_a_second_word_is_saved_while_the_first_is_under_way(page, server):
     expect(page.locator("#outcomes")).to_contain_text(re.compile("Zxqvlorp.*never be found.*Saving Falcon"))
     field(page, "name").fill("a third")
     held[0].continue_()
-    expect(page.locator("#outcomes")).to_contain_text("Saved Falcon")
+    expect(page.locator("#outcomes")).to_contain_text(re.compile("Saved Falcon.*taken for: rocket"))
     expect(field(page, "name")).to_have_value("a third")
     assert stored(server, "Falcon", "photo_count") + stored(server, "Zxqvlorp", "photo_count") == [1, 0]
 

@@ -26,7 +26,7 @@ export async function openWord(name) {
 }
 
 // Returns nodes with what the server says of a word: its warnings, its kind, and the words most like it.
-export function review({ usable, warnings: texts, inferred_kind: kind, nearest }) {
+export function review({ usable, warnings: texts, kind, kind_inferred: inferred, nearest }) {
   const unusable = usable || texts.length ? [] : ["The model can't use this word. Add a definition or photos."];
   const links = nearest.map(({ name, similarity }) => {
     const link = button(name, "open this word", () => openWord(name), "link");
@@ -35,7 +35,7 @@ export function review({ usable, warnings: texts, inferred_kind: kind, nearest }
   });
   return [
     warnings([...unusable, ...texts]),
-    kind && quiet(`It has no kind, so it is taken for: ${kind}`),
+    inferred && kind && quiet(`It has no kind, so it is taken for: ${kind}`),
     links.length > 0 && row(make("span", { className: "quiet" }, "May be confused with"), ...links),
   ];
 }
