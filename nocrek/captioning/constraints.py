@@ -7,7 +7,6 @@ from torch import Tensor
 
 from nocrek.captioning.options import MAX_CONSTRAINTS, CaptionOptions
 from nocrek.common.words import Phrase, holds, number_forms, split_words
-from nocrek.decoding.lexicon import Lexicon
 from nocrek.decoding.phrases import is_phrase, takes_no_article
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
@@ -78,12 +77,13 @@ def _spacings(word: str) -> set[Phrase]:
     return {(text,) for text in joined} | {(text[:cut], text[cut:]) for text, cut in cuts}
 
 
-def _entry_for(word: str, vocabulary: Vocabulary, lexicon: Lexicon) -> int | None:
-    """Find a required word's entry. An unknown "clocktower" stands for the entry "clock tower"."""
+def _entry_for(word: str, vocabulary: Vocabulary) -> int | None:
+    """Find a required word's entry, however it is spaced: "clocktower" stands for the entry "clock tower"."""
     row = vocabulary.find(word)
-    if row is not None or lexicon.knows(split_words(word)):
+    if row is not None:
         return row
-    return next((row for other in sorted(_spacings(word)) for row in vocabulary.spelt(other)), None)
+    respaced = sorted(other for other in _spacings(word) if len(other) != len(split_words(word)))
+    return next((row for other in respaced for row in vocabulary.spelt(other)), None)
 
 
 def _parts(words: Phrase) -> list[Phrase]:
@@ -110,7 +110,7 @@ def resolve(
     entries, word_tokens, phrases = [], [], []
     room = model.settings.decoding.max_words - MAX_CONSTRAINTS  # A phrase takes a step for each word.
     for word in options.require:
-        words, row = split_words(word), _entry_for(word, vocabulary, lexicon)
+        words, row = split_words(word), _entry_for(word, vocabulary)
         if holds(words, forbidden):
             raise NocrekError(f"{word!r} is required, but it is also forbidden or is a synonym of a forbidden word")
         if row is not None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nocrek.cli import changes, research, wiktionary
+from nocrek.cli import changes, check, research, wiktionary
 from nocrek.cli.entry_options import add_entry_options, edit_from
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.cli.target import add_target_options, open_target, write_with_keys
@@ -58,6 +58,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("version", type=count(1), metavar="VERSION")
     parser = action("prune", "Erase old versions, with the photos and keys that only they used.", _prune)
     parser.add_argument("--keep", required=True, type=count(1), metavar="N", help="how many versions stay")
+    check.register(actions)
     wiktionary.register(actions)
     research.register(actions)
 

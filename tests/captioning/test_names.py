@@ -1,5 +1,6 @@
 """Names in the starter's captions of real photos."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,23 @@ def test_a_required_phrase_takes_no_article_and_a_respelt_entry_is_said_once(cap
     tower = captioner.caption(cases / "tower.jpg", require=["clocktower"]).caption
     assert "clocktower" in tower.split()
     assert tower.count("tower") == 1
+
+
+def test_check_scores_a_folder_and_shows_what_a_change_mended(cli, store, tmp_path):
+    name, before = "<b>Big Cup", store.version
+    store.add(name, photos=[COFFEE, Image.open(COFFEE).rotate(10)], kind="cup")
+    for folder, photo in (("<B>big_cup", COFFEE), ("someone-else", CAT)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "1.png").write_bytes(photo.read_bytes())
+    (tmp_path / "someone-else/2.png").write_text("not a photo")
+    check = ("knowledge", "check", "--knowledge", store.uri)
+    _, output, messages = cli(*check, tmp_path, "--json", "--against", before, "--html", tmp_path / "page.html")
+    _, left_out, _ = cli(*check)
+    store.remove(name)
+    report, page = json.loads(output), (tmp_path / "page.html").read_text()
+    assert (report["precision"], report["recall"]) == (0.5, 1)
+    assert report["confusions"] == [{"true": None, "said": "Émile", "count": 1}]
+    assert ([it["true"] for it in report["against"]["mended"]], report["against"]["broken"]) == ([name], [])
+    assert "2.png" in messages
+    assert (name in page, "&lt;b&gt;Big Cup" in page, page.count("data:image/jpeg")) == (False, True, 1)
+    assert left_out.startswith("2 photos, 0 of strangers: precision 100%, recall 100%")
