@@ -83,6 +83,15 @@ def bucket(minio, monkeypatch):
     return f"s3://{name}"
 
 
+@pytest.fixture(scope="module")
+def private_ray():
+    """One Ray for the commands that a file's tests run in this process. Each would start its own."""
+    from nocrek.cluster.runtime import ray_session
+
+    with ray_session(cpus=max(2, torch.get_num_threads())):
+        yield
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs the command in this process, and returns its status, output and messages."""

@@ -26,6 +26,7 @@ def results_in(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings, shards, tmp_path, monkeypatch):
     monkeypatch.chdir(shards.parent)
     file, output = tmp_path / "sweep.yaml", tmp_path / "sweep"
@@ -66,6 +67,7 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_path):
     arguments = [TUNING / "decoding.yaml", *tiny_settings, f"output={tmp_path}", "--model", tiny_model]
     status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
@@ -79,6 +81,7 @@ def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_a_trial_that_is_stopped_gives_its_cores_back(tiny_settings, tmp_path):
     sweep = read_sweep(
         Location.parse(TUNING / "quick.yaml"), [*tiny_settings, "model.layers=1", f"output={tmp_path}"], None

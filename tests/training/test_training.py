@@ -19,6 +19,7 @@ from nocrek.training.recipe import load_recipe
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, tiny_settings, tmp_path):
     settings = [*tiny_settings, "optim.batch_size=12", "optim.epochs=2", "decoding.max_words=8", f"output={tmp_path}"]
     second = ["scst.epochs=2", "scst.batch_size=8", "scst.accumulation=2", "scst.epoch_photos=16", "scst.lr=2e-3"]
@@ -41,6 +42,7 @@ def test_two_workers_run_both_stages_and_give_the_weights_of_a_plain_loop(cli, t
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, tiny_checkpoints, tmp_path):
     for file in shapes.iterdir():
         Location.parse(f"{bucket}/photos/{file.name}").write(file.read_bytes())
@@ -52,7 +54,8 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
 
     # 32 photos in batches of 6 leave a remainder, which must not hang the ranks.
     changes = [f"data={bucket}/shards", f"knowledge={words}", f"output={run}", "workers=2", "optim.batch_size=6"]
-    status, _, messages = cli("train", "tiny", *tiny_settings, *changes, "optim.epochs=4", "optim.lr=5e-3")
+    changes += ["optim.epochs=4", "optim.lr=5e-3", "decoding.max_words=8"]
+    status, _, messages = cli("train", "tiny", *tiny_settings, *changes)
     assert status == 0, messages
     folder = Location.parse(run)
     epochs = [json.loads(line) for line in (folder / "metrics.jsonl").read().splitlines()]
