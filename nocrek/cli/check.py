@@ -57,7 +57,7 @@ def _run(options: argparse.Namespace) -> None:
 
     trials = examiner.trials(batches, asked)
     examples = {entry.name: len(entry.photos) for entry in examiner.entries if entry.photos}
-    report = {"version": latest.version} | score_names([(it.truth, it.said) for it in trials], examples)
+    report = {"version": latest.version, **score_names([(it.truth, it.said) for it in trials], examples)}
     if earlier is not None:
         before = Examiner(pipeline, earlier).trials(batches, asked)
         scores = score_names([(it.truth, it.said) for it in before], {})

@@ -66,7 +66,8 @@ class Gallery:
         cosines = cells @ self.keys.T + leniency  # (regions, entries)
         if among is not None:
             cosines[:, [place for place, row in enumerate(self.rows) if row not in among]] = -torch.inf
-        free, found = torch.ones(len(cells), dtype=torch.bool), []
+        free = torch.ones(len(cells), dtype=torch.bool)
+        found: list[int] = []
         sightings: list[Sighting] = []
         while len(found) < _MOST_THINGS and free.any():
             best = cosines[free].amax(0)

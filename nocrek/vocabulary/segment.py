@@ -83,7 +83,8 @@ class Segment:
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
         keys = {item.name: torch.cat([getattr(part.keys, item.name) for part in parts]) for item in fields(Keys)}
-        appearances, start = {}, 0
+        appearances: dict[int, Appearance] = {}
+        start = 0
         for part in parts:
             appearances |= {start + row: own for row, own in part.appearances.items()}
             start += len(part.entries)
