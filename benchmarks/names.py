@@ -69,7 +69,6 @@ class Benchmark:
         self.pipeline, self.options = Pipeline.open(model, folder, "cpu"), CaptionOptions(min_confidence=min_confidence)
         assert isinstance(self.pipeline.encoder.extractor, Siglip)
         self.features = Features(cache, self.pipeline.encoder.extractor)
-        self.cache = cache
         self.rows: list[tuple[str, float, int]] = []
         self.trials: list[Trial] = []
 
@@ -177,7 +176,7 @@ def main() -> None:
             things += goods
         benchmark.grammar(things)
         if options.caltech:
-            caltech = Caltech(options.caltech, options.wordnet, benchmark.cache)
+            caltech = Caltech(options.caltech, options.wordnet)
             split = options.data and Split.open(Location.parse(options.data), options.part)
             others = torch.stack([example.regions for example in split.examples()]) if split else None
             benchmark.classes(caltech, part(len(caltech.classes)), others)

@@ -10,7 +10,6 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from benchmarks.caltech import EXAMPLES, Caltech
 from benchmarks.tables import table
 from nocrek import Caption, KnowledgeStore
 from nocrek.captioning.evaluation import caption_split
@@ -26,8 +25,6 @@ from nocrek.knowledge.entry_table import EntryTable
 from nocrek.metrics.f1 import mentions
 from nocrek.metrics.scores import score_captions
 from nocrek.models.retrieval import score_entries
-from nocrek.vision.siglip import Siglip
-from nocrek.vision.spec import ExtractorSpec
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.sync import embed_store
 
@@ -123,25 +120,6 @@ class Benchmark:
             rows.append([label, *means])
         table(["Retrieval", f"{len(seen)} seen words", f"{len(held_out)} held-out words"], rows)
 
-    def new_names(self, caltech: Caltech) -> None:
-        regions, rows = caltech.regions(Siglip(ExtractorSpec(), torch.device("cpu"))), []
-        for label, by_photos in ((f"{EXAMPLES} photos", True), ("definition alone", False)):
-            self.reset()
-            self.store.remove(*(item.name for item in self.store.entries() if caltech.is_real_name(item)))
-            for kind in caltech.classes:
-                if by_photos:
-                    self.store.add(kind.alias, photos=kind.pictures[:EXAMPLES])
-                else:
-                    self.store.add(kind.alias, definition=kind.definition)
-            rates = []
-            for kind, own in zip(caltech.classes, regions, strict=True):
-                captions = self.pipeline.caption_regions(own[EXAMPLES if by_photos else 0 :])
-                rates.append(100 * fmean(kind.alias in caption.caption.split() for caption in captions))
-            others = [caption.caption for caption in self.pipeline.caption_regions(self.regions)]
-            false = 100 * fmean(any(kind.alias in text for kind in caltech.classes) for text in others)
-            rows.append([label, fmean(rates), fmean(rates[::2]), fmean(rates[1::2]), false])
-        table(["Added by", "Named, %", "tuning classes", "other classes", "COCO captions with such a name, %"], rows)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -149,9 +127,7 @@ def main() -> None:
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
     parser.add_argument("--vocabulary", type=Path, default=Path(entry.__file__).with_name("default_vocabulary.csv"))
-    parser.add_argument("--caltech", type=Path, help="a folder with a folder of pictures for each class")
-    parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet/data.noun"), help="of WordNet 3.0")
-    parser.add_argument("--cache", type=Path, help="keeps keys and Caltech's features between runs")
+    parser.add_argument("--cache", type=Path, help="keeps the keys between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.cache or Path(scratch)
@@ -162,8 +138,6 @@ def main() -> None:
         benchmark.captions()
         benchmark.manners()
         benchmark.retrieval()
-        if options.caltech:
-            benchmark.new_names(Caltech(options.caltech, options.wordnet, cache))
 
 
 if __name__ == "__main__":
