@@ -42,6 +42,7 @@ def statements_of(iam, instance):
     return [it for n in names for it in iam.get_role_policy(RoleName=role, PolicyName=n)["PolicyDocument"]["Statement"]]
 
 
+@pytest.mark.slow
 def test_the_aws_cluster_starts_closed_and_with_one_bucket(aws):
     text = (ROOT / "ray_cluster.yaml").read_text().replace("# InstanceMarketOptions", "InstanceMarketOptions")
     config = prepare_config(yaml.safe_load(text))
@@ -89,6 +90,7 @@ def test_the_aws_cluster_starts_closed_and_with_one_bucket(aws):
     assert provider.non_terminated_nodes({}) == []
 
 
+@pytest.mark.slow
 def test_the_bucket_policy_is_enough_and_opens_no_other_bucket(minio, bucket, monkeypatch):
     """MinIO enforces policies, which moto does not."""
     name, other = bucket.removeprefix("s3://"), "another-bucket"

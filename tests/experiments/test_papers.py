@@ -119,6 +119,7 @@ def test_no_object_weighs_a_tenth_and_absent_regions_nothing():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_training_scoring_and_decoding_by_masks_agree(paper):
     batch, network = list(paper.train.examples())[:1], paper.model.network
     prefix = paper.objective(CPU).eval().first_step(batch, generators(batch, (0, 0)))[1]
@@ -131,6 +132,7 @@ def test_training_scoring_and_decoding_by_masks_agree(paper):
         torch.testing.assert_close([cached, at_once[:, length - 1]], [expected] * 2, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_paper_recipe_learns_and_counts_entries_without_a_definition(paper, words):
     assert [entry.name for entry in paper.training_knowledge.entries] == CLASSES[:3]
     pipeline, examples = Pipeline.open(paper.output.path, words.uri), list(paper.train.examples())
@@ -143,6 +145,7 @@ def test_the_paper_recipe_learns_and_counts_entries_without_a_definition(paper, 
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_updown_decodes_as_it_trains(vis2w):
     network, regions = vis2w.model.network, next(vis2w.train.examples()).regions[None].float()
     tokens = torch.tensor([[[0, 2, network.config.words + 1], [0, 3, 4]]])
@@ -153,6 +156,7 @@ def test_updown_decodes_as_it_trains(vis2w):
         torch.testing.assert_close(found[0, :, :-2], expected[order, length - 1], atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_vis2w_says_a_novel_word_only_for_its_tag(vis2w, rois, cli, tmp_path):
     store, examples = KnowledgeStore.create(tmp_path, empty=True), list(Split.open(rois, "val").examples())
     pipeline = Pipeline.open(vis2w.output.path, store.uri)

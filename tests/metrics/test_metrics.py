@@ -14,6 +14,7 @@ def evaluate(cli, folder, *options):
     return cli("evaluate", "--references", folder / "references.json", "--results", folder / "results.json", *options)
 
 
+@pytest.mark.slow
 def test_scores_equal_the_recorded_ones(cli, shared, java):
     found = json.loads(evaluate(cli, shared / "metrics", "--json")[1])
     assert {name: found[name] for name in RECORDED} == pytest.approx(RECORDED, abs=0.01)
@@ -86,6 +87,7 @@ def test_chair_counts_objects_that_neither_boxes_nor_references_have():
     assert (found["CHAIRs"], found["CHAIRi"]) == (50, 25)
 
 
+@pytest.mark.slow
 def test_domains_classes_and_intervals(cli, tmp_path):
     domains = ["in-domain", "near_domain", "out-domain"]
     images = [{"id": n, "file_name": f"{n}.jpg", "domain": domains[n % 3]} for n in range(60)]

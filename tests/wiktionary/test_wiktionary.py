@@ -91,6 +91,7 @@ def test_a_dump_is_unpacked_by_its_content_and_damage_is_named(tmp_path, pack):
 
 
 @pytest.mark.parametrize(("script", "cause"), [(["hang"] * 5, "timed out"), ([503] * 5, "503"), (["html"], "not Wik")])
+@pytest.mark.slow
 def test_a_failing_site_saves_nothing(site, cli, where, script, cause):
     site.script += [None, *script]
     status, _, messages = cli("knowledge", "wiktionary", "bread", "ox", "--api", site.url, "--timeout", 0.2, *where)
@@ -108,6 +109,7 @@ def test_a_missing_page_is_reported_and_the_rest_keep_their_attribution(site, cl
     assert entry.attribution.endswith("/wiki/bread")
 
 
+@pytest.mark.slow
 def test_the_visible_sense_is_picked_and_another_can_be_chosen(shared, cli, where, tmp_path, monkeypatch):
     (tmp_path / "names.txt").write_bytes("microwave\r\n\r\nMouse\r\nbat\r\n".encode("utf-16"))
     dump = shared / "vocabulary/wiktionary_nouns.jsonl"
