@@ -33,6 +33,13 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    caption: str
+    score: float
+    """The log-probability, adjusted for length. It compares only with those of the same photo."""
+
+
+@dataclass(frozen=True)
 class Caption:
     caption: str
     retrieved: tuple[Retrieved, ...]
@@ -44,6 +51,8 @@ class Caption:
     """In the order of the caption."""
     candidates: tuple[Candidate, ...] = ()
     """The likeliest first."""
+    alternatives: tuple[Alternative, ...] = ()
+    """On request: the best different captions, beginning with this one."""
 
     def __str__(self) -> str:
         return self.caption

@@ -40,12 +40,14 @@ class Captioner:
         vocabulary: Iterable[str] | None = None,
         tags: Iterable[str] | None = None,
         min_confidence: float | None = None,
+        alternatives: int = 0,
     ) -> Caption:
         """Caption a path, encoded bytes or a Pillow image.
 
         With `force=False`, only required words are forced. With `vocabulary`, only those entries are retrieved.
         `tags` tell a vis2w model what is in the photo. `min_confidence`, from 0 to 1, is how sure a name must be to be
-        said: a higher value gives fewer wrong names, and misses more.
+        said: a higher value gives fewer wrong names, and misses more. `alternatives` asks for that many of the best
+        different captions, with their scores.
         """
         return self.caption_many(
             [image],
@@ -55,6 +57,7 @@ class Captioner:
             vocabulary=vocabulary,
             tags=tags,
             min_confidence=min_confidence,
+            alternatives=alternatives,
         )[0]
 
     def caption_many(
@@ -67,10 +70,11 @@ class Captioner:
         vocabulary: Iterable[str] | None = None,
         tags: Iterable[str] | None = None,
         min_confidence: float | None = None,
+        alternatives: int = 0,
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
         captions = []
-        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence)
+        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence, alternatives)
         for result in self._pipeline.caption_photos(one_or_many(images), options):
             if isinstance(result, NocrekError):
                 raise result
@@ -87,13 +91,14 @@ class Captioner:
         vocabulary: Iterable[str] | None = None,
         tags: Iterable[str] | None = None,
         min_confidence: float | None = None,
+        alternatives: int = 0,
     ) -> Iterator[tuple[ImageSource, Caption | NocrekError]]:
         """Yield each image with its caption, or with the error that keeps it from having one.
 
         A folder or an s3:// prefix stands for its photos. Images are read a batch at a time, so there may be any
         number. All get the same version of the knowledge.
         """
-        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence)
+        options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence, alternatives)
         return caption_stream(self._pipeline, one_or_many(images), options)
 
     def review(self, name: str) -> Review:

@@ -46,6 +46,7 @@ class Constraints:
     may_force: bool
     tags: tuple[str, ...] | None
     min_confidence: float | None
+    alternatives: int
 
     def restricted(self, scores: Tensor) -> Tensor:
         """Return scores (photos, rows) with -inf for the entries that may not be retrieved."""
@@ -147,4 +148,5 @@ def resolve(
         may_force=options.force,
         tags=options.tags,
         min_confidence=options.min_confidence,
+        alternatives=options.alternatives,
     )

@@ -10,9 +10,8 @@ from torch import Tensor
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.options import MAX_CONSTRAINTS
-from nocrek.captioning.search import Brief, in_groups, search
+from nocrek.captioning.search import Brief, Found, in_groups, search
 from nocrek.common.words import split_words
-from nocrek.decoding.lexicon import Sentence
 from nocrek.decoding.preferences import with_preferences
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
@@ -65,7 +64,7 @@ def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], const
             plan.forced.append(segment.entries[place].name)
         return plan
 
-    def search_group(group: list[int]) -> list[Sentence]:
+    def search_group(group: list[int]) -> list[Found]:
         some = [plans[photo] for photo in group]
         keys = [torch.stack(plan.keys) for plan in some if plan.keys]
         novel = torch.stack(keys) if keys else regions.new_zeros(len(some), 0, 1)
@@ -76,9 +75,12 @@ def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], const
         return search(model, step, briefs, constraints, regions.device)
 
     plans = [plan_for(own) for own in tags]
-    sentences = in_groups([len(plan.token_pairs) for plan in plans], search_group)
+    found = in_groups([len(plan.token_pairs) for plan in plans], search_group)
     version = constraints.vocabulary.version
-    return [Caption(own.text, (), tuple(plan.forced), version) for own, plan in zip(sentences, plans, strict=True)]
+    return [
+        Caption(best.text, (), tuple(plan.forced), version, alternatives=alternatives)
+        for (best, alternatives), plan in zip(found, plans, strict=True)
+    ]
 
 
 def _novel(tags: Sequence[str], constraints: Constraints, known: set[tuple[str, ...]]) -> list[tuple[int, int]]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 
 from nocrek.common.words import split_words
 from nocrek.errors import NocrekError
 from nocrek.knowledge.fields import checked_name
 
+MAX_ALTERNATIVES = 10
 MAX_CONSTRAINTS = 3
 MAX_FORBIDDEN = 200
 MAX_SUBSET = 1000
@@ -25,6 +26,8 @@ class CaptionOptions:
     """The things in the photo, once for each instance, in place of the detector's."""
     min_confidence: float | None = None
     """The least confidence with which a name is said. None: a default for entries with photos, and none for others."""
+    alternatives: int = 0
+    """How many of the best different captions are listed."""
 
     @classmethod
     def checked(
@@ -35,7 +38,11 @@ class CaptionOptions:
         force: bool,
         tags: Iterable[str] | None = None,
         min_confidence: float | None = None,
+        alternatives: int = 0,
     ) -> "CaptionOptions":
+        if not (isinstance(alternatives, Integral) and 0 <= alternatives <= MAX_ALTERNATIVES):
+            limit = f"a whole number from 0 to {MAX_ALTERNATIVES}"
+            raise NocrekError(f"the number of alternatives must be {limit}, not {alternatives!r:.40}")
         if min_confidence is not None and not (isinstance(min_confidence, Real) and 0 <= min_confidence <= 1):
             raise NocrekError(f"the least confidence must be a number from 0 to 1, not {min_confidence!r:.40}")
         subset = None if vocabulary is None else tuple(dict.fromkeys(_names(vocabulary, "vocabulary")))
@@ -45,7 +52,8 @@ class CaptionOptions:
         if things and len(things) > MAX_TAGS:
             raise NocrekError(f"at most {MAX_TAGS} tags can be given, not {len(things)}")
         required = _distinct(require, "required", MAX_CONSTRAINTS)
-        return cls(required, _distinct(forbid, "forbidden", MAX_FORBIDDEN), subset, force, things, min_confidence)
+        forbidden = _distinct(forbid, "forbidden", MAX_FORBIDDEN)
+        return cls(required, forbidden, subset, force, things, min_confidence, int(alternatives))
 
 
 def _names(words: Iterable[str], what: str) -> list[str]:

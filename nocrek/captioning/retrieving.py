@@ -6,7 +6,7 @@ from torch import Tensor
 from nocrek.captioning.caption import Caption, Mention, Retrieved
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.planning import Plan, Planner
-from nocrek.captioning.search import Brief, in_groups, search
+from nocrek.captioning.search import Brief, Found, in_groups, search
 from nocrek.decoding.lexicon import Sentence
 from nocrek.decoding.preferences import with_preferences
 from nocrek.models.bundle import Model
@@ -22,14 +22,21 @@ _CONSTRAINT_SCORE = 4.0
 def generate(model: Model, regions: Tensor, constraints: Constraints) -> list[Caption]:
     """Caption regions (photos, regions, width), which are in fp32 on the model's device."""
     plans = Planner(model, regions, constraints).plans()
-    sentences = in_groups(
+    found = in_groups(
         [len(plan.forced) for plan in plans],
         lambda group: _search(model, regions[group], [plans[photo] for photo in group], constraints),
     )
-    version = constraints.vocabulary.version
     return [
-        Caption(own.text, _retrieved(plan), tuple(plan.forced), version, _mentions(plan, own), tuple(plan.candidates))
-        for plan, own in zip(plans, sentences, strict=True)
+        Caption(
+            caption=best.text,
+            retrieved=_retrieved(plan),
+            forced=tuple(plan.forced),
+            knowledge_version=constraints.vocabulary.version,
+            mentions=_mentions(plan, best),
+            candidates=tuple(plan.candidates),
+            alternatives=alternatives,
+        )
+        for plan, (best, alternatives) in zip(plans, found, strict=True)
     ]
 
 
@@ -62,7 +69,7 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
-def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Constraints) -> list[Sentence]:
+def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Constraints) -> list[Found]:
     words, briefs = len(model.lexicon.words), []
     for plan in plans:
         wanted = [(token, token) for token in constraints.word_tokens]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from nocrek.captioning.caption import Alternative
 from nocrek.captioning.constraints import Constraints
 from nocrek.common.words import Phrase, split_words
 from nocrek.decoding.beam import Step, beam_search
@@ -29,18 +30,23 @@ class Brief(NamedTuple):
     """Words that would say a named thing a second time."""
 
 
-def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[Sentence]]) -> list[Sentence]:
+class Found(NamedTuple):
+    best: Sentence
+    alternatives: tuple[Alternative, ...]
+
+
+def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[Found]]) -> list[Found]:
     """Search photos with equally many constraints together, since each constraint doubles the search."""
-    sentences: dict[int, Sentence] = {}
+    found: dict[int, Found] = {}
     for size in set(sizes):
         group = [photo for photo, own in enumerate(sizes) if own == size]
-        sentences |= zip(group, search_group(group), strict=True)
-    return [sentences[photo] for photo in range(len(sizes))]
+        found |= zip(group, search_group(group), strict=True)
+    return [found[photo] for photo in range(len(sizes))]
 
 
 def search(
     model: Model, step: Step, briefs: Sequence[Brief], constraints: Constraints, device: torch.device
-) -> list[Sentence]:
+) -> list[Found]:
     """Find each photo's best caption. All briefs have equally many constraints; required phrases are added here."""
     lexicon, config, words = model.lexicon, model.settings.decoding, len(model.lexicon.words)
     slots, phrases = max(len(brief.entries) for brief in briefs), list(map(split_words, constraints.phrases))
@@ -65,8 +71,9 @@ def search(
     tokens = PhraseTokens(phrases, lexicon, words + 2 * slots)
     pairs = [[*brief.wanted, *((token, token) for token in tokens.all)] for brief in briefs]
     wanted = torch.tensor(pairs, dtype=torch.long, device=device).view(len(briefs), len(pairs[0]), 2)
-    found, scores = beam_search(tokens.extend(step, device), wanted, config, list(map(len, phrases)))
-    if not scores.isfinite().all():
+    keep = max(1, 3 * constraints.alternatives)  # A word and an entry may spell the same caption.
+    captions, scores = beam_search(tokens.extend(step, device), wanted, config, list(map(len, phrases)), keep)
+    if not scores[::keep].isfinite().all():
         forbidden = " and avoid the forbidden ones" if constraints.forbidden else ""
         raise NocrekError(f"no caption of up to {config.max_words} words can hold the required words{forbidden}")
 
@@ -76,4 +83,13 @@ def search(
         grammars = [entry.usage.grammar if entry.usage else "count" for entry in entries for _ in range(2)]
         return lexicon.sentence(tokens.merged(own), texts, grammars + ["count"] * len(phrases))
 
-    return [render(own, brief) for own, brief in zip(found, briefs, strict=True)]
+    found = []
+    for photo, brief in enumerate(briefs):
+        own = slice(photo * keep, (photo + 1) * keep)
+        ranked = zip(captions[own], scores[own].tolist(), strict=True)
+        sentences = [(render(caption, brief), score) for caption, score in ranked if score > -torch.inf]
+        different: dict[str, Alternative] = {}
+        for sentence, score in sentences:
+            different.setdefault(sentence.text, Alternative(sentence.text, round(score, 3)))
+        found.append(Found(sentences[0][0], tuple(different.values())[: constraints.alternatives]))
+    return found

@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
+from nocrek.captioning.caption import Caption
 from nocrek.cli.library import add_library_options, caption_library, check_library_options, report_sidecars
 from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_captioner_options, add_command
@@ -22,9 +23,14 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--min-confidence", type=float, metavar="P", help="0 to 1; higher gives fewer wrong names, and misses more"
     )
+    parser.add_argument("--alternatives", type=int, default=0, metavar="N", help="list the N best captions (up to 10)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     add_library_options(parser)
     parser.set_defaults(run=run)
+
+
+def _lines(path: str, result: Caption) -> str:
+    return "\n".join(f"{path}\t{it.caption}\t{it.score}" for it in result.alternatives) or f"{path}\t{result}"
 
 
 def run(options: argparse.Namespace) -> int:
@@ -34,7 +40,13 @@ def run(options: argparse.Namespace) -> int:
     from nocrek.vision.library import find_photos
 
     asked = CaptionOptions.checked(
-        options.require, options.forbid, options.vocabulary, not options.no_force, options.tag, options.min_confidence
+        options.require,
+        options.forbid,
+        options.vocabulary,
+        not options.no_force,
+        options.tag,
+        options.min_confidence,
+        options.alternatives,
     )
     check_library_options(options)
     if options.output is not None:
@@ -63,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
         if isinstance(result, NocrekError):
             fail(path, str(result))
         else:
-            print(json.dumps({"image": path, **asdict(result)}) if options.json else f"{path}\t{result}", flush=True)
+            print(json.dumps({"image": path, **asdict(result)}) if options.json else _lines(path, result), flush=True)
             sidecars.write([Captioned(place, result.caption, [mention.name for mention in result.mentions])])
     report_sidecars(sidecars)
     return int(failed or bool(sidecars.problems))

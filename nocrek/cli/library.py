@@ -32,6 +32,8 @@ def add_library_options(parser: argparse.ArgumentParser) -> None:
 def check_library_options(options: argparse.Namespace) -> None:
     if options.output is None and (options.recaption or options.address):
         raise NocrekError(f"{'--recaption' if options.recaption else '--address'} goes with --output")
+    if options.output is not None and options.alternatives:
+        raise NocrekError("the table of --output has no column for --alternatives; use --json in its place")
 
 
 def caption_library(options: argparse.Namespace, asked: "CaptionOptions") -> int:

@@ -6,6 +6,7 @@ from itertools import accumulate, product
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nocrek.decoding.lexicon import END
 
@@ -55,10 +56,11 @@ def _states(count: int, chains: Sequence[int]) -> dict[int, int]:
 
 
 def beam_search(
-    step: Step, constraints: Tensor, config: DecodingConfig, chains: Sequence[int] = ()
+    step: Step, constraints: Tensor, config: DecodingConfig, chains: Sequence[int] = (), keep: int = 1
 ) -> tuple[list[list[int]], Tensor]:
-    """Find each photo's best finished caption that meets every constraint, and its score (-inf if there is none).
+    """Find each photo's `keep` best finished captions that meet every constraint, the best first.
 
+    Returns them photo after photo, with their scores (photos * keep,). A score is -inf where there is no such caption.
     `constraints` is (photos, n, alternatives): any one of a constraint's tokens meets it, and no token is in
     two constraints. Each of the 2^n sets of met constraints keeps a beam of its own. The last constraints may form
     phrases, whose lengths are `chains`. The step must then give their tokens in order, with none between them.
@@ -72,24 +74,24 @@ def beam_search(
     parents[:, 1:] = DEAD
     scores = torch.full((photos, states, beam), -torch.inf, device=device)
     scores[:, 0, 0] = 0
-    best = torch.full((photos, config.max_words), END, device=device)
-    best_scores = torch.full((photos,), -torch.inf, device=device)
+    best = torch.full((photos, keep, config.max_words), END, device=device)
+    best_scores = torch.full((photos, keep), -torch.inf, device=device)
 
     for length in range(config.max_words + 1):
         totals = scores[..., None] + step(history, parents).view(photos, states, beam, -1)
-        finished, which = (totals[:, -1, :, END] / (length + 1) ** config.length_penalty).max(1)
-        better = finished > best_scores
-        best[better, :length] = history[rows, (states - 1) * beam + which, 1:][better]
-        best_scores = torch.maximum(best_scores, finished)
+        finished = pad(history[:, -beam:, 1:], (0, config.max_words - length), value=END)
+        finished_scores = totals[:, -1, :, END] / (length + 1) ** config.length_penalty
+        ranked, order = torch.cat([best_scores, finished_scores], 1).sort(descending=True, stable=True)
+        best, best_scores = torch.cat([best, finished], 1)[rows[:, None], order[:, :keep]], ranked[:, :keep]
         totals[..., END] = -torch.inf
         scores, parents, tokens = _advance(totals, constraints, state_of)
         # Log-probabilities only fall, so this bounds what an open hypothesis can still reach.
-        hopeless = scores / (config.max_words + 1) ** config.length_penalty <= best_scores[:, None, None]
+        hopeless = scores / (config.max_words + 1) ** config.length_penalty <= best_scores[:, -1, None, None]
         if hopeless.all():
             break
         history = torch.cat([history[rows[:, None], parents], tokens[..., None]], -1)
         scores, parents = scores.masked_fill(hopeless, -torch.inf), parents.masked_fill(hopeless.flatten(1), DEAD)
-    return [[token for token in row if token != END] for row in best.tolist()], best_scores
+    return [[token for token in row if token != END] for row in best.flatten(0, 1).tolist()], best_scores.flatten()
 
 
 def _advance(totals: Tensor, constraints: Tensor, state_of: dict[int, int]) -> tuple[Tensor, Tensor, Tensor]:

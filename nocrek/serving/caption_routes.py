@@ -31,6 +31,7 @@ def caption_routes(replicas: Any, metrics: Metrics) -> APIRouter:
             query.force and form.force,
             query.tag + form.tag or None,
             form.min_confidence if query.min_confidence is None else query.min_confidence,
+            query.alternatives or form.alternatives,
         )
         reply = await call(replicas.caption, photo, options)
         metrics.batch.observe(reply["batch"])

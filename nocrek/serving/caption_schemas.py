@@ -13,6 +13,7 @@ class CaptionFields(BaseModel):
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="How sure a name must be. Higher gives fewer wrong names, and misses more."
     )
+    alternatives: int = Field(0, description="How many of the best different captions are listed; at most 10.")
 
 
 class Retrieved(BaseModel):
@@ -35,6 +36,11 @@ class Candidate(BaseModel):
     confidence: float
 
 
+class Alternative(BaseModel):
+    caption: str
+    score: float = Field(description="The log-probability, adjusted for length.")
+
+
 class CaptionReply(BaseModel):
     image: str | None = Field(description="The uploaded file's name.")
     caption: str
@@ -43,5 +49,6 @@ class CaptionReply(BaseModel):
     met: list[str] = Field(description="Those of the forced words that the caption holds.")
     mentions: list[Mention] = Field(description="Your own entries in the caption.")
     candidates: list[Candidate] = Field(description="Entries that may be in the photo, but were too unsure to name.")
+    alternatives: list[Alternative] = Field(description="On request: the best different captions, from this one on.")
     knowledge_version: int
     model: str

@@ -177,6 +177,8 @@ def test_odd_names_stay_text(caption):
         (["photos", "--output", "mine.csv"], "is not a table that `nocrek caption` wrote"),
         (["fotos", "--output", "out.csv"], "fotos: no such file or folder"),
         (["words", "--output", "out.csv"], "holds no photos"),
+        (["photos", "--output", "out.csv", "--alternatives", "3"], "no column for --alternatives"),
+        (["photos", "--alternatives", "11"], "from 0 to 10, not 11"),
         (["photos", "--recaption"], "--recaption goes with --output"),
         (["photos", "--address", "auto"], "--address goes with --output"),
         (["photos", "--output", "out.csv", "--address", "auto", "--device", "cuda:1"], "use cpu or cuda"),

@@ -52,6 +52,18 @@ def test_a_running_captioner_learns_a_name_from_a_photo_and_forgets_it(captioner
     assert captioner.caption(photo).caption == before.caption
 
 
+def test_alternatives_differ_obey_the_options_and_leave_the_caption_as_it_is(captioner, cli):
+    options = {"require": ["red"], "forbid": ["table"]}
+    plain = captioner.caption_many([CAT, COFFEE], **options)
+    for before, result in zip(plain, captioner.caption_many([CAT, COFFEE], alternatives=10, **options), strict=True):
+        texts, scores = zip(*((it.caption, it.score) for it in result.alternatives), strict=True)
+        assert replace(result, alternatives=()) == before
+        assert (texts[0], len(set(texts)), list(scores)) == (before.caption, 10, sorted(scores, reverse=True))
+        assert all("red" in text.split() and "table" not in text.split() for text in texts)
+    expected = [f"{CAT}\t{it.caption}\t{it.score}" for it in captioner.caption(CAT, alternatives=3).alternatives]
+    assert cli("caption", CAT, "--alternatives", 3)[1].splitlines() == expected
+
+
 def test_a_made_up_name_is_learned_from_its_definition(captioner, store):
     store.add("QX-9", definition="a person in an orange space suit who is trained to travel in a spacecraft")
     astronaut, coffee = captioner.caption_many([PHOTOS / "astronaut.png", COFFEE])

@@ -35,18 +35,18 @@ def language_model(seed, photos, size, spread=2):
 
 
 def brute_force(table, constraints, config):
-    best = (-math.inf, [])
+    found = []
     for length in range(config.max_words + 1):
         for words in product(range(1, table.shape[-1]), repeat=length):
             if all(set(tokens) & set(words) for tokens in constraints):
                 path = (END, END, *words, END)
                 total = sum(float(table[n + 1, *path[n : n + 3]]) for n in range(length + 1))
-                best = max(best, (total / (length + 1) ** config.length_penalty, list(words)))
-    return best
+                found.append((total / (length + 1) ** config.length_penalty, list(words)))
+    return sorted(found, reverse=True)
 
 
-@given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([0, 0.5, 1]), st.booleans())
-def test_beam_search_equals_brute_force(seed, count, length_penalty, two_forms):
+@given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([0, 0.5, 1]), st.booleans(), st.integers(1, 3))
+def test_beam_search_equals_brute_force(seed, count, length_penalty, two_forms, keep):
     table, step = language_model(seed, photos=2, size=5)
     order = torch.stack([1 + torch.randperm(4, generator=torch.Generator().manual_seed(seed + n)) for n in range(2)])
     constraints = order[:, :count, None].repeat(1, 1, 2)
@@ -54,11 +54,10 @@ def test_beam_search_equals_brute_force(seed, count, length_penalty, two_forms):
         constraints[:, 0, 1] = order[:, 3]
     # There are only 4^4 captions of four words, so this beam loses none.
     config = DecodingConfig(beam=256, max_words=4, length_penalty=length_penalty)
-    captions, scores = beam_search(step, constraints, config)
-    for photo in range(2):
-        score, words = brute_force(table[photo], constraints[photo].tolist(), config)
-        assert captions[photo] == words
-        assert float(scores[photo]) == pytest.approx(score, abs=1e-4)
+    captions, scores = beam_search(step, constraints, config, keep=keep)
+    best = [it for photo in range(2) for it in brute_force(table[photo], constraints[photo].tolist(), config)[:keep]]
+    assert captions == [words for _, words in best]
+    assert scores.tolist() == pytest.approx([score for score, _ in best], abs=1e-4)
 
 
 def test_an_unfinished_caption_never_wins():

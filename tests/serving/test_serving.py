@@ -324,6 +324,13 @@ def test_bad_input_is_refused_with_its_cause(server, store, method, path, option
     assert cause in reply.json()["error"]
 
 
+def test_alternatives_are_listed_on_request(server, photo):
+    plain, reply = server.caption(photo).json(), server.caption(photo, alternatives=3).json()
+    texts = [it["caption"] for it in reply["alternatives"]]
+    assert (plain["alternatives"], texts[0], len(set(texts))) == ([], plain["caption"], 3)
+    assert "from 0 to 10" in server.caption(photo, alternatives=11).json()["error"]
+
+
 def test_bad_requests_never_fail_their_batch(server, photo):
     kinds = [(photo, {}), (photo[:200], {}), (photo, {"vocabulary": "nothing"}), (photo, {"require": "red"})] * 8
     with ThreadPoolExecutor(QUEUE - 1) as pool:
