@@ -31,7 +31,7 @@ from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
 
 _COUNTING = (*DETERMINERS, "two", "three", "several", "many", "another")
-_BINS = (0.0, 0.5, 0.7, 0.9, 1.0)
+_BINS = (0.0, 0.7, 0.9, 1.0)
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,14 @@ class Benchmark:
         self.note("Grocery, one carton taught alone: named", (trial.is_named for trial in own))
         self.note("Grocery, one carton taught alone: on other brands", (bool(trial.said) for trial in others))
 
+    def look_alikes(self, things: Sequence[Thing]) -> None:
+        """Teach every second product, then the others. Most of the rest have a taught twin of their brand or fruit."""
+        strangers = []
+        for half in (things[::2], things[1::2]):
+            self.teach(half)
+            strangers += self.photos_of(thing for thing in things if thing not in half)
+        self.note("Grocery, every second product taught: the others named", (bool(it.said) for it in strangers))
+
     def grammar(self, things: Sequence[Thing]) -> None:
         kinds = {thing.name: thing.kind for thing in things}
         said = [(trial.caption.caption, name) for trial in self.trials for name in trial.said]
@@ -141,6 +149,7 @@ class Benchmark:
                 self.store.add(entry.name, definition=entry.definition, plural=entry.plural, synonyms=entry.synonyms)
 
     def calibration(self) -> None:
+        """Bin the mentions of the tests so far."""
         said = [(it.confidence, trial.is_right(it.name)) for trial in self.trials for it in trial.caption.mentions]
         for low, high in pairwise(_BINS):
             within = (right for confidence, right in said if low <= confidence and (confidence < high or high == 1))
@@ -181,6 +190,8 @@ def main() -> None:
             others = torch.stack([example.regions for example in split.examples()]) if split else None
             benchmark.classes(caltech, part(len(caltech.classes)), others)
         benchmark.calibration()
+        if options.grocery:
+            benchmark.look_alikes(goods)
     table(["Test", "%", "Of"], benchmark.rows)
     if options.captions:
         lines = (

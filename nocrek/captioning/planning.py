@@ -139,7 +139,7 @@ class Planner:
             return
         points = float(self._scores(kind.noun)[photo, 0])
         given = sum(share for row, share in sighting if self._vocabulary.entry(row).kind == kind.name)
-        if points > self._model.settings.decoding.force_threshold or given >= DEFAULT_CONFIDENCE:
+        if points > self._model.settings.decoding.force_threshold or given >= 0.5:
             plan.avoided |= with_synonyms([kind.name], self._vocabulary)
             self._append(plan, Slot(kind_wording(kind.noun.entries[0], entry), kind.noun, 0, points), forced=True)
 

@@ -15,7 +15,8 @@ from nocrek.models.retrieval import RetrievalConfig
 from nocrek.vision.regions import overlaps
 from nocrek.vocabulary.appearance import Appearance, ridge_weights
 
-DEFAULT_CONFIDENCE = 0.5
+DEFAULT_CONFIDENCE = 0.55
+"""Above even odds, since a wrong name is worse than none. The page's slider starts here too."""
 LEAST_CONFIDENCE = 0.05
 """Below this, an entry is not even a candidate."""
 _MOST_THINGS = 3
