@@ -69,8 +69,12 @@ def test_bf16_is_close_to_fp32(tiny_checkpoints):
 
 def test_the_precision_follows_the_hardware_and_the_checkpoint(monkeypatch):
     default, other = ExtractorSpec(), ExtractorSpec(checkpoint="another")
-    for native, expected in ((False, ["int8", "fp32"]), (True, ["bf16", "bf16"])):
-        monkeypatch.setattr(torch.cpu, "get_capabilities", {"avx512_bf16": native}.copy)
+    for flags, expected in (
+        ([], ["int8", "fp32"]),
+        (["avx512_bf16"], ["int8", "bf16"]),
+        (["avx512_bf16", "amx_bf16"], ["bf16", "bf16"]),
+    ):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", dict.fromkeys(flags, True).copy)
         assert [precision.chosen_precision("auto", spec, CPU) for spec in (default, other)] == expected
     with pytest.raises(NocrekError, match="int8 is for google/siglip"):
         precision.chosen_precision("int8", other, CPU)
