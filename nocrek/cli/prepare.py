@@ -32,6 +32,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--output", required=True, help="a folder or s3:// address; each split gets a folder in it")
     parser.add_argument("--images", help="the folder of the photos (default: the captions' folder)")
     parser.add_argument(
+        "--text-only", action="store_true", help="read no photos; write the captions alone, as the split `text`"
+    )
+    parser.add_argument(
         "--boxes",
         action="append",
         default=[],
@@ -72,6 +75,8 @@ def run(options: argparse.Namespace) -> None:
     if not 1 <= options.shard_size <= 4096:
         raise NocrekError("--shard-size must be between 1 and 4096")
     output, given = Location.parse(options.output), Location.parse(options.captions)
+    if options.text_only:
+        return _prepare_texts(options, given, output)
     source = find_captions(given)
     folder = source if source.is_folder() else source.parent
     # A file such as val/captions.csv may lie anywhere. Hugging Face's metadata file belongs to its folder.
@@ -83,7 +88,7 @@ def run(options: argparse.Namespace) -> None:
         raise NocrekError("--labels goes with --features")
     spec = ExtractorSpec.imported(options.feature_name) if features else spec_of(options.extractor, options.side)
     splits = plan.assign_splits(_read(options, captions), source, options.split, options.val_share, named)
-    audit = _hold_out(options, splits, held_out) if held_out and "train" in splits else {}
+    audit = _hold_out(options, splits, held_out, "train") if held_out and "train" in splits else {}
 
     def manifest_of(name: str, shards: dict[str, int], precision: str = "") -> Manifest:
         if not shards:
@@ -104,6 +109,39 @@ def run(options: argparse.Namespace) -> None:
         print(f"{output / name}: {sum(manifest.shards.values())} photos in {len(manifest.shards)} shard(s)")
 
 
+def _prepare_texts(options: argparse.Namespace, source: "Location", output: "Location") -> None:
+    from nocrek.data import extraction, plan
+    from nocrek.data.held_out import parse_held_out
+    from nocrek.data.photo import split_name
+    from nocrek.data.shards import Manifest
+    from nocrek.data.texts import TEXT_SPLIT, read_texts, text_spec
+    from nocrek.vision.extractors import spec_of
+
+    for option in ("images", "boxes", "features", "labels", "ids", "id_list", "val_share"):
+        if getattr(options, option):
+            raise NocrekError(f"--{option.replace('_', '-')} does not go with --text-only")
+    name, held_out = split_name(options.split or TEXT_SPLIT, "--split"), parse_held_out(options.held_out)
+    spec, groups = spec_of(options.extractor, options.side), read_texts(source)
+    splits = {name: [group for group in groups if group.split in (None, "train")]}
+    if others := len(groups) - len(splits[name]):
+        print(f"Left out {others} photo(s) of other splits than train", file=sys.stderr)
+    audit = _hold_out(options, splits, held_out, name) if held_out else {}
+    if not splits[name]:
+        raise NocrekError(f"{source}: no captions are left")
+    folder, stored = output / name, text_spec(spec)
+    precision, no_files = plan.shard_precision(stored), {group.id: "" for group in groups}
+    jobs = plan.plan_shards(folder, splits[name], no_files, stored, options.shard_size, {}, precision)
+    manifest = Manifest(stored, {job.target.name: len(job.photos) for job in jobs}, held_out, audit, precision)
+    if not options.overwrite:
+        plan.refuse_to_replace(folder, manifest)
+    output.check_writable()
+    present = set(folder.children())
+    if to_do := [job for job in jobs if job.target.name not in present]:
+        extraction.extract(to_do, None, spec, len(splits[name]) - sum(len(job.photos) for job in to_do))
+    plan.publish(folder, manifest)
+    print(f"{folder}: {len(splits[name])} texts in {len(jobs)} shard(s); train on them with text.split={name}")
+
+
 def _read(options: argparse.Namespace, source: "Location") -> "list[Photo]":
     from nocrek.common.storage import Location
     from nocrek.data.annotations import attach_boxes, captioned, keep_listed, read_photos
@@ -122,18 +160,20 @@ def _read(options: argparse.Namespace, source: "Location") -> "list[Photo]":
     return photos
 
 
-def _hold_out(options: argparse.Namespace, splits: "Splits", held_out: "HeldOutWords") -> dict[str, int | list[str]]:
-    """Take the held-out words out of the train split, and return the counts for its manifest."""
+def _hold_out(
+    options: argparse.Namespace, splits: "Splits", held_out: "HeldOutWords", name: str
+) -> dict[str, int | list[str]]:
+    """Take the held-out words out of the split `name`, and return the counts for its manifest."""
     from nocrek.data.held_out import LeakFilter
     from nocrek.knowledge.files import default_entries
     from nocrek.knowledge.store import KnowledgeStore
 
     entries = KnowledgeStore(options.knowledge).entries() if options.knowledge else default_entries()
     leak_filter = LeakFilter(held_out)
-    splits["train"], dropped = leak_filter.clean(splits["train"])
+    splits[name], dropped = leak_filter.clean(splits[name])
     leaking = [entry.name for entry in entries if leak_filter.leaks(*entry.texts)]
     print(
-        f"Held out of train: {dropped['photos_dropped']} photo(s) by their captions, {dropped['tags_dropped']} "
+        f"Held out of {name}: {dropped['photos_dropped']} photo(s) by their captions, {dropped['tags_dropped']} "
         f"tag(s), and {len(leaking)} knowledge entries ({', '.join(leaking[:20]) or 'none'})"
     )
     return {**dropped, "entries_left_out": leaking}

@@ -14,36 +14,44 @@ from nocrek.common.storage import Location
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.plan import ShardJob, shard_precision
 from nocrek.data.shards import write_shard
+from nocrek.data.texts import embed_captions, text_spec
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.images import load_image
+from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
 
 class ShardWriter:
-    """Loads the extractor once, and writes one shard for each job."""
+    """Loads the extractor once, and writes one shard for each job. With no `images`, it embeds the captions."""
 
-    def __init__(self, images: Location, spec: ExtractorSpec, threads: int, precision: str) -> None:
+    def __init__(self, images: Location | None, spec: ExtractorSpec, threads: int, precision: str) -> None:
         torch.set_num_threads(threads)
         self.images = images
         self.extractor = open_extractor(spec, pick_device(), precision)
 
     def write(self, job: ShardJob) -> int:
         """Write the job's shard, and return its number of photos."""
-        photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
-        write_shard(job.target, job.photos, LeakFilter(job.hidden).clean_scenes(self.extractor.scenes(photos)))
-        return len(photos)
+        if self.images is None:
+            vectors = embed_captions(self.extractor, [group.captions for group in job.photos])
+            scenes = Scenes(vectors[:, None], [[] for _ in vectors])
+        else:
+            photos = [self.extractor.reduce(load_image(self.images / photo.file)) for photo in job.photos]
+            scenes = LeakFilter(job.hidden).clean_scenes(self.extractor.scenes(photos))
+        write_shard(job.target, job.photos, scenes)
+        return len(job.photos)
 
     __call__ = write
 
 
-def extract(jobs: Sequence[ShardJob], images: Location, spec: ExtractorSpec, already_done: int) -> None:
+def extract(jobs: Sequence[ShardJob], images: Location | None, spec: ExtractorSpec, already_done: int) -> None:
     """Write the jobs' shards on all of Ray's GPUs or cores. `already_done` photos start the progress bar."""
-    precision = shard_precision(spec)
+    precision = shard_precision(spec if images else text_spec(spec))
     # Loaded here first, so that a wrong checkpoint gives one short message and local workers find it downloaded.
     open_extractor(spec, torch.device("cpu"), precision).load()
     total = already_done + sum(len(job.photos) for job in jobs)
     with ray_session(cpus=usable_cores()):
-        require_shared({"photos": images, "output": jobs[0].target.parent}, tqdm.write)
-        with tqdm(desc="Extracting features", total=total, initial=already_done, unit=" photos") as progress:
+        require_shared(({"photos": images} if images else {}) | {"output": jobs[0].target.parent}, tqdm.write)
+        unit = " photos" if images else " texts"
+        with tqdm(desc="Extracting features", total=total, initial=already_done, unit=unit) as progress:
             for photos in map_on_pool(partial(ShardWriter, images, spec, precision=precision), jobs):
                 progress.update(photos)

@@ -52,13 +52,18 @@ _HEADERLESS = re.compile(
 _COCO_FILE = re.compile(r"COCO_[a-z]+\d{4}_0*(\d+)\.\w+$")
 
 
-def read_file(source: Location) -> tuple[list[Photo], bool]:
-    """Return a file's photos, and whether it is a test set that lists them without captions."""
+def read_file(source: Location, names_photos: bool = True) -> tuple[list[Photo], bool]:
+    """Return a file's photos, and whether it is a test set that lists them without captions.
+
+    Without `names_photos`, a row may name none, and a .txt file may be a plain list of captions.
+    """
     if is_parquet(source):
-        return _from_objects(parquet_items(source), source)
+        return _from_objects(parquet_items(source), source, names_photos)
     text = without_fence(read_text(source), source)
     if not is_json(text, source):
-        return _from_rows(table_of_captions(text, source)), False
+        if not names_photos and source.name.lower().endswith(".txt") and not _is_table(text):
+            return [Photo(f"#{number}", "", [tidy(line)]) for number, line in enumerate(text.splitlines(), 1)], False
+        return _from_rows(table_of_captions(text, source), names_photos), False
     items = json_items(text, source)
     document = items[0][1] if len(items) == 1 and isinstance(items[0][1], dict) else {}
     images = document.get("images")
@@ -70,7 +75,14 @@ def read_file(source: Location) -> tuple[list[Photo], bool]:
     if images is not None and (lists_only or "annotations" in document):
         with expecting(source, "COCO caption JSON"):
             return _from_coco(document), "annotations" not in document
-    return _from_objects(unwrapped(items, source), source)
+    if not names_photos and all(isinstance(item, str) for _, item in items):
+        items = [(where, {"caption": item}) for where, item in items]
+    return _from_objects(unwrapped(items, source), source, names_photos)
+
+
+def _is_table(text: str) -> bool:
+    cells = re.split(r"[\t,;|]", text.lstrip().partition("\n")[0].lower())
+    return bool(_HEADERLESS.match(text)) or any(cell.strip('" \r') in ("caption", *FIELDS["caption"]) for cell in cells)
 
 
 def is_parquet(source: Location) -> bool:
@@ -103,7 +115,7 @@ def unwrapped(items: list[tuple[str, Any]], source: Location) -> list[tuple[str,
     return items
 
 
-def _from_objects(items: Sequence[tuple[str, Any]], source: Location) -> tuple[list[Photo], bool]:
+def _from_objects(items: Sequence[tuple[str, Any]], source: Location, names_photos: bool) -> tuple[list[Photo], bool]:
     rows = object_rows(items, source, FIELDS, required=())
     if rows and not any("caption" in row.given for row in rows):
         # A test set has ids and files, and no sentences under some unknown key.
@@ -111,7 +123,7 @@ def _from_objects(items: Sequence[tuple[str, Any]], source: Location) -> tuple[l
         if rows[0].given >= {"image", "image_id"} and not prose:
             return _from_rows(rows), True
         object_rows(items, source, FIELDS, required=("caption",))  # Names the keys.
-    return _from_rows(rows), False
+    return _from_rows(rows, names_photos), False
 
 
 def file_and_id(row: Row) -> tuple[str, str]:
@@ -121,7 +133,8 @@ def file_and_id(row: Row) -> tuple[str, str]:
         file, key = key, ""
     if not (file or key):
         names = ", ".join(("image", *FIELDS["image"], "image_id"))
-        raise NocrekError(f"{row.where}: the image is missing" + ("" if "image" in row.given else f"; use {names}"))
+        hint = f"; use {names}, or prepare captions that have no photos with --text-only"
+        raise NocrekError(f"{row.where}: the image is missing{'' if 'image' in row.given else hint}")
     file = _without_number(file).replace("\\", "/")
     in_name = _COCO_FILE.search(file)  # BLIP's val and test files give the id only here.
     return file, key or (in_name[1] if in_name else "")
@@ -132,11 +145,12 @@ def _without_number(file: str) -> str:
     return re.sub(r"(\.\w+)#\d+$", r"\1", file) if "#" in file else file
 
 
-def _from_rows(rows: list[Row]) -> list[Photo]:
+def _from_rows(rows: list[Row], names_photos: bool = True) -> list[Photo]:
     photos: dict[str, Photo] = {}
     one_id_each = True
-    for row in rows:
-        file, key = file_and_id(row)
+    for number, row in enumerate(rows, 1):
+        is_nameless = not (names_photos or row.text("image") or row.text("image_id"))
+        file, key = ("", f"#{number}") if is_nameless else file_and_id(row)
         split = split_name(row.text("split"), row.where) if row.text("split") else None
         photo = photos.setdefault(file or key, Photo(key or file, file, domain=_domain(row.values)))
         one_id_each &= key in ("", photo.id)

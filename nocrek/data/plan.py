@@ -14,6 +14,7 @@ from nocrek.common.documents import read_document
 from nocrek.common.storage import Location
 from nocrek.data.photo import Photo, split_name, split_of_file, split_of_folder
 from nocrek.data.shards import MANIFEST, Manifest
+from nocrek.data.texts import is_text
 from nocrek.errors import NocrekError
 from nocrek.metrics.f1 import HeldOutWords
 from nocrek.vision.images import MAX_BYTES, decode_image
@@ -80,6 +81,8 @@ def check_photos(photos: Sequence[Photo], images: Location) -> tuple[dict[str, s
 
 def shard_precision(spec: ExtractorSpec) -> str:
     """Return the precision to extract in. The default is fp32, since shards outlive the machine that made them."""
+    if is_text(spec):  # Training adds far more noise to these than rounding does.
+        return asked_precision("auto")
     return "fp32" if spec.has_boxes else asked_precision("fp32")  # Detectors have no other.
 
 

@@ -20,14 +20,18 @@ _BATCHES_AHEAD = 8
 _READERS_FOR_A_GPU = 4
 
 
-def _examples(job: Job, share: Share, for_gpu: bool) -> Iterator[Example]:
-    shards = [(job.train.folder / name, size) for name, size in job.train.manifest.shards.items()]
+def _examples(job: Job, epoch: int, share: Share, for_gpu: bool) -> Iterator[Example]:
+    shards = [(split.folder / name, size) for split in job.splits for name, size in split.manifest.shards.items()]
     tables = stream([(*shards[shard], rows) for shard, rows in share.pieces], _READERS_FOR_A_GPU if for_gpu else 1)
     waiting: dict[int, Example] = {}
-    places = count()
+    places, pieces = count(), zip(share.pieces, tables, strict=True)
     for place in share.order.tolist():
         while place not in waiting:
-            waiting.update((next(places), example) for example in examples_of(next(tables)))
+            (shard, _), table = next(pieces)
+            examples = examples_of(table)
+            if job.imagination and shard >= len(job.train.manifest.shards):
+                examples = job.imagination(examples, (job.recipe.seed, epoch))
+            waiting.update((next(places), example) for example in examples)
         example = waiting.pop(place)
         yield replace(example, regions=example.regions.pin_memory()) if for_gpu else example
 
@@ -37,7 +41,7 @@ def _batches(job: Job, start: Progress, rank: int, device: torch.device) -> Iter
         torch.cuda.set_device(device)  # Or this thread would pin memory through the first GPU.
     for epoch in range(start.epoch, job.recipe.optim.epochs + 1):
         spans = start.spans if epoch == start.epoch else [(job.recipe.workers, 0)]
-        examples = _examples(job, job.order.share(epoch, spans, rank), for_gpu)
+        examples = _examples(job, epoch, job.order.share(epoch, spans, rank), for_gpu)
         while batch := list(islice(examples, job.recipe.micro_batch)):
             yield batch
 

@@ -12,6 +12,7 @@ from nocrek.common.hardware import pick_device
 from nocrek.common.storage import Location
 from nocrek.data.feature_check import unlike_features, unlike_model
 from nocrek.data.shards import Split
+from nocrek.data.texts import is_text, text_spec
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import digest
 from nocrek.knowledge.entry_table import EntryTable
@@ -19,6 +20,7 @@ from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
 from nocrek.training.caption_length import cut_captions
 from nocrek.training.families import FAMILIES
+from nocrek.training.imagination import Imagination, imagination_for
 from nocrek.training.objective import Objective
 from nocrek.training.order import Order
 from nocrek.training.recipe import Recipe
@@ -50,6 +52,15 @@ class Job:
     scorer: CiderD | None = None
     """Computes the reward, if there is a stage 2."""
     self_critical: bool = False
+    texts: Split | None = None
+    """Captions without photos."""
+    imagination: Imagination | None = None
+    """Makes up regions for those."""
+
+    @property
+    def splits(self) -> list[Split]:
+        """The splits that are trained on, the photos first."""
+        return [self.train, self.texts] if self.texts else [self.train]
 
     @property
     def outputs(self) -> list[Location]:
@@ -66,7 +77,7 @@ class Job:
 
     def stage_two(self, model: Model) -> "Job":
         """Make the job that trains `model` self-critically."""
-        recipe, scorer = self.recipe, self.scorer or reward_scorer(self.train)
+        recipe, scorer = self.recipe, self.scorer or reward_scorer(*self.splits)
         settings = replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding)
         model = replace(model, settings=settings)
         return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=scorer, self_critical=True)
@@ -81,15 +92,18 @@ class Job:
 
     @property
     def order(self) -> Order:
-        optim = self.recipe.optim
-        steps = math.ceil(min(len(self.train), optim.epoch_photos or math.inf) / optim.batch_size)
-        return Order(list(self.train.manifest.shards.values()), optim.batch_size, steps, self.recipe.seed)
+        optim, text = self.recipe.optim, self.recipe.text
+        whole = len(self.train) / (1 - text.share if self.texts else 1)
+        steps = math.ceil(min(whole, optim.epoch_photos or math.inf) / optim.batch_size)
+        sizes = [size for split in self.splits for size in split.manifest.shards.values()]
+        text_shards = len(sizes) - len(self.train.manifest.shards)
+        return Order(sizes, optim.batch_size, steps, self.recipe.seed, text_shards, text.shares(optim.epochs))
 
     @property
     def inputs(self) -> str:
         """A digest of the shards, words and entries, by which a resumed run notices that they have changed."""
         entries = sorted((*entry.texts, *entry.photos) for entry in self.training_knowledge.entries)
-        return digest(repr((self.train.manifest.shards, self.model.lexicon.words, entries)))
+        return digest(repr((*(split.manifest.shards for split in self.splits), self.model.lexicon.words, entries)))
 
 
 def _patient(uri: str) -> Location:
@@ -107,6 +121,8 @@ def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
         for _ in val.shards():  # A damaged shard should stop the run now, not after the first epoch.
             pass
     spec = train.manifest.extractor
+    if is_text(spec):
+        raise NocrekError(f"{train.folder}: holds captions alone; give it as text.split, beside a split of photos")
     if recipe.extractor and anchored(recipe.extractor) != spec.checkpoint:
         raise NocrekError(
             f"{train.folder}: these features come from {spec}, but the recipe's extractor is {recipe.extractor}"
@@ -120,11 +136,22 @@ def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
     return train, val
 
 
+def _open_texts(recipe: Recipe, train: Split) -> Split | None:
+    if not recipe.text.split:
+        return None
+    wanted, texts = text_spec(train.manifest.extractor), Split.open(_patient(recipe.data), recipe.text.split)
+    if not is_text(texts.manifest.extractor):
+        raise NocrekError(f"{texts.folder}: holds photos, and text.split needs a split from `prepare --text-only`")
+    wanted.require(texts.manifest.extractor, texts.folder)
+    return texts
+
+
 def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     """Open and check the recipe's data, and build the model to start from. `say` gets summaries and warnings."""
     output = _patient(recipe.output)
     train, val = _open_splits(recipe)
-    spec, held_out = train.manifest.extractor, train.manifest.held_out
+    spec, held_out, texts = train.manifest.extractor, train.manifest.held_out, _open_texts(recipe, train)
+    splits = [train, texts] if texts else [train]
     store = EntryTable(recipe.knowledge) if recipe.knowledge else None
     output.check_writable()
     model = Model.load(recipe.start) if recipe.continues else None
@@ -139,9 +166,10 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if unlike := unlike or (unlike_model(train, model.calibration.photo_mean) if model else None):
         say(f"Warning: {unlike}")
     keys, width = model.settings.encoding[1:] if model else family.keys(recipe, train)
-    knowledge = read_knowledge(store, Encoder(spec, keys, width, pick_device()))
+    encoder = Encoder(spec, keys, width, pick_device())
+    knowledge = read_knowledge(store, encoder)
     allowed = family.training_entries(knowledge, recipe, train)
-    found = survey(train, allowed, keys, recipe.model.min_word_count, recipe.seed)
+    found = survey(train, allowed, keys, recipe.model.min_word_count, recipe.seed, texts)
     if model is None:
         network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
@@ -149,9 +177,14 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     elif recipe.finetune:
         model = family.with_words(model, recipe, found)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
-    say(f"{len(train)} photos, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))
+    amounts = f"{len(train)} photos" + (f", {len(texts)} texts" if texts else "")
+    say(f"{amounts}, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))
     # Stage 2 reads references whole.
-    if not recipe.skips_stage_one and (cut := cut_captions(train, model.settings)):
+    if not recipe.skips_stage_one and (cut := cut_captions(splits, model.settings)):
         say(f"Warning: {cut}")
-    scorer = reward_scorer(train) if recipe.scst.epochs else None
-    return Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
+    scorer = reward_scorer(*splits) if recipe.scst.epochs else None
+    job = Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
+    if not texts:
+        return job
+    say("Fitting the map from captions to regions")
+    return replace(job, texts=texts, imagination=imagination_for(texts, train, encoder.extractor, recipe.seed))

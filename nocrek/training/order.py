@@ -30,6 +30,29 @@ class Order:
     steps: int
     """The steps in one epoch. To fill the last batch, the epoch's first photos come twice."""
     seed: int
+    text_shards: int = 0
+    """How many of the shards, the last ones, hold captions without photos."""
+    text_shares: Sequence[float] = ()
+    """For each epoch, the part of it that they make up."""
+
+    def _rows(self, epoch: int, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """List an epoch's rows, numbered through all shards, in the order in which they are read."""
+        size, photo_shards = self.steps * self.batch_size, len(self.shard_sizes) - self.text_shards
+
+        def shuffled(shards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            order = rng.permutation(shards)
+            return np.concatenate([starts[shard] + rng.permutation(self.shard_sizes[shard]) for shard in order])
+
+        photos = shuffled(np.arange(photo_shards), rng)
+        if not self.text_shards:
+            return np.resize(photos, size)
+        # Each epoch goes on in the texts where the last one stopped, so none comes twice before all have come once.
+        *before, count = (int(share * size) for share in self.text_shares[:epoch])
+        texts = shuffled(np.arange(photo_shards, len(self.shard_sizes)), np.random.default_rng(self.seed))
+        parts = np.resize(photos, size - count), texts.take(sum(before) + np.arange(count), mode="wrap")
+        run = max(self.shard_sizes)  # They take turns by whole shards, more or less, so that few are read twice.
+        turns = [(np.arange(len(part)) // run + 0.5) / max(1, -(-len(part) // run)) for part in parts]
+        return np.concatenate(parts)[np.concatenate(turns).argsort(kind="stable")]
 
     def share(self, epoch: int, spans: Sequence[Span], rank: int) -> Share:
         """Find the photos of an epoch that the worker `rank` has yet to train on. All workers get equally many.
@@ -37,9 +60,7 @@ class Order:
         `spans` has an item for each number of workers that has trained on this epoch, the current one last.
         """
         rng, starts = np.random.default_rng([self.seed, epoch]), np.cumsum([0, *self.shard_sizes])
-        shards = rng.permutation(len(self.shard_sizes))
-        rows = np.concatenate([starts[shard] + rng.permutation(self.shard_sizes[shard]) for shard in shards])
-        rows = np.resize(rows, self.steps * self.batch_size)
+        rows = self._rows(epoch, starts, rng)
         for workers, taken in spans:
             # Each worker gets one run of what is left, so that only the shards at its ends are read twice.
             runs = rows.reshape(workers, -1)

@@ -71,6 +71,20 @@ class LossConfig:
 
 
 @dataclass(frozen=True)
+class TextConfig:
+    split: str | None = None
+    """Captions without photos, from `nocrek prepare --text-only`, to mix with the train split."""
+    share: Annotated[float, Field(ge=0, le=0.99)] = 0.75
+    """Their part of an epoch. The rest is one pass over the photos."""
+    late_share: Annotated[float, Field(ge=0, le=0.99)] = 0.25
+    """Their part in the last quarter of the epochs, in which the photos repeat."""
+
+    def shares(self, epochs: int) -> list[float]:
+        late = (epochs + 2) // 4
+        return [self.share] * (epochs - late) + [self.late_share] * late
+
+
+@dataclass(frozen=True)
 class OptimConfig:
     epochs: Count = 7
     epoch_photos: Count | None = None
@@ -144,6 +158,7 @@ class Recipe:
     restarts: Annotated[int, Field(ge=0)] = 3
     """How often workers may fail in a row, with no checkpoint in between."""
     model: ModelConfig = field(default_factory=ModelConfig)
+    text: TextConfig = field(default_factory=TextConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     scst: ScstConfig = field(default_factory=ScstConfig)

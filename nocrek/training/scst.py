@@ -28,8 +28,8 @@ def _ended(text: str) -> Phrase:
     return (*split_words(text), SPECIAL_WORDS[END])
 
 
-def reward_scorer(split: "Split") -> CiderD:
-    return CiderD([_ended(text) for text in example.captions] for example in split.examples())
+def reward_scorer(*splits: "Split") -> CiderD:
+    return CiderD([_ended(text) for text in example.captions] for split in splits for example in split.examples())
 
 
 def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """One pass over the training split, for all that must be known before the first step."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,25 +36,34 @@ class Survey:
     word_counts: Counter[str]
 
 
-def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_count: int, seed: int) -> Survey:
+def survey(
+    split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_count: int, seed: int, texts: Split | None = None
+) -> Survey:
+    """Words are counted in `split` and in `texts`, the captions without photos. All else comes from the photos."""
     leak_filter, names = LeakFilter(split.manifest.held_out), Names(knowledge.entries)
     rng = np.random.default_rng(seed)
     sampled = iter(rng.permutation(len(split)) < _MAX_SAMPLE)
     words: Counter[str] = Counter()
     phrases: Counter[str] = Counter()
-    sample, spec, width, caption_count = [], split.manifest.extractor, 0, 0
+    sample, spec, width = [], split.manifest.extractor, 0
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
     named, with_photos = [], scorer_for(keys).recognises  # Only then can photos be keys.
+
+    def count(texts: Sequence[str]) -> None:
+        captions, spans = list(map(split_words, texts)), range(1, _LONGEST_PHRASE + 1)
+        words.update(word for caption in captions for word in (*caption, SPECIAL_WORDS[END]))
+        phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
+
+    for example in texts.examples() if texts else ():
+        if texts and leak_filter.leaks(*example.captions):
+            raise NocrekError(f"{texts.folder}: has a held-out word; prepare it with the train split's --held-out")
+        count(example.captions)
     for example in split.examples():
         if leak_filter.leaks(*example.captions, *example.tags, *example.detected):
             raise NocrekError(f"{split.folder}: photo {example.id} has a held-out word in its captions or tags")
         if not example.captions:
             raise NocrekError(f"{split.folder}: photo {example.id} has no caption to train on")
-        captions = [split_words(caption) for caption in example.captions]
-        words.update(word for caption in captions for word in caption)
-        caption_count += len(captions)
-        spans = range(1, _LONGEST_PHRASE + 1)
-        phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
+        count(example.captions)
         regions, width = example.regions.float(), example.regions.shape[1]
         whole, mentioned = whole_photo(regions, spec), names.mentioned(example.captions)
         if next(sampled):
@@ -64,12 +74,12 @@ def survey(split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_cou
                 example_sums[row] += whole
                 example_counts[row] += 1
 
-    enough = max(_FAMILIAR_PHOTOS, _FAMILIAR_SHARE * len(split))
+    enough = max(_FAMILIAR_PHOTOS, _FAMILIAR_SHARE * (len(split) + len(texts or ())))
+    frequent = {word for word, times in words.items() if times >= min_word_count}
     lexicon = Lexicon(
-        words=(*SPECIAL_WORDS, *sorted(word for word, count in words.items() if count >= min_word_count)),
-        familiar={phrase: count for phrase, count in sorted(phrases.items()) if count >= enough},
+        words=(*SPECIAL_WORDS, *sorted(frequent.difference(SPECIAL_WORDS))),
+        familiar={phrase: times for phrase, times in sorted(phrases.items()) if times >= enough},
     )
-    words[SPECIAL_WORDS[END]] = caption_count
     if lexicon.words == SPECIAL_WORDS:
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]

@@ -37,6 +37,14 @@ def cell_masks(grids: Sequence[int], side: int) -> Tensor:
     return torch.stack(masks)
 
 
+def _with_bf16_matrices(tower: Any) -> Any:
+    """Round the layers' matrices to bf16. Under autocast, the sums between them stay in fp32."""
+    for layer in tower.encoder.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.bfloat16()
+    return tower
+
+
 class Siglip:
     """Each tower is loaded when it is first needed."""
 
@@ -68,13 +76,16 @@ class Siglip:
         return self._tower("SiglipVisionModel")
 
     @cached_property
-    def _text(self) -> tuple[Any, Any]:
-        tower = self._tower("SiglipTextModel")
-        return load_pretrained("AutoTokenizer", self.spec.checkpoint), tower
+    def _text(self) -> Any:
+        return self._tower("SiglipTextModel")
 
-    @property
+    @cached_property
+    def _text_bf16(self) -> Any:
+        return _with_bf16_matrices(self._tower("SiglipTextModel"))
+
+    @cached_property
     def tokenizer(self) -> Any:
-        return self._text[0]
+        return load_pretrained("AutoTokenizer", self.spec.checkpoint)
 
     @cached_property
     def _sizes(self) -> tuple[int, int]:
@@ -92,11 +103,7 @@ class Siglip:
 
     @cached_property
     def _bf16(self) -> Any:
-        """The tower with its matrices in bf16. Under autocast, the sums between them and the pooling stay in fp32."""
-        tower = self._tower("SiglipVisionModel")
-        for layer in tower.encoder.modules():
-            if isinstance(layer, torch.nn.Linear):
-                layer.bfloat16()
+        tower = _with_bf16_matrices(self._tower("SiglipVisionModel"))
         tower.use_head = False
         return tower
 
@@ -139,11 +146,12 @@ class Siglip:
         return pooled + head.mlp(head.layernorm(pooled))
 
     @torch.no_grad()
-    def texts(self, texts: Sequence[str]) -> Tensor:
+    def texts(self, texts: Sequence[str], bf16: bool = False) -> Tensor:
         """Embed texts as unit vectors (texts, width) in fp16."""
-        tokenizer, tower = self._text
+        tower, tokenizer = self._text_bf16 if bf16 else self._text, self.tokenizer
         # SigLIP pools the last position, so it needs the padding that it was trained with.
         length = tower.config.max_position_embeddings
         ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
-        batches = ids.input_ids.split(_TEXT_BATCH)
-        return torch.cat([normalize(tower(b.to(self.device)).pooler_output, dim=-1).half().cpu() for b in batches])
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+            pooled = [tower(batch.to(self.device)).pooler_output for batch in ids.input_ids.split(_TEXT_BATCH)]
+        return normalize(torch.cat(pooled).float(), dim=-1).half().cpu()
