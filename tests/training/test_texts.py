@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from runs import batches_of
 from torch.nn.functional import cosine_similarity, normalize
 
 from nocrek import NocrekError
@@ -21,7 +22,6 @@ from nocrek.training.imagination import Imagination
 from nocrek.training.job import make_job
 from nocrek.training.order import Order
 from nocrek.training.recipe import load_recipe
-from runs import batches_of
 
 ONE_EACH = [["A dog, asleep."], ["Café tables; no one"]]
 
@@ -122,6 +122,6 @@ def test_imagined_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
     examples = [Example(str(number), [], [], text[None]) for number, text in enumerate(texts[300:])]
     imagined = torch.stack([example.regions for example in imagine(examples, (0, 1))]).float()
     ours, real = (cosine_similarity(own, regions[300:], -1).mean() for own in (imagined, photos()[300:]))
-    assert ours == pytest.approx(real, abs=0.03)
+    assert abs(ours - real) < 0.03
     assert torch.allclose(imagine(examples[5:9], (0, 1))[0].regions.float(), imagined[5], atol=1e-3)
     assert not torch.allclose(imagine(examples[5:9], (0, 2))[0].regions.float(), imagined[5], atol=1e-3)
