@@ -62,6 +62,10 @@ class Segment:
     kinds: Mapping[str, "Segment"] = field(default_factory=dict)
     """Each kind that an entry gives, as a segment of one row. Always on the CPU."""
 
+    def __getstate__(self) -> dict[str, object]:
+        # Without the cached properties, which another thread may be adding while the segment is sent to a replica.
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
     @classmethod
     def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
         from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
