@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from nocrek import NocrekError
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model
 from nocrek.models.key_map import fit_key_map
@@ -28,9 +27,18 @@ def test_the_map_finds_entries_that_it_was_not_fitted_to():
     torch.testing.assert_close((keys @ spread * keys).sum(-1), on_training_photos.var(0), rtol=1e-3, atol=1e-3)
 
 
-def test_too_few_mentions_are_refused():
-    with pytest.raises(NocrekError, match="3 or more"):
-        fit_key_map(torch.randn(4, 2), [[0], [0], [1], []], torch.randn(2, 2))
+def test_two_photos_are_enough_for_a_trial_run():
+    photos, keys = torch.eye(2, 5), torch.eye(2, 3)
+    key_map, _ = fit_key_map(photos, [[1], [0]], keys)
+    assert ((photos - photos.mean(0)) @ key_map @ keys.T).argmax(1).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("photos", "named"), [(torch.eye(1, 5), [[0]]), (torch.eye(2, 5), [[0], [0]]), (torch.ones(2, 5), [[0], [1]])]
+)
+def test_photos_that_tell_no_entry_apart_give_a_map_that_prefers_none(photos, named):
+    key_map, spread = fit_key_map(photos, named, torch.eye(2, 3))
+    assert (key_map.tolist(), spread.tolist()) == ([[0] * 3] * 5, [[0] * 3] * 3)
 
 
 @torch.no_grad()
