@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -30,6 +30,7 @@ from nocrek.vocabulary.sync import embed_store
 
 _MIN_POSITIVES = 5
 _SCORES = ("CIDEr", "CIDEr_known", "CIDEr_novel", "BLEU-4", "METEOR", "ROUGE-L", "F1", "CHAIRs")
+_COLOURS = {"black", "blue", "brown", "gray", "green", "orange", "pink", "purple", "red", "white", "yellow"}
 
 
 def average_precision(scores: Tensor, positive: Sequence[bool]) -> float:
@@ -42,6 +43,18 @@ def repeats(caption: Caption) -> bool:
     triples = [words[start : start + 3] for start in range(len(words) - 2)]
     mentions = (list(find_phrases(words, number_forms(item.name), len(words))) for item in caption.retrieved)
     return len(set(triples)) < len(triples) or any(len(own) > 1 for own in mentions)
+
+
+def backed_colours(caption: str, references: Iterable[str]) -> list[bool]:
+    """For each colour word of the caption, whether a reference has it too."""
+
+    def colours(text: str) -> list[str]:
+        return [
+            word for word in split_words(text.lower().replace("grey", "gray").replace("-", " ")) if word in _COLOURS
+        ]
+
+    known = {word for text in references for word in colours(text)}
+    return [word in known for word in colours(caption)]
 
 
 class Benchmark:
@@ -76,6 +89,16 @@ class Benchmark:
         measure("only entries seen in training, `--no-force`", force=False)
         table(["Knowledge", "Entries", *_SCORES], rows)
         table(["F1", *by_word], [["all entries", *by_word.values()]])
+
+    def truth(self, splits: dict[str, Split]) -> None:
+        self.reset()
+        rows = []
+        for label, split in splits.items():
+            truths, results = caption_split(self.pipeline, split)
+            scores = score_captions(truths, results, {})
+            backed = [flag for key, text in results.items() for flag in backed_colours(text, truths[key].captions)]
+            rows.append([label, scores["CIDEr"], 100 * len(backed) / len(results), 100 * fmean(backed or [0])])
+        table(["Photos", "CIDEr", "Colour words in 100 captions", "Backed by a reference, %"], rows)
 
     def manners(self) -> None:
         self.reset()
@@ -124,6 +147,7 @@ class Benchmark:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="coco-mini, prepared with --held-out coco")
+    parser.add_argument("--flickr", help="Flickr8k, prepared with a split of the same name")
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
     parser.add_argument("--vocabulary", type=Path, default=Path(entry.__file__).with_name("default_vocabulary.csv"))
@@ -136,6 +160,8 @@ def main() -> None:
         split = Split.open(Location.parse(options.data), options.split)
         benchmark = Benchmark(options.model, split, store, options.vocabulary)
         benchmark.captions()
+        others = {"Flickr8k": Split.open(Location.parse(options.flickr), options.split)} if options.flickr else {}
+        benchmark.truth({"coco-mini": split} | others)
         benchmark.manners()
         benchmark.retrieval()
 
