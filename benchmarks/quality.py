@@ -95,7 +95,7 @@ class Benchmark:
         rows = []
         for label, split in splits.items():
             truths, results = caption_split(self.pipeline, split)
-            scores = score_captions(truths, results, {})
+            scores = score_captions(truths, results, {}, brief=True)
             backed = [flag for key, text in results.items() for flag in backed_colours(text, truths[key].captions)]
             rows.append([label, scores["CIDEr"], 100 * len(backed) / len(results), 100 * fmean(backed or [0])])
         table(["Photos", "CIDEr", "Colour words in 100 captions", "Backed by a reference, %"], rows)

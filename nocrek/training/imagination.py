@@ -5,7 +5,6 @@ added what the map misses of a similar real photo. Without that noise, the model
 photo's features hold.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -19,6 +18,7 @@ from torch.nn.functional import normalize
 from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.data.texts import embed_captions
+from nocrek.training.packing import generators
 from nocrek.vision.extractors import Extractor
 
 _MAX_PHOTOS = 4096
@@ -64,7 +64,7 @@ class Imagination:
         """Give examples of a text split regions. Each one's noise follows from `seed` and its id."""
         x = torch.stack([example.regions[0] for example in examples]).float() - self.text_mean
         nearest = (x @ self.texts.T).topk(min(_NEIGHBOURS, len(self.texts))).indices
-        rngs = (np.random.default_rng([*seed, zlib.crc32(example.id.encode()), 1]) for example in examples)
+        rngs = generators(examples, (*seed, 1))  # Other numbers than those that the step draws with this seed.
         drawn = torch.stack([own[rng.integers(len(own))] for own, rng in zip(nearest, rngs, strict=True)])
         likely = (x @ self.matrix).view(len(x), *self.region_mean.shape) + self.region_mean
         regions = normalize(likely + self.residuals[drawn], dim=-1).half()

@@ -49,15 +49,16 @@ def survey(
     example_sums, example_counts = torch.zeros_like(knowledge.names), [0] * len(knowledge.entries)
     named, with_photos = [], scorer_for(keys).recognises  # Only then can photos be keys.
 
-    def count(texts: Sequence[str]) -> None:
-        captions, spans = list(map(split_words, texts)), range(1, _LONGEST_PHRASE + 1)
+    def count(group: Sequence[str]) -> None:
+        captions, spans = list(map(split_words, group)), range(1, _LONGEST_PHRASE + 1)
         words.update(word for caption in captions for word in (*caption, SPECIAL_WORDS[END]))
         phrases.update({" ".join(c[i : i + n]) for c in captions for n in spans for i in range(len(c))})
 
-    for example in texts.examples() if texts else ():
-        if texts and leak_filter.leaks(*example.captions):
-            raise NocrekError(f"{texts.folder}: has a held-out word; prepare it with the train split's --held-out")
-        count(example.captions)
+    if texts:
+        for example in texts.examples():
+            if leak_filter.leaks(*example.captions):
+                raise NocrekError(f"{texts.folder}: has a held-out word; prepare it with the train split's --held-out")
+            count(example.captions)
     for example in split.examples():
         if leak_filter.leaks(*example.captions, *example.tags, *example.detected):
             raise NocrekError(f"{split.folder}: photo {example.id} has a held-out word in its captions or tags")

@@ -26,6 +26,6 @@ def chosen_precision(asked: str, spec: ExtractorSpec, device: torch.device) -> s
     if asked != "auto":
         return asked
     # AVX-512 multiplies twice as fast in int8 as in bf16. Only AMX makes bf16 the faster.
-    if calibrated and not torch.cpu.get_capabilities().get("amx_bf16"):
+    if calibrated and not (has_bf16(device) and torch.cpu.get_capabilities().get("amx_bf16")):
         return "int8"
-    return "bf16" if has_bf16(device) else "int8" if calibrated else "fp32"
+    return "bf16" if has_bf16(device) else "fp32"
