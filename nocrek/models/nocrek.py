@@ -4,6 +4,7 @@ Tokens below `config.words` are words. Token `words + 2 * slot` is the singular 
 slot of the prefix, and the next one is its plural.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -100,6 +101,8 @@ class EntryOutputs(NamedTuple):
 
 class NocRek(nn.Module):
     photo_mean: Tensor
+    mixed_precision = False
+    """Whether training multiplies the large matrices in bf16. The weights, and all cosines, stay in fp32."""
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
@@ -132,6 +135,10 @@ class NocRek(nn.Module):
         if config.masked or any(config.step_one_text):
             self.mask = nn.Parameter(0.02 * torch.randn(width))
 
+    def _products(self, x: Tensor) -> AbstractContextManager[object]:
+        mixed = self.mixed_precision and self.training
+        return torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext()
+
     def _vector_input(self, layer: nn.Linear, vectors: Tensor) -> Tensor:
         # Three times unit length gives outputs of about the size of BERT's word embeddings.
         scaled = 3 * normalize(vectors.float(), dim=-1).to(layer.weight.dtype)
@@ -151,9 +158,10 @@ class NocRek(nn.Module):
         """
         x = dropout(self.input_norm(x), self.config.dropout, self.training)
         keys_and_values = []
-        for layer in self.layers:
-            x, pair = layer(x, visible, skipped if layer is self.layers[-1] else 0)
-            keys_and_values.append(pair)
+        with self._products(x):
+            for layer in self.layers:
+                x, pair = layer(x, visible, skipped if layer is self.layers[-1] else 0)
+                keys_and_values.append(pair)
         return x, keys_and_values
 
     def region_features(self, regions: Tensor, text: Tensor | None = None) -> Tensor:
@@ -207,7 +215,8 @@ class NocRek(nn.Module):
 
     def logits(self, states: Tensor, outputs: EntryOutputs) -> Tensor:
         states = self.head_norm(gelu(self.head(states)))
-        words = linear(states, self.word_table.weight, self.word_bias)
+        with self._products(states):
+            words = linear(states, self.word_table.weight, self.word_bias)
         first, replaced = (own[:, None].expand(-1, states.shape[1], -1) for own in (outputs.first, outputs.replaced))
         entries = words.gather(2, first) + states @ outputs.vectors.mT + outputs.biases[:, None]
         blocks = torch.where(replaced == UNKNOWN, 0, -torch.inf)

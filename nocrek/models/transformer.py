@@ -24,6 +24,9 @@ KeysAndValues = tuple[Tensor, Tensor]
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    if queries.is_cpu and torch.is_autocast_enabled("cpu"):  # A CPU's attention is slower in bf16.
+        with torch.autocast("cpu", enabled=False):
+            return _attend(queries.float(), keys.float(), values.float(), mask)
     with sdpa_kernel(_ATTENTION):
         return scaled_dot_product_attention(queries, keys, values, mask)
 

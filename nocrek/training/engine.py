@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from nocrek.common.hardware import trains_in_bf16
+from nocrek.common.hardware import has_bf16, trains_in_bf16
+from nocrek.models.nocrek import NocRek
 from nocrek.models.transformer import compile_layers
 
 if TYPE_CHECKING:  # The engine runs with torch and DeepSpeed alone.
@@ -63,6 +64,8 @@ def start_engine(
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     bf16 = trains_in_bf16(device) if recipe.precision == "auto" else recipe.precision == "bf16"
     optimizer = make_optimizer(objective.to(device), recipe)
+    if isinstance(network := objective.get_submodule("network"), NocRek):
+        network.mixed_precision = recipe.precision == "mixed" and has_bf16(device)
     if recipe.compile:
         compile_layers(objective)
     warmup = max(1.0, recipe.optim.warmup * steps)

@@ -149,7 +149,7 @@ class Recipe:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     workers: Count = 1
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "mixed"] = "auto"
     zero: Annotated[int, Field(ge=0, le=2)] = 0
     compile: bool = False
     """Whether torch.compile is used on the transformer's layers."""

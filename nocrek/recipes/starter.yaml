@@ -1,0 +1,11 @@
+# How the starter model is trained: `open`, with captions that have no photos in the split `text`.
+base: open
+precision: mixed
+model:
+  min_word_count: 10
+text:
+  split: text
+  share: 0.85
+  late_share: 0.5
+optim:
+  epochs: 4
