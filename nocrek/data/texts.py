@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from nocrek.common.hardware import has_bf16
 from nocrek.common.storage import Location
 from nocrek.common.words import split_words
 from nocrek.data.folders import find_captions
@@ -48,5 +47,4 @@ def is_text(spec: ExtractorSpec) -> bool:
 def embed_captions(extractor: Extractor, groups: Sequence[Sequence[str]]) -> Tensor:
     """Embed each group of captions as one text, giving (groups, width) in fp16."""
     assert isinstance(extractor, Siglip)
-    fast = extractor.precision != "fp32" and has_bf16(extractor.device)
-    return extractor.texts([" ".join(group) for group in groups], fast)
+    return extractor.texts([" ".join(group) for group in groups])

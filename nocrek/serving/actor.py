@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
+from PIL import Image
 
 from nocrek.common.hardware import pick_device
 from nocrek.common.records import Upload
@@ -38,6 +39,12 @@ Parts = list[tuple[Segment | str, frozenset[int]]]
 """A vocabulary's parts, with the id in place of each segment that the replica has."""
 
 
+def _warm_up(encoder: Encoder) -> None:
+    embed_entries([Entry("warm-up").over()], encoder)
+    if encoder.reads_cells:
+        encoder.extractor.scenes([Image.new("RGB", (64, 64))])
+
+
 class Knowledge:
     def __init__(self, settings: ServerSettings, threads: int) -> None:
         listen_on_this_node_only()
@@ -52,8 +59,8 @@ class Knowledge:
         self._sync.refresh()
         # Imports have a thread of their own: computing their keys can take long, and must not hold up one word.
         self._writes, self._imports, self._previews = (ThreadPoolExecutor(1) for _ in range(3))
-        # Captions need only snapshots, so the text encoder loads meanwhile. If that fails, the first write says why.
-        loading = self._writes.submit(lambda: embed_entries([Entry("warm-up").over()], encoder))
+        # Captions need only snapshots, so the encoders load meanwhile. If that fails, the first write says why.
+        loading = self._writes.submit(_warm_up, encoder)
         self._imports.submit(loading.exception)
         self._polling = asyncio.get_running_loop().create_task(self._poll())
 

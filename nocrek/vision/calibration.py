@@ -1,52 +1,60 @@
-"""Statistics of the inputs of SigLIP's linear layers, which set the scales of its int8 graph.
+"""Statistics of the inputs of SigLIP's linear layers, by which its int8 graphs even out their channels.
 
 `python -m nocrek.vision.calibration PHOTOS` writes them for the default checkpoint.
 """
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 import torch
-from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor
 
+from nocrek.knowledge.files import default_entries
 from nocrek.vision.images import load_image, photos_at
 from nocrek.vision.int8 import STATISTICS
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
-_PHOTOS = 96
+_SAMPLES = 96
 _READERS = ("q_proj", "out_proj", "fc1", "fc2")
 
 
-def statistics(siglip: Siglip, images: Sequence[Image.Image]) -> dict[str, Tensor]:
-    """Return (4, channels) by layer name: each input's mean, standard deviation, least and greatest value."""
+def statistics(tower: torch.nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
+    """Return (2, channels) by layer name: each input's mean and standard deviation while `run` uses the tower."""
     seen = defaultdict(list)
 
     def note(name: str, layer: torch.nn.Module, inputs: tuple[Tensor]) -> None:
-        values = inputs[0]
-        seen[name].append(torch.stack([values.mean(1), values.square().mean(1), values.amin(1), values.amax(1)]))
+        seen[name].append(torch.stack([inputs[0].mean(1), inputs[0].square().mean(1)]))
 
     hooks = [
         layer.register_forward_pre_hook(partial(note, name[name.index("encoder.") :]))
-        for name, layer in siglip.vision.named_modules()
+        for name, layer in tower.named_modules()
         if "encoder." in name and name.endswith(_READERS)
     ]
-    siglip.examples(images)
+    run()
     for hook in hooks:
         hook.remove()
     found = {}
     for name, parts in seen.items():
-        means, squares, least, greatest = torch.cat(parts, 1)
-        deviation = (squares.mean(0) - means.mean(0).square()).clamp(min=0).sqrt()
-        found[name] = torch.stack([means.mean(0), deviation, least.amin(0), greatest.amax(0)]).half()
+        mean, square = torch.cat(parts, 1).mean(1)
+        found[name] = torch.stack([mean, (square - mean.square()).clamp(min=0).sqrt()]).half()
     return found
 
 
+def _ship(folder: str) -> None:
+    files, entries, siglip = photos_at(folder), default_entries(), Siglip(ExtractorSpec(), torch.device("cpu"))
+    photos = [load_image(file) for file in files[:: max(1, len(files) // _SAMPLES)][:_SAMPLES]]
+    some = entries[:: 2 * len(entries) // _SAMPLES]
+    texts = [text for entry in some for text in (f"a photo of a {entry.name}.", entry.definition)]
+    towers = {
+        "vision_model": statistics(siglip.vision, lambda: siglip.regions(photos)),
+        "text_model": statistics(siglip.text, lambda: siglip.texts(texts)),
+    }
+    save_file({f"{tower}.{name}": own for tower, found in towers.items() for name, own in found.items()}, STATISTICS)
+
+
 if __name__ == "__main__":
-    files = photos_at(sys.argv[1])
-    photos = [load_image(file) for file in files[:: max(1, len(files) // _PHOTOS)][:_PHOTOS]]
-    save_file(statistics(Siglip(ExtractorSpec(), torch.device("cpu")), photos), STATISTICS)
+    _ship(sys.argv[1])

@@ -1,6 +1,6 @@
-"""SigLIP's image tower as an ONNX graph, with most of its layers' matrices in int8.
+"""SigLIP's towers as ONNX graphs, with their layers' matrices in int8.
 
-The graph is written from the weights, not exported by torch. docs/performance.md compares the two ways.
+The graphs are written from the weights, not exported by torch. docs/performance.md compares the two ways.
 """
 
 from collections.abc import Callable, Mapping
@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from scipy.linalg import hadamard
 
 _RUNTIME = "com.microsoft"
-_SMOOTHING = 0.7
-_EXACT_LAYERS = ("encoder.layers.0.", "encoder.layers.1.")
-"""These layers stay in fp32, because the later ones amplify their errors most."""
-_WILDEST = 43
-"""An MLP's second layer stays in fp32 if its input peaks above this many standard deviations. Eight of twelve do."""
+_BLOCK = 32
+_ROTATION = (hadamard(_BLOCK) / _BLOCK**0.5).astype(np.float32)
 _EPSILON = 1e-6
 
 Weights = Callable[[str], np.ndarray]
@@ -43,7 +41,7 @@ class _Graph:
         return self.nodes[-1].output[0]
 
     def _constant(self, values: np.ndarray) -> str:
-        values = values.astype(np.float32) if values.dtype.kind == "f" else values
+        values = values.astype(np.float32) if values.dtype == np.float64 else values
         self.constants.append(numpy_helper.from_array(values, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -55,35 +53,56 @@ class _Graph:
         return self.op("Add", self.op("MatMul", x, self.weights(f"{name}.weight").T), self.weights(f"{name}.bias"))
 
     def int8_linear(self, x: str, *names: str) -> str:
-        """Add linear layers that read the same input as one matrix product, in int8 where that is exact enough."""
+        """Add linear layers that read the same input (1, tokens, width) as one matrix product in int8."""
         matrix = np.concatenate([self.weights(f"{name}.weight") for name in names]).T
-        bias = np.concatenate([self.weights(f"{name}.bias") for name in names])
-        mean, deviation, least, greatest = self._statistics[names[0]].astype(np.float32)
-        wild = names[0].endswith("fc2") and greatest.max() > _WILDEST * np.sqrt(np.square(deviation).mean())
-        if wild or names[0].startswith(_EXACT_LAYERS):
-            return self.op("Add", self.op("MatMul", x, matrix), bias)
-        # SmoothQuant (Xiao et al., 2023): the matrix takes a share of the range of the widest channels.
-        reach = np.maximum(np.maximum(greatest - mean, mean - least), 1e-3)
-        smooth = reach**_SMOOTHING / (np.sqrt(np.square(matrix).mean(1)) + 1e-5) ** (1 - _SMOOTHING)
-        integers, scale = to_int8(matrix * smooth[:, None])
+        mean, deviation = self._statistics[names[0]].astype(np.float32)
+        bias = np.concatenate([self.weights(f"{name}.bias") for name in names]) + mean @ matrix
+        # SmoothQuant (Xiao et al., 2023): the matrix takes half of the range of the widest channels.
+        smooth = np.sqrt(np.maximum(deviation, 1e-3) / (np.sqrt(np.square(matrix).mean(1)) + 1e-5))
         x = self.op("Mul", self.op("Sub", x, mean), 1 / smooth)
-        low, high = ((least - mean) / smooth).min(), ((greatest - mean) / smooth).max()
-        step = np.array((high - low) / 255)
-        zero = np.array(np.rint(-low / step), np.uint8)
-        x = self.op("QuantizeLinear", x, step, zero)
-        return self.op(
-            "MatMulIntegerToFloat", x, integers, step, scale, zero, "", bias + mean @ matrix, domain=_RUNTIME
-        )
+        # QuaRot (Ashkboos et al., 2024): a rotation spreads what still stands out over a block of channels.
+        x = self.op("MatMul", self.op("Reshape", x, np.array([-1, _BLOCK])), _ROTATION)
+        x = self.op("Reshape", x, np.array([1, -1, len(matrix)]))
+        blocks = (matrix * smooth[:, None]).reshape(-1, _BLOCK, len(bias))
+        integers, scale = to_int8((_ROTATION.T @ blocks).reshape(matrix.shape))
+        if not names[0].endswith("fc2"):
+            return self.op("DynamicQuantizeMatMul", x, integers, scale, "", bias, domain=_RUNTIME)
+        # Inside an MLP a few tokens are far larger than the rest, so each token gets a scale of its own.
+        step = self.op("Mul", self.op("ReduceMax", self.op("Abs", x), axes=[-1]), np.array(1 / 127))
+        one, zero = np.array(1.0), np.array(128, np.uint8)
+        x = self.op("QuantizeLinear", self.op("Div", x, step), one, zero)
+        product = self.op("MatMulIntegerToFloat", x, integers, one, scale, zero, domain=_RUNTIME)
+        return self.op("Add", self.op("Mul", product, step), bias)
 
-    def layer(self, x: str, name: str, heads: int) -> str:
+    def last_token(self, x: str) -> str:
+        return self.op("Gather", x, np.array([-1]), axis=1)
+
+    def layers(self, x: str, heads: int, only_last: bool = False) -> str:
+        """Add the encoder's layers. With `only_last`, only the last token comes out of them."""
+        count = sum(name.endswith("fc1") for name in self._statistics)
+        for number in range(count):
+            x = self._layer(x, f"encoder.layers.{number}", heads, only_last and number == count - 1)
+        return x
+
+    def _layer(self, x: str, name: str, heads: int, only_last: bool) -> str:
         projections = (f"{name}.self_attn.{part}_proj" for part in "qkv")
         qkv = self.int8_linear(self.norm(x, f"{name}.layer_norm1"), *projections)
-        parts = [f"{qkv}{part}" for part in "qkv"]
-        self.nodes.append(helper.make_node("Split", [qkv], parts, axis=-1))
-        mixed = self.op("MultiHeadAttention", *parts, num_heads=heads, domain=_RUNTIME)
+        queries, keys, values = (f"{qkv}{part}" for part in "qkv")
+        self.nodes.append(helper.make_node("Split", [qkv], [queries, keys, values], axis=-1))
+        if only_last:
+            x, queries = self.last_token(x), self.last_token(queries)
+        mixed = self.op("MultiHeadAttention", queries, keys, values, num_heads=heads, domain=_RUNTIME)
         x = self.op("Add", x, self.int8_linear(mixed, f"{name}.self_attn.out_proj"))
         inner = self.int8_linear(self.norm(x, f"{name}.layer_norm2"), f"{name}.mlp.fc1")
         return self.op("Add", x, self.int8_linear(self.op("FastGelu", inner, domain=_RUNTIME), f"{name}.mlp.fc2"))
+
+    def serialised(self, kind: int, shape: list[int], output: str) -> bytes:
+        """Close the graph, whose one input has this kind and shape."""
+        given = helper.make_tensor_value_info("input", kind, shape)
+        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
+        whole = helper.make_graph(self.nodes, "siglip", [given], [result], self.constants)
+        versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
+        return bytes(helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString())
 
     def pooled(self, patches: str, heads: int, cells: np.ndarray) -> str:
         """Add the attention pooling of each cell's patches. Its only query is folded into the keys' matrix."""
@@ -104,22 +123,23 @@ class _Graph:
 
 
 def siglip_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int, cells: np.ndarray) -> bytes:
-    """Build the graph from `pixels` (1, 3, size, size) in [-1, 1] to regions (cells, width), not yet normalised.
+    """Build the graph from pixels (1, 3, size, size) in [-1, 1] to regions (cells, width), not yet normalised.
 
-    `statistics` is what `calibration.statistics` returns, and `cells` (cells, patches) has each cell's patches.
+    `statistics` comes from `calibration.statistics`, and `cells` (cells, patches) has each cell's patches.
     """
     graph, kernel = _Graph(weights, statistics), weights("embeddings.patch_embedding.weight")
-    x = graph.op("Conv", "pixels", kernel, weights("embeddings.patch_embedding.bias"), strides=kernel.shape[2:])
+    x = graph.op("Conv", "input", kernel, weights("embeddings.patch_embedding.bias"), strides=kernel.shape[2:])
     x = graph.op("Transpose", graph.op("Reshape", x, np.array([1, len(kernel), -1])), perm=[0, 2, 1])
     x = graph.op("Add", x, weights("embeddings.position_embedding.weight"))
-    for number in range(sum(name.endswith("fc1") for name in statistics)):
-        x = graph.layer(x, f"encoder.layers.{number}", heads)
-    regions = graph.pooled(graph.norm(x, "post_layernorm"), heads, cells)
+    regions = graph.pooled(graph.norm(graph.layers(x, heads), "post_layernorm"), heads, cells)
     size = kernel.shape[2] * round(cells.shape[1] ** 0.5)
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("pixels", [1, 3, size, size]), (regions, [len(cells), len(kernel)]))
-    ]
-    whole = helper.make_graph(graph.nodes, "siglip", ends[0], ends[1], graph.constants)
-    versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
-    return bytes(helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString())
+    return graph.serialised(onnx.TensorProto.FLOAT, [1, 3, size, size], regions)
+
+
+def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int) -> bytes:
+    """Build the graph from a padded text's tokens (1, length) to its vector (width,), not yet normalised."""
+    graph, positions = _Graph(weights, statistics), weights("embeddings.position_embedding.weight")
+    x = graph.op("Gather", weights("embeddings.token_embedding.weight").astype(np.float16), "input")
+    x = graph.op("Add", graph.op("Cast", x, to=onnx.TensorProto.FLOAT), positions)
+    x = graph.linear(graph.norm(graph.layers(x, heads, only_last=True), "final_layer_norm"), "head")
+    return graph.serialised(onnx.TensorProto.INT64, [1, len(positions)], graph.op("Reshape", x, np.array([-1])))

@@ -1,4 +1,4 @@
-"""The default SigLIP's image tower on ONNX Runtime. Its graph is made on first use, and kept in the user's cache."""
+"""The default SigLIP's towers on ONNX Runtime. Each graph is made on first use, and kept in the user's cache."""
 
 import hashlib
 import os
@@ -20,22 +20,25 @@ STATISTICS = Path(__file__).with_name("siglip_statistics.safetensors")
 _HEADS = 12
 
 
-def _graph_file(cells: np.ndarray) -> Path | bytes:
+def _graph_file(cells: np.ndarray | None) -> Path | bytes:
     """Return the cached graph's file, which is made if it is missing. If it can't be written, return the graph."""
     import platformdirs  # Here, so that SigLIP runs on a GPU with only torch and transformers.
 
     from nocrek.common.storage import Location
 
     weights = file_of(ExtractorSpec.checkpoint, "model.safetensors")
-    sources = STATISTICS.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + cells.tobytes()
+    tower, layout = ("text_model.", b"") if cells is None else ("vision_model.", cells.tobytes())
+    sources = STATISTICS.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + layout
     name = hashlib.sha256(sources + weights.parent.name.encode()).hexdigest()[:16]  # The folder names the revision.
     target = platformdirs.user_cache_path("nocrek") / f"siglip-int8-{name}.onnx"
     if target.exists():
         return target
-    from nocrek.vision.graph import siglip_graph
+    from nocrek.vision.graph import siglip_graph, text_graph
 
+    statistics = {key.removeprefix(tower): own for key, own in load_file(STATISTICS).items() if key.startswith(tower)}
     with safe_open(weights, "numpy") as file:
-        graph = siglip_graph(lambda key: file.get_tensor(f"vision_model.{key}"), load_file(STATISTICS), _HEADS, cells)
+        parts = (lambda key: file.get_tensor(tower + key), statistics, _HEADS)
+        graph = text_graph(*parts) if cells is None else siglip_graph(*parts, cells)
     with suppress(NocrekError):
         Location.parse(target).write(graph)
         return target
@@ -43,7 +46,9 @@ def _graph_file(cells: np.ndarray) -> Path | bytes:
 
 
 class Int8Tower:
-    def __init__(self, cells: np.ndarray) -> None:
+    """The image tower that pools `cells` (cells, patches), or with None the text tower."""
+
+    def __init__(self, cells: np.ndarray | None) -> None:
         self._cells, self._graph = cells, _graph_file(cells)
         self._sessions: dict[int, Any] = {}
         self._opening = threading.Lock()
@@ -68,10 +73,13 @@ class Int8Tower:
                 self._sessions[threads] = session
             return self._sessions[threads]
 
-    def regions(self, pixels: np.ndarray, threads: int) -> np.ndarray:
-        """Turn pixels (photos, 3, size, size) into regions (photos, cells, width), each photo by itself."""
-        # A photo for each core is faster than all cores on each photo.
-        apart = len(pixels) >= threads
+    def embed(self, inputs: np.ndarray, threads: int) -> np.ndarray:
+        """Turn pixels (photos, 3, size, size) into (photos, cells, width), or tokens (texts, n) into (texts, width).
+
+        Each input is run by itself, so its result does not depend on the others.
+        """
+        # An input for each core is faster than all cores on each input.
+        apart = len(inputs) >= threads
         session = self._session(1 if apart else threads)
         with ThreadPoolExecutor(threads if apart else 1) as pool:
-            return np.stack(list(pool.map(lambda photo: session.run(None, {"pixels": photo[None]})[0], pixels)))
+            return np.stack(list(pool.map(lambda one: session.run(None, {"input": one[None]})[0], inputs)))

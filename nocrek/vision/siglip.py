@@ -63,7 +63,7 @@ class Siglip:
         return ExtractorSpec.named(checkpoint)
 
     def load(self) -> None:
-        _ = self.vision
+        _ = self._int8 if self.precision == "int8" else self._bf16 if self.precision == "bf16" else self.vision
 
     def _tower(self, class_name: str) -> Any:
         checkpoint = self.spec.checkpoint
@@ -76,7 +76,7 @@ class Siglip:
         return self._tower("SiglipVisionModel")
 
     @cached_property
-    def _text(self) -> Any:
+    def text(self) -> Any:
         return self._tower("SiglipTextModel")
 
     @cached_property
@@ -102,6 +102,10 @@ class Siglip:
         return Int8Tower(self._cells.numpy())
 
     @cached_property
+    def _text_int8(self) -> Int8Tower:
+        return Int8Tower(None)
+
+    @cached_property
     def _bf16(self) -> Any:
         tower = _with_bf16_matrices(self._tower("SiglipVisionModel"))
         tower.use_head = False
@@ -123,7 +127,7 @@ class Siglip:
         for batch in pixels.split(len(pixels) if precision == "int8" else size):
             scaled = batch.to(self.device).permute(0, 3, 1, 2).float() / 127.5 - 1
             if precision == "int8":
-                pooled.append(torch.from_numpy(self._int8.regions(scaled.contiguous().numpy(), usable_cores())))
+                pooled.append(torch.from_numpy(self._int8.embed(scaled.contiguous().numpy(), usable_cores())))
                 continue
             tower = self._bf16 if precision == "bf16" else self.vision
             with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
@@ -135,8 +139,7 @@ class Siglip:
         return Scenes(self.regions(images, self.precision), [[] for _ in images])
 
     def examples(self, images: Sequence["Image"]) -> Tensor:
-        """Embed whole photos, always in fp32, since stores keep them for any machine."""
-        return self.regions(images)[:, 0]
+        return self.scenes(images).regions[:, 0]
 
     def pool(self, head: Any, patches: Tensor) -> Tensor:
         """Run SigLIP's attention pooling once for each cell, with the other patches masked out."""
@@ -146,12 +149,15 @@ class Siglip:
         return pooled + head.mlp(head.layernorm(pooled))
 
     @torch.no_grad()
-    def texts(self, texts: Sequence[str], bf16: bool = False) -> Tensor:
+    def texts(self, texts: Sequence[str]) -> Tensor:
         """Embed texts as unit vectors (texts, width) in fp16."""
-        tower, tokenizer = self._text_bf16 if bf16 else self._text, self.tokenizer
         # SigLIP pools the last position, so it needs the padding that it was trained with.
-        length = tower.config.max_position_embeddings
-        ids = tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        length = config_of(self.spec.checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
+        ids = self.tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        if self.precision == "int8":
+            return normalize(torch.from_numpy(self._text_int8.embed(ids.input_ids.numpy(), usable_cores()))).half()
+        bf16 = self.precision == "bf16"
+        tower = self._text_bf16 if bf16 else self.text
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
             pooled = [tower(batch.to(self.device)).pooler_output for batch in ids.input_ids.split(_TEXT_BATCH)]
         return normalize(torch.cat(pooled).float(), dim=-1).half().cpu()

@@ -44,10 +44,18 @@ def test_int8_is_close_to_fp32_whatever_the_batch_and_the_cache(tmp_path, monkey
     siglip = Siglip(ExtractorSpec(), CPU, "int8")
     fast = siglip.scenes(images).regions
     assert (fast.float() * siglip.regions(images).float()).sum(-1).min() > 0.98
-    assert torch.equal(siglip.examples(images[:1]), siglip.regions(images[:1])[:, 0])  # Keys stay exact.
+    assert torch.equal(siglip.examples(images[:1]), fast[:1, 0])
     (graph,) = tmp_path.iterdir()
     graph.write_bytes(graph.read_bytes()[:1000])
     assert torch.equal(Siglip(ExtractorSpec(), CPU, "int8").scenes(images[1:2]).regions[0], fast[1])
+
+
+def test_int8_texts_are_close_to_fp32_whatever_the_batch():
+    texts = ["a photo of a gerenuk.", "ZX-104", "a slender antelope with a very long neck, " * 20, "é ?"]
+    siglip = Siglip(ExtractorSpec(), CPU, "int8")
+    fast = siglip.texts(texts)
+    assert (fast.float() * Siglip(ExtractorSpec(), CPU).texts(texts).float()).sum(-1).min() > 0.995
+    assert torch.equal(siglip.texts(texts[1:2])[0], fast[1])
 
 
 @given(arrays(np.float32, (6, 3), elements=st.floats(-9, 9, width=32)))
