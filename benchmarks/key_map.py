@@ -52,7 +52,7 @@ class Ablation:
         config = config if "offset" in steps else replace(config, definition_offset=0)
         model = replace(job.model, calibration=calibration, settings=replace(job.model.settings, retrieval=config))
         keys = Segment.build(part(job.knowledge), model, torch.device("cpu")).keys
-        keys = keys if "spread" in steps else replace(keys, text=normalize(keys.text, dim=-1))
+        keys = keys if "spread" in steps else replace(keys, text=normalize(keys.text.float(), dim=-1))
         regions = torch.stack([example.regions for example in self._examples]).float()
         unused = regions.new_zeros(*regions.shape[:2], keys.text.shape[1])
         scores = scorer.score(model, regions, unused, keys)

@@ -62,7 +62,7 @@ def made_up_objective(size: str, device: torch.device, dtype: torch.dtype = torc
     keys = scorer_for(spec).keys(model, (vectors, vectors, vectors), torch.ones(3, _ENTRIES, device=device))
     roots = torch.tensor([lexicon.roots(own) for own in forms], device=device)
     segment = Segment(entries, forms, keys, roots[..., :2].long(), roots[..., 2])
-    return Objective(model, segment, keys.token.expand(3, -1, -1), _LOSS).to(device, dtype).train()
+    return Objective(model, segment, keys.token.float().expand(3, -1, -1), _LOSS).to(device, dtype).train()
 
 
 def made_up_photos(count: int, device: torch.device, seed: int = 0) -> list[Example]:

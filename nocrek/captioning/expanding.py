@@ -53,14 +53,14 @@ def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], const
             if own_token := class_tokens.get(form) if known else model.lexicon.ids.get(" ".join(form)):
                 plan.token_pairs.append((own_token, own_token))
             elif known:
-                add(plan, item.spelt, item.segment.keys.token[0], (item.plural, item.plural))
+                add(plan, item.spelt, item.segment.keys.token[0].float(), (item.plural, item.plural))
             else:
                 raise NocrekError(f"plain UpDown has no converters, so it can't learn to say {item.spelt.name!r}")
         room = min(model.settings.decoding.tag_constraints, MAX_CONSTRAINTS - len(plan.forced))
         for row, instances in _novel(own, constraints, set(forms))[:room] if known and constraints.may_force else ():
             segment, place = constraints.vocabulary.locate(row)
             plural = instances > 1 and model.settings.decoding.plural_tags
-            add(plan, segment.entries[place], segment.keys.token[place], (0, plural))
+            add(plan, segment.entries[place], segment.keys.token[place].float(), (0, plural))
             plan.forced.append(segment.entries[place].name)
         return plan
 

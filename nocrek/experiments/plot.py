@@ -20,7 +20,7 @@ def plot_keys(vocabulary: Vocabulary, model: Model) -> bytes:
     from sklearn.manifold import TSNE
 
     rows = [
-        (entry.name, segment.keys.token[row].cpu(), bool(segment.keys.new[row]))
+        (entry.name, segment.keys.token[row].float().cpu(), bool(segment.keys.new[row]))
         for segment, hidden in vocabulary.parts
         for row, (entry, usable) in enumerate(zip(segment.entries, segment.keys.usable.tolist(), strict=True))
         if usable and row not in hidden

@@ -4,7 +4,9 @@ A score is in points: 100 × a cosine, less what that photo scores with the trai
 plus an offset of the entry. It does not depend on which other entries there are.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -48,6 +50,11 @@ class RetrievalConfig:
             raise ValueError("top_k must be between 1 and 50")
 
 
+def _present(vectors: Tensor) -> Tensor:
+    """Mark the vectors that are not all zeros. `Tensor.any` takes ten times as long."""
+    return cast(Tensor, vectors.norm(dim=-1) > 0)
+
+
 def _pooled(cosines: Tensor) -> Tensor:
     """Pool cosines (photos, regions, keys) to (photos, keys): half the whole photo's, half the best region's."""
     return (cosines[:, 0] + cosines.amax(1)) / 2
@@ -86,16 +93,23 @@ class Calibration:
         """Centre the vectors of names, definitions and photos, and stack them as (3, entries, width). Zeros stay."""
         kinds = torch.stack([names, definitions, photos])
         means = torch.stack([self.anchors.mean(0), self.definition_mean, self.photo_mean])
-        return normalize(kinds - means[:, None], dim=-1) * kinds.any(-1, keepdim=True)
+        present = _present(kinds)[..., None]
+        lengths = kinds.sub_(means[:, None]).norm(dim=-1, keepdim=True)
+        return kinds.mul_(present / lengths.clamp(min=1e-12))
 
 
 @dataclass(frozen=True)
 class Keys:
-    """Calibrated keys (entries, width), with offsets (entries,) that are -inf where there is no such key."""
+    """Calibrated keys (entries, width), with offsets (entries,) that are -inf where there is no such key.
+
+    `text` and `token` are in fp16, since they are nearly all the memory that a large vocabulary takes.
+    """
 
     text: Tensor
     text_offset: Tensor
     photo: Tensor
+    """Only the rows of the entries that have photos."""
+    has_photo: Tensor
     photo_offset: Tensor
     trust: Tensor
     """From 0 to 1: how far the text key stands for the name rather than the definition."""
@@ -108,10 +122,27 @@ class Keys:
     def usable(self) -> Tensor:
         return self.text_offset.isfinite() | self.photo_offset.isfinite()
 
+    @classmethod
+    def joined(cls, parts: Sequence["Keys"]) -> "Keys":
+        return cls(**{item.name: torch.cat([getattr(part, item.name) for part in parts]) for item in fields(cls)})
+
+    def to(self, device: torch.device) -> "Keys":
+        return Keys(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+
+    def only(self, rows: list[int]) -> "Keys":
+        photo_rows = (self.has_photo.cumsum(0) - 1)[rows][self.has_photo[rows]]
+        return Keys(**{name: tensor[photo_rows if name == "photo" else rows] for name, tensor in vars(self).items()})
+
+    def photo_cosines(self, vectors: Tensor) -> Tensor:
+        """Compare unit vectors (n, width) with the photo keys, as (n, entries). An entry without photos gets 0."""
+        cosines = vectors.new_zeros(len(vectors), len(self.has_photo))
+        cosines[:, self.has_photo] = vectors @ self.photo.T
+        return cosines
+
 
 def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
     """Average each key's points (background, keys) over the share of the background that it suits best."""
-    return points.topk(max(1, round(share * len(points))), dim=0).values.mean(0)
+    return points.T.topk(max(1, round(share * len(points))), sorted=False).values.mean(1)
 
 
 def name_prior(name_facts: Tensor, config: RetrievalConfig) -> Tensor:
@@ -131,13 +162,13 @@ def calibrate(
     """
     names, definitions, photos = vectors
     seen = name_facts[2]
-    has_definition, has_photos = definitions.any(-1), photos.any(-1)
+    has_definition, has_photos = _present(definitions), _present(photos)
     centred = calibration.centred(names, definitions, photos)
 
     # To the encoder "ZX-104" is a motorcycle. A name counts only as far as it agrees with the rest of its entry.
     low, high = _AGREEMENT_RANGE
     trust = (((centred[0] * centred[1]).sum(-1) - low) / (high - low)).clamp(0, 1)
-    fits_photos = names.any(-1)
+    fits_photos = _present(names)
     own_photos = normalize(photos[has_photos], dim=-1)[:, None]
     fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > _FITTING_POINTS
     trust = torch.where(has_definition, trust, fits_photos.float())
@@ -151,23 +182,25 @@ def calibrate(
     text_offset = torch.lerp(by_definition, by_name, trust)
     has_text = has_definition | fits_photos
 
-    crowding = _crowding(config.photo_scale * calibration.centred_photos(calibration.background) @ centred[2].T)
-    photo_offset = config.photo_offset - config.crowding_penalty * crowding
+    photo, photo_offset = centred[2][has_photos], torch.full_like(text_offset, -torch.inf)
+    crowding = _crowding(config.photo_scale * calibration.centred_photos(calibration.background) @ photo.T)
+    photo_offset[has_photos] = config.photo_offset - config.crowding_penalty * crowding
     token = normalize(name_share * centred[0] + (1 - name_share) * centred[1], dim=-1)
     return Keys(
-        text=text,
+        text=text.half(),
         text_offset=text_offset.masked_fill(~has_text, -torch.inf),
-        photo=centred[2],
-        photo_offset=photo_offset.masked_fill(~has_photos, -torch.inf),
+        photo=photo,
+        has_photo=has_photos,
+        photo_offset=photo_offset,
         trust=trust,
-        token=torch.where(has_text[:, None], token, centred[2]),
+        token=torch.where(has_text[:, None], token, centred[2]).half(),
         new=(seen == 0) | (trust < 0.5) | has_photos,
     )
 
 
 def region_logits(features: Tensor, keys: Tensor, no_object: Tensor) -> Tensor:
     """Return logits (photos, regions, keys + 1). "No object" is last: a learned vector, since zero has no cosine."""
-    return POINTS * features @ torch.cat([keys, normalize(no_object.float(), dim=0)[None]]).T
+    return POINTS * features @ torch.cat([keys.float(), normalize(no_object.float(), dim=0)[None]]).T
 
 
 def score_entries(
@@ -178,13 +211,11 @@ def score_entries(
     both, level = torch.cat([regions, POINTS * features], 1), calibration.level(regions)
     frozen, learned = [], []
     for text in keys.text.split(_SCORED_AT_ONCE):
-        cosines, logits = (both @ text.T).chunk(2, 1)  # Each (photos, regions, keys).
+        cosines, logits = (both @ text.float().T).chunk(2, 1)  # Each (photos, regions, keys).
         frozen.append(POINTS * (_pooled(cosines) - level))
         learned.append((logits - total).logsumexp(1).clamp(max=0) - NEUTRAL_LOG_PROBABILITY)
     # Step 1 was trained against names, so it has no say about a bare definition.
     weight = keys.trust * torch.where(keys.new, config.learned_weight_new, config.learned_weight)
     scores = torch.cat(frozen, 1) + keys.text_offset + weight * torch.cat(learned, 1)
-    shown = keys.photo_offset.isfinite()
-    by_photo = config.photo_scale * calibration.centred_photos(regions[:, 0]) @ keys.photo[shown].T
-    scores[..., shown] = torch.maximum(scores[..., shown], by_photo + keys.photo_offset[shown])
-    return scores
+    by_photo = config.photo_scale * keys.photo_cosines(calibration.centred_photos(regions[:, 0]))
+    return torch.maximum(scores, by_photo + keys.photo_offset)

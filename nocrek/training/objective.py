@@ -94,7 +94,7 @@ class Objective(nn.Module):
         kind, other, blur = uniform(rngs, (3, rows.shape[1]), self._device).unbind(1)
         blurred = self._tokens[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
         new = keys.new.gather(1, rows)
-        tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows])
+        tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows].float())
         present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]
         return Prefix(regions, tokens, top, new, segment.root_words[rows], segment.root_priors[rows]), present
 

@@ -1,5 +1,6 @@
 """Entries as vectors. Vectors are cached under a digest of what they were computed from."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from nocrek.knowledge.entry import Entry, digest
 from nocrek.knowledge.files import default_entries
+from nocrek.vision.precision import VARIABLE
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.encoder import Encoder
 
@@ -87,19 +89,19 @@ def missing_vectors(
 
 
 def gather_vectors(version: int, entries: Sequence[Entry], vectors: Vectors, encoder: Encoder) -> EmbeddedEntries:
-    names, definitions, photos = torch.zeros(3, len(entries), encoder.width)
-    cells, kinds = {}, {}
-    for row, entry in enumerate(entries):
-        own = encoder.sources(entry)
+    sources, nothing = list(map(encoder.sources, entries)), torch.zeros(encoder.width, dtype=torch.float16)
+
+    def stacked(texts: list[str]) -> Tensor:
+        return torch.stack([nothing, *(vectors[digest(text)] if text else nothing for text in texts)])[1:].float()
+
+    names, definitions = stacked([own.prompt for own in sources]), stacked([own.definition for own in sources])
+    photos, cells, kinds = torch.zeros_like(names), {}, {}
+    for row, (entry, own) in enumerate(zip(entries, sources, strict=True)):
         if own.kind:
             kinds[entry.kind] = vectors[digest(own.kind)]
         for key in (*own.photos, *own.not_photos) if encoder.reads_cells else ():
             if vectors[key + CELLS].any():
                 cells[key] = vectors[key + CELLS].view(-1, encoder.width)
-        if own.prompt:
-            names[row] = vectors[digest(own.prompt)]
-        if own.definition:
-            definitions[row] = vectors[digest(own.definition)]
         if examples := [vectors[key] for key in own.photos if vectors[key].any()]:
             photos[row] = torch.stack(examples).float().mean(0)
     return EmbeddedEntries(version, tuple(entries), names, definitions, photos, cells, kinds)
@@ -112,6 +114,7 @@ def embed_entries(entries: Sequence[Entry], encoder: Encoder) -> EmbeddedEntries
 
 
 def _ship_default_vectors() -> None:
+    os.environ[VARIABLE] = "fp32"
     entries, encoder = default_entries(), default_encoder(torch.device("cpu"))
     vectors = shipped_vectors(encoder)
     vectors |= missing_vectors(entries, vectors, encoder, lambda entry: {})

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -13,7 +12,6 @@ from nocrek.vision.images import load_image
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for
-from nocrek.vocabulary.scorers.protocol import RegionEncoder
 
 
 def feature_example(vector: Tensor, spec: ExtractorSpec) -> bytes:
@@ -48,7 +46,7 @@ class Encoder:
     def cells(self, data: bytes) -> Tensor:
         """Embed a stored example as (regions, width), the whole photo first. A box's feature is one region."""
         if self.reads_cells and not data.startswith(FEATURE_MARK):
-            return cast(RegionEncoder, self.extractor).regions([load_image(data)])[0]
+            return self.extractor.scenes([load_image(data)]).regions[0]
         return self.example(data)[None]
 
     def example(self, data: bytes) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 
 from nocrek.common.storage import Location
@@ -30,7 +31,7 @@ class KeyCache:
         """Return all vectors that the entries need. Those that must be computed are saved as they come."""
         needs = {entry: embedding.digests(entry, self._encoder) for entry in entries}
         wanted = {key for own in needs.values() for key in own} - self._shipped.keys()
-        vectors = self._shipped | {key: _as_tensor(data) for key, data in self._files.read(wanted).items()}
+        vectors = self._shipped | _as_tensors(self._files.read(wanted))
         lacking = [entry for entry, own in needs.items() if not all(key in vectors for key in own)]
         if adopted := self._adopt(wanted - vectors.keys()):
             self.write(adopted, lacking)
@@ -44,7 +45,7 @@ class KeyCache:
     def _adopt(self, keys: set[str]) -> embedding.Vectors:
         """Take over what format 1 cached. Zeros may come from damage or a missing tokenizer, and are left out."""
         found = self._files.read_unchecked(keys)
-        whole = {key: _as_tensor(data) for key, data in found.items() if len(data or b"") == 2 * self._encoder.width}
+        whole = _as_tensors({key: data for key, data in found.items() if len(data or b"") == 2 * self._encoder.width})
         return {key: row for key, row in whole.items() if row.isfinite().all() and (row == 0).float().mean() < 0.5}
 
     def write(self, vectors: embedding.Vectors, entries: Iterable[Entry] = ()) -> None:
@@ -63,8 +64,9 @@ class KeyCache:
         return sources
 
 
-def _as_tensor(data: bytes) -> torch.Tensor:
-    return torch.frombuffer(bytearray(data), dtype=torch.float16)
+def _as_tensors(found: Mapping[str, bytes]) -> embedding.Vectors:
+    joined = torch.from_numpy(np.frombuffer(bytearray().join(found.values()), np.float16))
+    return dict(zip(found, joined.split([len(data) // 2 for data in found.values()]), strict=True))
 
 
 def _chunks(entries: Iterable[Entry], size: Callable[[Entry], int]) -> Iterator[list[Entry]]:

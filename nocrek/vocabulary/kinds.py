@@ -54,7 +54,7 @@ def nouns_for(things: Tensor, model: Model) -> list[tuple[str, ...]]:
     )
     features, keys = model.network.region_features(regions), nouns.to(device).keys
     points, rows = scorer_for(model.settings.keys).score(model, regions, features, keys).topk(_MOST_NOUNS)
-    related = torch.linalg.vecdot(keys.token[rows], keys.token[rows[:, :1]]) > _RELATED_COSINE
+    related = torch.linalg.vecdot(keys.token[rows].float(), keys.token[rows[:, :1]].float()) > _RELATED_COSINE
     kept = (points > points[:, :1] - _NEAR_TIE) | (related & (points > _RELATED_POINTS))
     return [tuple(nouns.entries[row].name for row in own[keep].tolist()) for own, keep in zip(rows, kept, strict=True)]
 

@@ -1,7 +1,7 @@
 """A segment: a group of entries with everything that one model needs to retrieve, recognise and say them."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -86,7 +86,6 @@ class Segment:
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
-        keys = {item.name: torch.cat([getattr(part.keys, item.name) for part in parts]) for item in fields(Keys)}
         appearances: dict[int, Appearance] = {}
         start = 0
         for part in parts:
@@ -95,30 +94,28 @@ class Segment:
         return cls(
             tuple(entry for part in parts for entry in part.entries),
             tuple(forms for part in parts for forms in part.forms),
-            Keys(**keys),
+            Keys.joined([part.keys for part in parts]),
             torch.cat([part.root_words for part in parts]),
             torch.cat([part.root_priors for part in parts]),
             appearances=appearances,
             kinds={kind: own for part in parts for kind, own in part.kinds.items()},
         )
 
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Segment":
-        keys = Keys(**{item.name: change(getattr(self.keys, item.name)) for item in fields(Keys)})
-        return replace(self, keys=keys, root_words=change(self.root_words), root_priors=change(self.root_priors))
-
     def to(self, device: torch.device) -> "Segment":
-        return self._mapped(lambda tensor: tensor.to(device))
+        words, priors = self.root_words.to(device), self.root_priors.to(device)
+        return replace(self, keys=self.keys.to(device), root_words=words, root_priors=priors)
 
     def without(self, rows: frozenset[int]) -> "Segment":
         return self.only([row for row in range(len(self.entries)) if row not in rows]) if rows else self
 
     def only(self, kept: list[int]) -> "Segment":
-        entries, forms = (tuple(self.entries[row] for row in kept), tuple(self.forms[row] for row in kept))
-        return replace(
-            self._mapped(lambda tensor: tensor[kept]),
-            entries=entries,
-            forms=forms,
-            id=uuid.uuid4().hex,
+        entries = tuple(self.entries[row] for row in kept)
+        return Segment(
+            entries,
+            tuple(self.forms[row] for row in kept),
+            self.keys.only(kept),
+            self.root_words[kept],
+            self.root_priors[kept],
             appearances={new: self.appearances[row] for new, row in enumerate(kept) if row in self.appearances},
             kinds={entry.kind: self.kinds[entry.kind] for entry in entries if entry.kind in self.kinds},
         )

@@ -19,7 +19,7 @@ from nocrek.vocabulary.key_cache import KeyCache
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.vocabulary import Vocabulary
 
-_CALIBRATED_AT_ONCE = 4096
+_CALIBRATED_AT_ONCE = 1024  # entries; so that their vectors stay in the CPU's cache
 
 
 def cache_keys(store: EntryTable, encoder: Encoder) -> None:

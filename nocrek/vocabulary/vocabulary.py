@@ -13,6 +13,8 @@ from nocrek.knowledge.entry import Entry, identity
 from nocrek.vocabulary.recognition import Gallery
 from nocrek.vocabulary.segment import Segment
 
+_COMPARED_AT_ONCE = 2048  # keys; so that no large copy in fp32 is made
+
 
 class Part(NamedTuple):
     rows: Segment
@@ -144,11 +146,13 @@ class Vocabulary:
         if row is None or self.entry(row).name in self.unusable:
             return []
         home, own = self.locate(row)
-        probes = torch.stack([home.keys.token[own], home.keys.photo[own]])
+        alone = home.keys.only([own])
+        probes = torch.cat([alone.token.float(), alone.photo])
 
         def cosines(segment: Segment) -> Tensor:
-            each = torch.cat([segment.keys.token @ probes.T, segment.keys.photo @ probes.T], 1)
-            return each.amax(1).masked_fill(~segment.keys.usable, -torch.inf)
+            tokens = torch.cat([probes @ some.float().T for some in segment.keys.token.split(_COMPARED_AT_ONCE)], 1)
+            each = torch.cat([tokens, segment.keys.photo_cosines(probes)])
+            return each.amax(0).masked_fill(~segment.keys.usable, -torch.inf)
 
         scores = self.columns(cosines)
         scores[row] = -torch.inf

@@ -35,10 +35,11 @@ class CentredKeys:
         keys = normalize(vectors - mean.to(vectors.device), dim=-1) * present[:, None]
         never = vectors.new_full(present.shape, -torch.inf)
         offset = never.masked_fill(present, 0)
-        return Keys(keys, offset, torch.zeros_like(keys), never, present.float(), keys, new=name_facts[2] == 0)
+        halved, new = keys.half(), name_facts[2] == 0
+        return Keys(halved, offset, keys[:0].clone(), torch.zeros_like(present), never, present.float(), halved, new)
 
     def training_tokens(self, model: "Model", vectors: Vectors, keys: Keys) -> Tensor:
-        return keys.token.expand(3, -1, -1)
+        return keys.token.float().expand(3, -1, -1)
 
     def matching_logits(self, model: "Model", features: Tensor, keys: Tensor) -> Tensor:
         return self.sharpness * region_logits(features, keys, model.network.no_object)
@@ -47,5 +48,5 @@ class CentredKeys:
         """The paper's best cosine of any region, less what that region gives the training classes and "no object"."""
         anchors = model.calibration.anchors.to(regions.device)
         total = self.matching_logits(model, features, anchors).logsumexp(-1, keepdim=True)
-        each = self.sharpness * POINTS * features @ keys.text.T - total
+        each = self.sharpness * POINTS * features @ keys.text.float().T - total
         return each.masked_fill(~regions.any(-1)[..., None], -torch.inf).amax(1) + CONFIDENT_SCORE + keys.text_offset

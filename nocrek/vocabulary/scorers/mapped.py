@@ -60,10 +60,10 @@ class MappedKeys(BertKeys):
         # Half way to standard scores. The whole way would lift keys of which the map knows nothing.
         scale = _POINTS_A_DEVIATION / calibration.spread(unit).sqrt()
         offset = keys.text_offset + name_prior(name_facts, config) + config.definition_offset * keys.new
-        return replace(keys, text=scale[:, None] * unit, text_offset=offset)
+        return replace(keys, text=(scale[:, None] * unit).half(), text_offset=offset)
 
     def matching_logits(self, model: "Model", features: Tensor, keys: Tensor) -> Tensor:
-        return super().matching_logits(model, features, normalize(keys, dim=-1))
+        return super().matching_logits(model, features, normalize(keys.float(), dim=-1))
 
     def score(self, model: "Model", regions: Tensor, features: Tensor, keys: Keys) -> Tensor:
         """The map's score of the whole photo, plus a share of step 1's log-probability."""
@@ -72,4 +72,4 @@ class MappedKeys(BertKeys):
         plain = replace(keys, text=keys.token, text_offset=torch.zeros_like(keys.text_offset))
         learned = (super().score(model, regions, features, plain) - CONFIDENT_SCORE).clamp(max=0)
         weight = torch.where(keys.new, config.learned_weight_new, config.learned_weight)
-        return mapped @ keys.text.T + keys.text_offset + weight * (learned - NEUTRAL_LOG_PROBABILITY)
+        return mapped @ keys.text.float().T + keys.text_offset + weight * (learned - NEUTRAL_LOG_PROBABILITY)

@@ -12,8 +12,6 @@ from nocrek.models.retrieval import Calibration, Keys
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from nocrek.models.bundle import Model
     from nocrek.vision.extractors import Extractor
     from nocrek.vocabulary.embedding import EmbeddedEntries
@@ -41,13 +39,6 @@ class TextEncoder(Protocol):
 
     def texts(self, texts: Sequence[str]) -> Tensor:
         """Embed texts as (texts, width) in fp16."""
-
-
-class RegionEncoder(Protocol):
-    """What a scorer that `recognises` needs of an extractor that shares its space with texts."""
-
-    def regions(self, images: Sequence["Image"]) -> Tensor:
-        """Embed photos as (photos, regions, width) in fp16, the same on any machine. The whole photo is first."""
 
 
 class KeyScorer(Protocol):
