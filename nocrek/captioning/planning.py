@@ -16,6 +16,7 @@ from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
 from nocrek.vision.regions import corners_of
+from nocrek.vocabulary.genus import doubles_of
 from nocrek.vocabulary.kinds import kind_of
 from nocrek.vocabulary.naming import Wording, is_name, is_own, kind_wording, wording_of
 from nocrek.vocabulary.recognition import DEFAULT_CONFIDENCE, LEAST_CONFIDENCE, Sighting, leniency_of, text_confidence
@@ -166,7 +167,9 @@ class Planner:
             for row, points in new[: decoding.most_forced]:
                 if points > decoding.force_threshold and self._may_force(plan) and self._is_sure(row, points):
                     self._append(plan, self._slot(plan, row, points, text_confidence(points)), forced=True)
-                    ranked = [pair for pair in ranked if pair[0] != row]
+                    plan.avoided |= (doubles := doubles_of(vocabulary.entry(row)))
+                    taken = {row, *(other for phrase in doubles for other in vocabulary.spelt(phrase))}
+                    ranked = [pair for pair in ranked if pair[0] not in taken]
             for row, points in ranked:
                 if len(plan.slots) >= top_k or not self._is_sure(row, points):
                     continue

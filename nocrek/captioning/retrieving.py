@@ -7,7 +7,8 @@ from nocrek.captioning.caption import Caption, Mention, Retrieved
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.planning import Plan, Planner
 from nocrek.captioning.search import Brief, Found, in_groups, search
-from nocrek.decoding.lexicon import Sentence
+from nocrek.decoding.doubts import doubts
+from nocrek.decoding.lexicon import UNKNOWN, Sentence
 from nocrek.decoding.preferences import with_preferences
 from nocrek.models.bundle import Model
 from nocrek.models.cached import CachedDecoder
@@ -69,6 +70,18 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
+def _doubts(model: Model, prefix: Prefix, briefs: list[Brief]) -> Tensor | None:
+    """Compute each token's penalty (photos, tokens). A taught entry has its last word's; a constraint has none."""
+    if model.grounding is None:
+        return None
+    support = model.grounding.support(prefix.regions, model.settings.extractor)
+    words, last = doubts(support, model.lexicon, model.settings.decoding), prefix.words(-1)
+    tokens = torch.cat([words, words.gather(1, last) * (last != UNKNOWN)], 1)
+    for own, brief in zip(tokens, briefs, strict=True):
+        own[[token for pair in brief.wanted for token in pair]] = 0
+    return tokens
+
+
 def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Constraints) -> list[Found]:
     words, briefs = len(model.lexicon.words), []
     for plan in plans:
@@ -79,5 +92,6 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
         briefs.append(Brief(tuple(slot.wording for slot in plan.slots), tuple(wanted), frozenset(plan.avoided)))
     prefix = _prefix(regions, plans, model.network.config.key_width)
     confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
-    step = with_preferences(CachedDecoder(model.network, prefix), model.lexicon, confidence, model.settings.decoding)
+    decoder, doubted = CachedDecoder(model.network, prefix), _doubts(model, prefix, briefs)
+    step = with_preferences(decoder, model.lexicon, confidence, model.settings.decoding, doubts=doubted)
     return search(model, step, briefs, constraints, regions.device)

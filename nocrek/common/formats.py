@@ -45,7 +45,7 @@ def _photos_leave_the_table(columns: Values) -> Values:
 
 
 SHARD_MANIFEST = Format()
-MODEL_SETTINGS = Format()
+MODEL_SETTINGS = Format((dict,))  # Version 2 may have a grounding among its weights. Its values are the same.
 LEXICON = Format()
 KNOWLEDGE = Format((_photos_leave_the_table,))
 TRAINING_PROGRESS = Format()

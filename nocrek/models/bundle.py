@@ -15,6 +15,7 @@ from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import Lexicon
 from nocrek.errors import NocrekError, reason
+from nocrek.models.grounding import Grounding
 from nocrek.models.key_map import MappedCalibration
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
@@ -22,7 +23,7 @@ from nocrek.models.updown import UpDown, UpDownConfig
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 STARTER = Path(__file__).parents[1] / "starter"
-_CALIBRATION = "calibration."
+_CALIBRATION, _GROUNDING = "calibration.", "grounding."
 _CALIBRATIONS: dict[str, type[Calibration]] = {"mapped": MappedCalibration}
 
 Network = TypeVar("Network", bound=NocRek | UpDown)
@@ -65,9 +66,11 @@ class Model(Generic[Network]):
     network: Network
     id: str = ""
     """A digest of the weights, words and settings that were loaded."""
+    grounding: Grounding | None = None
 
     def save(self, folder: Location) -> None:
         tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}
+        tensors |= {_GROUNDING + k: v for k, v in vars(self.grounding).items()} if self.grounding else {}
         halved = {name: tensor.detach().half().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (folder / "weights.safetensors").write(safetensors.torch.save(halved))
         write_document(folder / "lexicon.json", self.lexicon, formats.LEXICON)
@@ -94,15 +97,19 @@ class Model(Generic[Network]):
             raise NocrekError(f"{source}: damaged weights: {reason(error)}") from error
         network = settings.network.network()
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        if grounded := _GROUNDING + "weight" in tensors:
+            words, width = settings.network.words, len(tensors.get(_CALIBRATION + "photo_mean", ()))
+            sizes = {"weight": (words, width), "bias": (words,), "mean": (width,)}
+            shapes |= {_GROUNDING + name: size for name, size in sizes.items()}
         kind = _CALIBRATIONS.get(settings.keys.kind, Calibration)
         statistics = {_CALIBRATION + item.name: item.name for item in fields(kind)}
         if odd := sorted(tensors.keys() ^ {*shapes, *statistics}):
             raise NocrekError(f"{source}: the weight {odd[0]} is {'unknown' if odd[0] in tensors else 'missing'}")
         if odd := [name for name, shape in shapes.items() if tensors[name].shape != shape]:
             raise NocrekError(f"{source}: the weight {odd[0]} does not have the shape that model.json gives")
-        network.load_state_dict({name: tensors[name] for name in shapes})
+        network.load_state_dict({name: tensors[name] for name in network.state_dict()})
         calibration = kind(**{name: tensors[key].float() for key, name in statistics.items()})
         described = (folder / "model.json").read() + (folder / "lexicon.json").read()
-        return Model(
-            settings, lexicon, calibration, network.eval(), hashlib.sha256(described + weights).hexdigest()[:16]
-        )
+        grounding = Grounding(*(tensors[_GROUNDING + name].float() for name in sizes)) if grounded else None
+        digest = hashlib.sha256(described + weights).hexdigest()[:16]
+        return Model(settings, lexicon, calibration, network.eval(), digest, grounding)

@@ -3,6 +3,7 @@ base: open
 precision: mixed
 model:
   min_word_count: 10
+  grounding: true
 text:
   split: text
   share: 0.85

@@ -19,8 +19,6 @@ from nocrek.training.survey import Survey
 from nocrek.vision.spec import ExtractorSpec
 
 _POSITIONS = 40
-PRETRAINED = ("layers.", "input_norm.", "word_table.", "position_table.")
-"""Prefixes of the names of the weights that come from the checkpoint."""
 
 
 def _load_bert(recipe: Recipe) -> tuple[Any, Any]:

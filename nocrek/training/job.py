@@ -20,6 +20,7 @@ from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
 from nocrek.training.caption_length import cut_captions
 from nocrek.training.families import FAMILIES
+from nocrek.training.grounding import adapted, fit_grounding
 from nocrek.training.imagination import Imagination, imagination_for
 from nocrek.training.objective import Objective
 from nocrek.training.order import Order
@@ -173,9 +174,11 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if model is None:
         network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
-        model = Model(settings, found.lexicon, found.calibration, network)
+        grounding = fit_grounding(train, texts, found.lexicon, recipe.seed) if recipe.model.grounding else None
+        model = Model(settings, found.lexicon, found.calibration, network, grounding=grounding)
     elif recipe.finetune:
-        model = family.with_words(model, recipe, found)
+        grounding, model = model.grounding, family.with_words(model, recipe, found)
+        model = replace(model, grounding=grounding and adapted(grounding, train, model.lexicon, recipe.seed))
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
     amounts = f"{len(train)} photos" + (f", {len(texts)} texts" if texts else "")
     say(f"{amounts}, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))

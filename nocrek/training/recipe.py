@@ -50,6 +50,8 @@ class ModelConfig:
     """Step 2 reads the first regions only; step 1 reads all."""
     min_word_count: Count = 2
     """Rarer words are left out of the lexicon."""
+    grounding: bool = False
+    """Fit a check of each word against the photo, by which decoding leaves out what is not there."""
     dropout: Share = 0.1
     feature_dropout: Share = 0.2
 

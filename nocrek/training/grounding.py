@@ -1,0 +1,111 @@
+"""Fits a model's grounding: two ridge regressions for each word, and one logistic regression that weighs them.
+
+One ridge reads the real photos. The other reads the embeddings of captions without photos, which share the photos'
+space and have far more examples of each rare word.
+"""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
+
+from nocrek.common.words import split_words
+from nocrek.data.example import Example
+from nocrek.data.shards import Split
+from nocrek.decoding.lexicon import Lexicon
+from nocrek.models.grounding import Grounding, summary_of
+
+_MAX_PHOTOS = 8192
+_PHOTO_RIDGE, _TEXT_RIDGE = 1.0, 2.0  # In mean eigenvalues.
+_UNSAID_PAIRS = 300_000  # Nearly all pairs of a photo and a word are unsaid, so a sample stands for them.
+_SURE = 10.0  # In log-odds.
+
+
+def _said(examples: Sequence[Example], lexicon: Lexicon) -> Tensor:
+    """Mark the words that any caption of each example has, as (examples, words)."""
+    said = torch.zeros(len(examples), len(lexicon.words))
+    for row, example in zip(said, examples, strict=True):
+        words = {word for caption in example.captions for word in split_words(caption)}
+        row[[lexicon.ids[word] for word in words if word in lexicon.ids]] = 1
+    return said
+
+
+def _sample(split: Split, lexicon: Lexicon, seed: int) -> tuple[Tensor, Tensor]:
+    """Return the summaries (photos, width) of some of the split's photos, and the words said of them."""
+    examples = list(compress(split.examples(), np.random.default_rng(seed).permutation(len(split)) < _MAX_PHOTOS))
+    summaries = [summary_of(example.regions.float(), split.manifest.extractor) for example in examples]
+    return torch.stack(summaries), _said(examples, lexicon)
+
+
+def _inverse(gram: Tensor, ridge: float) -> Tensor:
+    return torch.inverse(gram + (ridge * gram.diagonal().mean() + 1e-9) * torch.eye(len(gram)))
+
+
+def _photo_ridge(x: Tensor, said: Tensor) -> tuple[Tensor, Tensor]:
+    """Return weights (width, words), and the scores (photos, words) that each photo gets if it is left out."""
+    y, solver = said - said.mean(0), _inverse(x.T @ x, _PHOTO_RIDGE) @ x.T
+    weights, leverage = solver @ y, (x * solver.T).sum(1, keepdim=True) + 1 / len(x)
+    return weights, y - (y - x @ weights) / (1 - leverage).clamp(min=1e-3)
+
+
+def _text_ridge(texts: Split, lexicon: Lexicon, width: int) -> tuple[Tensor, Tensor]:
+    """Return weights (width, words), and how many groups of captions have each word."""
+    gram, cross = torch.zeros(width + 1, width + 1), torch.zeros(width + 1, len(lexicon.words))
+    for shard in texts.shards():
+        x = pad(torch.stack([example.regions[0] for example in shard]).float(), (0, 1), value=1)
+        gram, cross = gram + x.T @ x, cross + x.T @ _said(shard, lexicon)
+    mean, counts = gram[-1, :-1, None] / len(texts), cross[-1]
+    return _inverse(gram[:-1, :-1] - mean * gram[-1, :-1], _TEXT_RIDGE) @ (cross[:-1] - mean * counts), counts
+
+
+def _logistic(features: Tensor, targets: Tensor, weights: Tensor, start: Tensor) -> Tensor:
+    """Fit coefficients to features (samples, n), for the log-odds `start + features @ coefficients`."""
+    coefficients = torch.zeros(features.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([coefficients], max_iter=60, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        misfit = binary_cross_entropy_with_logits(start + features @ coefficients, targets, weights, reduction="sum")
+        total = (misfit + coefficients.square().sum()) / targets.sum()
+        torch.autograd.backward(total)
+        return total
+
+    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    return coefficients.detach()
+
+
+def fit_grounding(train: Split, texts: Split | None, lexicon: Lexicon, seed: int) -> Grounding:
+    summaries, said = _sample(train, lexicon, seed)
+    mean, counts = summaries.mean(0), said.sum(0)
+    ridges = [_photo_ridge(summaries - mean, said)]
+    if texts:
+        weights, in_texts = _text_ridge(texts, lexicon, len(mean))
+        ridges, counts = [*ridges, (weights, (summaries - mean) @ weights)], counts + in_texts
+    # Rare words lean on the texts and common ones on the photos, so each coefficient is a line in the word's prior.
+    prior = torch.logit((counts + 0.5) / (len(said) + len(texts or ()) + 1))
+    line = torch.stack([torch.ones_like(prior), (prior - prior.mean()) / prior.std()], 1)  # (words, 2)
+    spreads = [scores.std(0) + 1e-6 for _, scores in ridges]
+
+    drawn = torch.from_numpy(np.random.default_rng(seed).integers(said.numel(), size=_UNSAID_PAIRS))
+    pairs = torch.cat([said.flatten().nonzero()[:, 0], drawn[said.flatten()[drawn] == 0]])
+    words, targets = pairs % len(prior), said.flatten()[pairs]
+    standard = [scores.flatten()[pairs] / spread[words] for (_, scores), spread in zip(ridges, spreads, strict=True)]
+    features = torch.stack([torch.ones_like(targets), line[words, 1], *standard], 1)[..., None] * line[words, None]
+    fitted = _logistic(
+        features.flatten(1), targets, targets.where(targets > 0, said.numel() / len(drawn)), prior[words]
+    )
+    shift, slope, *gains = fitted.view(-1, 2) @ line.T  # Each (words,).
+    parts = [weights * gain / spread for (weights, _), gain, spread in zip(ridges, gains, spreads, strict=True)]
+    return Grounding(torch.stack(parts).sum(0).T, prior + shift + slope * line[:, 1], mean)
+
+
+def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> Grounding:
+    """Suit a grounding to a few photos of another field. Words that it doesn't know are never doubted."""
+    added = len(lexicon.words) - len(grounding.bias)
+    weight, bias = pad(grounding.weight, (0, 0, 0, added)), pad(grounding.bias, (0, added), value=_SURE)
+    summaries, said = _sample(train, lexicon, seed)
+    expected = Grounding(weight, bias, grounding.mean).logits(summaries).sigmoid().sum(0)
+    return Grounding(weight, bias + ((said.sum(0) + 1) / (expected + 1)).log().clamp(min=0), grounding.mean)
