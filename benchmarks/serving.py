@@ -91,6 +91,11 @@ def teach(address: str, photo: Path, number: int) -> tuple[float, float]:
     return write, write + read
 
 
+def teach_by_photos(address: str, photos: Sequence[Path], number: int) -> float:
+    files = [("photos", (photo.name, photo.read_bytes())) for photo in photos[3 * number : 3 * number + 3]]
+    return timed(lambda: requests.put(f"{address}/v1/knowledge/Rex {number}", files=files))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of photos")
@@ -112,9 +117,10 @@ def main() -> None:
                     rate, seconds = load(address, some, clients)
                     captions.append(["server", size, clients, f"{rate:.2f}", *spread(seconds)])
                 writes, wholes = zip(*(teach(address, photos[0], number) for number in range(_WORDS)), strict=True)
-                words.append([size, *spread(writes), *spread(wholes)])
+                shown = [teach_by_photos(address, photos, number) for number in range(min(_WORDS, len(photos) // 3))]
+                words.append([size, *spread(writes), *spread(wholes), *spread(shown)])
     table(["", "Entries", "Clients", "Photos/s", "p50, s", "p95, s"], captions)
-    table(["Entries", "Write p50, s", "p95", "Write and caption p50, s", "p95"], words)
+    table(["Entries", "Write p50, s", "p95", "Write and caption p50, s", "p95", "By 3 photos p50, s", "p95"], words)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 
 from nocrek.captioning.pipeline import Pipeline
@@ -21,4 +22,5 @@ def test_the_first_releases_model_and_shards_give_its_captions():
     keys = regions[:, 0].float()
     knowledge = EmbeddedEntries(0, (Entry("ox").over(), Entry("Elk").over()), keys, 0 * keys, 0 * keys)
     captions = Pipeline(Model.load(RELEASED / "model-1"), knowledge, torch.device("cpu")).caption_regions(regions)
-    assert [(it.caption, it.retrieved[0].score) for it in captions] == [("yak ox", 63.59), ("yak near yak Elk", 74.72)]
+    assert [it.caption for it in captions] == ["yak ox", "yak near yak Elk"]
+    assert [it.retrieved[0].score for it in captions] == pytest.approx([63.59, 74.72], abs=0.02)  # Keys are in fp16.

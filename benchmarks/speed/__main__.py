@@ -8,14 +8,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import decoding, start, step
+from benchmarks.speed import decoding, step
 from benchmarks.speed.timing import Comparison
 from benchmarks.synthetic import SIZES
 from benchmarks.tables import hardware, table
 from nocrek.common.hardware import pick_device
 
 _LIGHT = ("step", "decoding")
-_PARTS = (*_LIGHT, "reward", "pipeline", "photos", "start")
+_PARTS = (*_LIGHT, "reward", "pipeline", "photos", "keys", "start")
 
 
 def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
@@ -24,12 +24,17 @@ def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
         return step.compare(options.size, device, options.batch, options.compile, options.rounds)
     if part == "decoding":
         return decoding.compare(device, options.batch or 32, options.rounds)
+    measure = import_module(f"benchmarks.speed.{part}").compare  # Only now, since the light parts need fewer libraries.
+    if part == "keys":
+        return iter(measure(options.rounds))
+    if part == "start":
+        return iter(measure(min(options.images.rglob("*.jpg")), options.release, options.rounds))
     from nocrek.common.storage import Location
     from nocrek.data.shards import Split
 
     split = Split.open(Location.parse(options.data), options.split if part == "photos" else "train")
     rest: dict[str, Any] = {"reward": [options.rounds], "pipeline": [device], "photos": [options.images, options.peer]}
-    return iter(import_module(f"benchmarks.speed.{part}").compare(split, *rest[part]))
+    return iter(measure(split, *rest[part]))
 
 
 def _number(value: float) -> str:
@@ -52,6 +57,7 @@ def main() -> None:
     parser.add_argument("--images", type=Path, help="the folder of their photos")
     parser.add_argument("--split", default="test", help="whose photos are captioned (default: test)")
     parser.add_argument("--peer", type=int, default=160, metavar="N", help="photos for SmolVLM (default: 160)")
+    parser.add_argument("--release", type=Path, metavar="CHECKOUT", help="another version, for its cold start")
     parser.add_argument("--size", choices=SIZES, default="minilm", help="the transformer of the training step")
     parser.add_argument("--batch", type=int, help="photos (default: 16 a step, or 128 on a GPU; 32 a search)")
     parser.add_argument("--compile", action="store_true", help="use torch.compile in our training step")
@@ -64,14 +70,12 @@ def main() -> None:
         parser.error("reward, pipeline and photos need --data")
     if not options.images and {"photos", "start"} & set(parts):
         parser.error("photos and start need --images")
-    found = [it for part in parts if part != "start" for it in _compare(part, options)]
-    starts = start.measure(min(options.images.rglob("*.jpg")), options.rounds) if "start" in parts else {}
+    found = [it for part in parts for it in _compare(part, options)]
     print(f"{hardware()}\n")
     table(["Work", "nocrek", "Baseline", "Ratio", "Also"], map(_row, found))
-    print(_listed(starts))
     if options.json:
         rows = [asdict(it) | {"ratio": it.ratio} for it in found]
-        options.json.write_text(json.dumps({"hardware": hardware(), "comparisons": rows, "start": starts}, indent=1))
+        options.json.write_text(json.dumps({"hardware": hardware(), "comparisons": rows}, indent=1))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ def _timed(files: Sequence[Path], precision: str) -> tuple[list[str], float]:
 def compare(split: Split, images: Path, peer_photos: int) -> Iterator[Comparison]:
     tables = [read_table(split.folder / name, rows) for name, rows in split.manifest.shards.items()]
     files = {row["id"]: images / row["file"] for table in tables for row in table.select(["id", "file"]).to_pylist()}
-    truths, exact = caption_split(Pipeline.open(device="cpu"), split)  # Shards hold fp32's features.
+    if split.manifest.precision != "fp32":
+        raise SystemExit(f"{split.folder}: these are the baseline's features, so prepare them in fp32")
+    truths, exact = caption_split(Pipeline.open(device="cpu"), split)
 
     def scores(label: str, captions: dict[str, str]) -> dict[str, float]:
         found = score_captions({key: truths[key] for key in captions}, captions, split.manifest.held_out, brief=True)

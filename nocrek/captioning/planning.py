@@ -167,7 +167,7 @@ class Planner:
             for row, points in new[: decoding.most_forced]:
                 if points > decoding.force_threshold and self._may_force(plan) and self._is_sure(row, points):
                     self._append(plan, self._slot(plan, row, points, text_confidence(points)), forced=True)
-                    plan.avoided |= (doubles := doubles_of(vocabulary.entry(row)))
+                    plan.avoided |= (doubles := doubles_of(vocabulary.entry(row), vocabulary.spelt))
                     taken = {row, *(other for phrase in doubles for other in vocabulary.spelt(phrase))}
                     ranked = [pair for pair in ranked if pair[0] not in taken]
             for row, points in ranked:

@@ -42,3 +42,9 @@ def trains_in_bf16(device: torch.device) -> bool:
 def usable_cores() -> int:
     """Count the cores as torch does: physical cores within this process's affinity, or OMP_NUM_THREADS."""
     return torch.get_num_threads()
+
+
+def use_threads(count: int) -> None:
+    """Set how many cores torch takes for the calling thread's work."""
+    torch.get_num_threads()  # Torch sets up each thread on first use, which would undo the next line.
+    torch.set_num_threads(count)

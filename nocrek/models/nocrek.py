@@ -82,6 +82,9 @@ class Prefix:
     root_priors: Tensor
     """(photos, slots, 2): the log-probability of the rest of the name after its first word."""
 
+    def only(self, photos: list[int]) -> "Prefix":
+        return Prefix(*(tensor[photos] for tensor in vars(self).values()))
+
     def words(self, end: int) -> Tensor:
         """Return each entry token's first (`end` 0) or last (-1) word, as (photos, 2 * slots)."""
         taught = ~self.new & self.scores.isfinite()

@@ -5,16 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import torch
+from nocrek.common.hardware import use_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_LANES = 4
-
-
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # Torch sets up each thread on first use, which would undo the next line.
-    torch.set_num_threads(count)
 
 
 class Lanes:
@@ -26,8 +21,8 @@ class Lanes:
 
     def __init__(self, threads: int) -> None:
         self._count, self._running = min(threads, _MOST_LANES), 0
-        self.whole = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
-        self._parts = ThreadPoolExecutor(self._count, initializer=_use_threads, initargs=(threads // self._count,))
+        self.whole = ThreadPoolExecutor(1, initializer=use_threads, initargs=(threads,))
+        self._parts = ThreadPoolExecutor(self._count, initializer=use_threads, initargs=(threads // self._count,))
 
     async def run(self, work: Callable[[list[T]], list[R]], items: list[T], on_cpu: bool) -> list[R]:
         """Call `work` on the items, whole or in parts, and return its results in their order."""

@@ -9,6 +9,7 @@ from itertools import count, islice
 
 import torch
 
+from nocrek.common.hardware import use_threads
 from nocrek.data.example import Example
 from nocrek.data.shards import examples_of
 from nocrek.training.checkpoints import Progress
@@ -54,6 +55,7 @@ class Feed:
         threading.Thread(target=self._fill, args=(_batches(job, start, rank, device),), daemon=True).start()
 
     def _fill(self, batches: Iterator[list[Example]]) -> None:
+        use_threads(1)  # With a second team of threads, OpenMP lets the step's team sleep after each operation.
         try:
             for batch in batches:
                 self._ready.put(batch)

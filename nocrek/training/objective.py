@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
     from nocrek.models.bundle import Model
     from nocrek.training.recipe import LossConfig
 
+_CPU_GROUP = 8
 Rows = list[list[int]]
 """For each photo, the rows of some entries in the segment."""
 
@@ -104,6 +105,16 @@ class Objective(nn.Module):
             forms = [form for row in own for form in self.segment.forms[row]]
             texts = some_captions(example, self.config.captions_per_photo, rng)
             captions.append([[*self.model.lexicon.encode(split_words(text), forms), END] for text in texts])
+        # A CPU pays for padding, so photos with captions of like length go together. A GPU is faster with one pass.
+        by_length = np.argsort([sum(map(len, own)) for own in captions], kind="stable")
+        groups = np.array_split(by_length, max(1, len(captions) // _CPU_GROUP) if self._device.type == "cpu" else 1)
+        losses = [
+            self._group_loss(prefix.only(group), [captions[n] for n in group], [rngs[n] for n in group]) * len(group)
+            for group in (own.tolist() for own in groups)
+        ]
+        return torch.stack(losses).sum() / len(captions)
+
+    def _group_loss(self, prefix: Prefix, captions: list[list[list[int]]], rngs: Generators) -> Tensor:
         positions = self.network.config.positions
         if self.network.config.masked:
             captions = [[tokens[: positions - 1] for tokens in own] for own in captions]

@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from nocrek.captioning.evaluation import caption_split
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.hardware import use_threads
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.metrics.scores import Truth
@@ -153,7 +154,7 @@ class _Stage:
 def train_worker(config: dict[str, Any]) -> None:
     job: Job = ray.get(config["job"])
     say = partial(ask, config["channel"]) if dist.get_rank() == 0 else lambda message: True
-    torch.set_num_threads(config["threads"])
+    use_threads(config["threads"])
     if config["gpu"] and worker_device().type != "cuda":
         problem = "Ray gave each worker a GPU, but torch can't use them all (`nocrek doctor` names the nodes)"
         if job.recipe.device == "gpu":

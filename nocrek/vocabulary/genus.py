@@ -1,26 +1,28 @@
 """The genus of a definition: the noun that says what sort of thing it is, as "horse" in "a wild horse with stripes"."""
 
 import re
+from collections.abc import Callable
 from itertools import takewhile
 
 from nocrek.common.words import PREPOSITIONS, Phrase, split_words
 from nocrek.knowledge.entry import Entry
 
-_CLAUSES = (*PREPOSITIONS, "who", "whose", "that", "which", "where", "when")
+_CLAUSES = (*PREPOSITIONS, "like", "who", "whose", "that", "which", "where", "when")
 _PEOPLE = ("person", "man", "woman", "boy", "girl", "child", "guy", "lady", "kid", "male", "female")
 _ALSO_PEOPLE = ("someone", "somebody", "human", "worker", "player", "athlete", "officer", "performer", "professional")
+_GENERAL = ("animal", "vehicle", "machine", "device", "appliance", "instrument", "tool", "container")
+_LIKENESSES = {"toy", "model", "miniature", "stuffed", "artificial", "mechanical"}  # A girl may hold "a toy person".
 
 
-def _genus(definition: str) -> str:
-    first_part = re.split(r"[;:(]", definition)[0]
-    head = list(takewhile(lambda word: word not in _CLAUSES, split_words(first_part)))
-    while len(head) > 2 and head[-1].endswith(("ed", "ing", "ly")):  # "a person trained to ..."
-        head.pop()
-    return head[-1] if head else ""
-
-
-def doubles_of(entry: Entry) -> set[Phrase]:
+def doubles_of(entry: Entry, is_entry: Callable[[Phrase], object]) -> set[Phrase]:
     """List the words by which a caption would name the entry's thing a second time."""
-    genus = _genus(entry.definition)
-    words = {genus, *_PEOPLE} if genus in (*_PEOPLE, *_ALSO_PEOPLE) else {genus}
-    return {(word,) for word in words if word and word not in entry.forms[0]}
+    first_part = re.split(r"[;:(]", entry.definition)[0]
+    head = list(takewhile(lambda word: word not in _CLAUSES, split_words(first_part)))
+    while len(head) > 2 and head[-1].endswith(("ed", "ing", "ly")) and not is_entry((head[-1],)):
+        head.pop()  # As in "a person trained to ...".
+    genus = "" if not head or _LIKENESSES.intersection(head) else head[-1]
+    if genus in (*_PEOPLE, *_ALSO_PEOPLE):
+        words = {genus, *_PEOPLE}
+    else:  # Only what is known to be a noun, since the head may end in any word.
+        words = {genus} if genus in _GENERAL or is_entry((genus,)) else set()
+    return {(word,) for word in words if word not in entry.forms[0]}

@@ -126,6 +126,23 @@ def test_the_objective_in_bf16_is_close_to_fp32(job):
     assert losses["caption"].item() == pytest.approx(exact, rel=0.05)
 
 
+def test_mixed_precision_keeps_fp32_weights_and_is_for_training_alone(job):
+    objective, batch = objective_of(job).train(), next(job.train.shards())
+    exact = objective(batch, (0, 0))["caption"].item()
+    objective.network.mixed_precision = True
+    assert objective.eval()(batch, (0, 0))["caption"].item() == exact
+    losses = objective.train()(batch, (0, 0))
+    losses["loss"].backward()
+    assert 0 < abs(losses["caption"].item() - exact) < 0.02 * exact
+    assert {weights.grad.dtype for weights in objective.parameters()} == {torch.float32}
+
+
+def test_a_batchs_loss_is_the_mean_of_its_photos_own(job):
+    objective, batch = objective_of(job), list(job.train.examples())[:19]
+    alone = torch.stack([objective([photo], (0, 0))["caption"] for photo in batch])
+    torch.testing.assert_close(objective(batch, (0, 0))["caption"], alone.mean())
+
+
 def test_a_damaged_model_is_refused(job, tmp_path):
     folder = tmp_path / "model"
     job.model.save(Location.parse(folder))

@@ -1,0 +1,96 @@
+"""The check of each word against the photo: how it is fitted, stored and used."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from nocrek import NocrekError
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.storage import Location
+from nocrek.data.annotations import Photo
+from nocrek.data.shards import Manifest, Split, write_shard
+from nocrek.decoding.beam import DecodingConfig
+from nocrek.decoding.doubts import doubts
+from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.models.bundle import Model
+from nocrek.models.grounding import Grounding
+from nocrek.training.grounding import adapted, fit_grounding
+from nocrek.training.job import make_job
+from nocrek.training.recipe import load_recipe
+from nocrek.vision.regions import Scenes
+from nocrek.vision.spec import ExtractorSpec
+
+SPEC = ExtractorSpec(grids=(1,))
+COLOURS, ANIMALS = ("red", "blue", "green"), ("ox", "yak", "elk", "emu")
+LEXICON = Lexicon((*SPECIAL_WORDS, "a", *COLOURS, *ANIMALS), {"a": 99, "red": 9})
+
+
+def scenes(count, seed):
+    """Features that show a colour and an animal, and the captions that say them."""
+    rng = torch.Generator().manual_seed(seed)
+    colours, animals = (torch.randint(len(own), (count,), generator=rng) for own in (COLOURS, ANIMALS))
+    features = torch.eye(16)[colours] + torch.eye(16)[3 + animals] + 0.15 * torch.randn(count, 16, generator=rng)
+    captions = [f"a {COLOURS[colour]} {ANIMALS[animal]}" for colour, animal in zip(colours, animals, strict=True)]
+    return normalize(features)[:, None].half(), captions
+
+
+def split_of(folder, regions, captions):
+    root, photos = Location.parse(folder), [Photo(str(n), "", [text]) for n, text in enumerate(captions)]
+    write_shard(root / "train/part.parquet", photos, Scenes(regions, [[]] * len(photos)))
+    Manifest(SPEC, {"part.parquet": len(photos)}, {}).write(root / "train")
+    return Split.open(root, "train")
+
+
+@pytest.mark.parametrize("with_texts", [False, True])
+def test_words_are_supported_on_new_photos_where_people_would_say_them(tmp_path, with_texts):
+    texts = split_of(tmp_path / "texts", *scenes(300, 1)) if with_texts else None
+    grounding = fit_grounding(split_of(tmp_path / "photos", *scenes(200, 0)), texts, LEXICON, 0)
+    regions, captions = scenes(100, 2)
+    said = torch.tensor([[word in text.split() for word in LEXICON.words] for text in captions])
+    assert ((grounding.support(regions.float(), SPEC).exp() > 0.5) == said).float().mean() > 0.98
+
+
+def test_fine_tuning_supports_new_words_and_those_that_its_field_says_more(tmp_path):
+    old = fit_grounding(split_of(tmp_path / "old", *scenes(200, 0)), None, LEXICON, 0)
+    regions, lexicon = scenes(50, 1)[0], replace(LEXICON, words=(*LEXICON.words, "shaggy"))
+    new = adapted(old, split_of(tmp_path / "new", regions, ["a shaggy yak"] * 50), lexicon, 0)
+    before, after = (own.support(regions.float(), SPEC) for own in (old, new))
+    assert after[:, -1].exp().min() > 0.99
+    assert (after[:, lexicon.ids["yak"]] > before[:, lexicon.ids["yak"]]).all()
+    assert torch.allclose(after[:, lexicon.ids["ox"]], before[:, lexicon.ids["ox"]])
+
+
+def test_a_colour_needs_more_support_than_a_noun_and_an_article_none():
+    config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2)
+    support = torch.tensor([[0.25], [0.125]]).log().expand(-1, len(LEXICON.words))
+    halvings = doubts(support, LEXICON, config) / torch.tensor(2.0).log()
+    columns = [LEXICON.ids[word] for word in ("<end>", "a", "red", "ox")]
+    torch.testing.assert_close(halvings[:, columns], torch.tensor([[0.0, 0, 2, 0], [0, 0, 4, 2]]))
+
+
+def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
+    regions, model = next(job.val.shards())[0].regions[None], job.model
+
+    def words(model, *required):
+        pipeline = Pipeline(model, job.knowledge, torch.device("cpu"))
+        constraints = pipeline.constraints(CaptionOptions(require=required, force=False), pipeline.vocabulary())
+        return pipeline.generate(Scenes(regions, [[]]), constraints)[0].caption.split()
+
+    model.network.eval().word_bias.data[model.lexicon.ids["red"]] += 10
+    model = replace(model, lexicon=replace(model.lexicon, familiar={**model.lexicon.familiar, "a": 10**6}))
+    count, width = len(model.lexicon.words), regions.shape[-1]
+    bias = torch.full((count,), 9.0).index_fill(0, torch.tensor(model.lexicon.ids["red"]), -99)
+    checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width)))
+    assert ["red" in own for own in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
+
+
+def test_a_grounding_is_stored_with_its_model(tiny_settings, tmp_path):
+    job = make_job(load_recipe("tiny", [*tiny_settings, f"output={tmp_path}", "model.grounding=true"]), print)
+    job.model.save(job.output)
+    torch.testing.assert_close(Model.load(tmp_path).grounding.bias, job.model.grounding.bias, atol=0.01, rtol=0.01)
+    replace(job.model, grounding=replace(job.model.grounding, bias=torch.zeros(2))).save(job.output)
+    with pytest.raises(NocrekError, match=r"grounding\.bias does not have the shape"):
+        Model.load(tmp_path)
