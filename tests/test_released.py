@@ -15,12 +15,16 @@ from nocrek.vocabulary.embedding import EmbeddedEntries
 RELEASED = Path(__file__).with_name("released")
 
 
-def test_the_first_releases_model_and_shards_give_its_captions():
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [("model-1", ["yak ox", "yak near yak Elk"]), ("model-2", ["near ox", "near Elk"])],  # It doubts "yak".
+)
+def test_each_formats_model_gives_its_captions_for_the_first_shards(model, expected):
     examples = list(Split.open(Location.parse(RELEASED / "shards-1"), "val").examples())
     assert (examples[0].captions, examples[0].tags, examples[0].boxes) == (["a red ox"], ["ox"], [[0, 0, 0.5, 0.5]])
     regions = torch.stack([example.regions for example in examples])
     keys = regions[:, 0].float()
     knowledge = EmbeddedEntries(0, (Entry("ox").over(), Entry("Elk").over()), keys, 0 * keys, 0 * keys)
-    captions = Pipeline(Model.load(RELEASED / "model-1"), knowledge, torch.device("cpu")).caption_regions(regions)
-    assert [it.caption for it in captions] == ["yak ox", "yak near yak Elk"]
+    captions = Pipeline(Model.load(RELEASED / model), knowledge, torch.device("cpu")).caption_regions(regions)
+    assert [it.caption for it in captions] == expected
     assert [it.retrieved[0].score for it in captions] == pytest.approx([63.59, 74.72], abs=0.02)  # Keys are in fp16.

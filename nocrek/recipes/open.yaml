@@ -1,4 +1,4 @@
-# NOC-REK on SigLIP regions, small enough for two CPU cores. The starter model is trained with this.
+# NOC-REK on SigLIP regions, small enough for two CPU cores.
 # Every key is described in docs/training.md.
 model:
   checkpoint: sentence-transformers/all-MiniLM-L6-v2

@@ -79,6 +79,8 @@ def start_engine(
     engine, *_ = deepspeed.initialize(
         model=objective, optimizer=optimizer, lr_scheduler=schedule, config=deepspeed_config(recipe, bf16)
     )
+    # DeepSpeed would copy all gradients twice to average them, even with no other worker.
+    engine.enable_backward_allreduce = engine.dp_world_size > 1 or engine.zero_optimization()
     for weights, values in exact:  # DeepSpeed makes its fp32 masters from the rounded weights.
         safe_set_full_fp32_param(weights, values)
     # Adam would make these in its first step, but ZeRO looks for those of all groups when one group has stepped.

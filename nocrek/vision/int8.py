@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,33 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from nocrek.common.hub import file_of
-from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
 
 STATISTICS = Path(__file__).with_name("siglip_statistics.safetensors")
 _HEADS = 12
 
 
+def _store(graph: bytes, target: Path) -> None:
+    """Write the graph's folder atomically. ONNX Runtime maps weights that are in a file of their own, saving 0.1 GB."""
+    import onnx
+
+    target.parent.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent.parent) as scratch:
+        (folder := Path(scratch, "graph")).mkdir()
+        onnx.save(onnx.load_from_string(graph), folder / target.name, save_as_external_data=True, location="weights")
+        folder.rename(target.parent)
+
+
 def _graph_file(cells: np.ndarray | None) -> Path | bytes:
     """Return the cached graph's file, which is made if it is missing. If it can't be written, return the graph."""
     import platformdirs  # Here, so that SigLIP runs on a GPU with only torch and transformers.
-
-    from nocrek.common.storage import Location
 
     weights = file_of(ExtractorSpec.checkpoint, "model.safetensors")
     tower, layout = ("text_model.", b"") if cells is None else ("vision_model.", cells.tobytes())
     sources = STATISTICS.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + layout
     name = hashlib.sha256(sources + weights.parent.name.encode()).hexdigest()[:16]  # The folder names the revision.
-    target = platformdirs.user_cache_path("nocrek") / f"siglip-int8-{name}.onnx"
-    if target.exists():
+    target = platformdirs.user_cache_path("nocrek") / f"siglip-int8-{name}" / "graph.onnx"
+    if target.parent.exists():
         return target
     from nocrek.vision.graph import siglip_graph, text_graph
 
@@ -39,10 +49,9 @@ def _graph_file(cells: np.ndarray | None) -> Path | bytes:
     with safe_open(weights, "numpy") as file:
         parts = (lambda key: file.get_tensor(tower + key), statistics, _HEADS)
         graph = text_graph(*parts) if cells is None else siglip_graph(*parts, cells)
-    with suppress(NocrekError):
-        Location.parse(target).write(graph)
-        return target
-    return graph
+    with suppress(OSError):  # The cache is read-only, or another process was quicker.
+        _store(graph, target)
+    return target if target.exists() else graph
 
 
 class Int8Tower:
@@ -56,7 +65,7 @@ class Int8Tower:
     def _session(self, threads: int) -> Any:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Read on import; it reports to Microsoft otherwise.
         import onnxruntime
-        from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf, NoSuchFile
+        from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidProtobuf, NoSuchFile, RuntimeException
 
         with self._opening:
             if threads not in self._sessions:
@@ -65,9 +74,9 @@ class Int8Tower:
                 options.add_session_config_entry("session.force_spinning_stop", "1")  # Torch needs the cores next.
                 try:
                     session = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
-                except (InvalidProtobuf, NoSuchFile):  # Someone damaged or cleared the cache.
+                except (Fail, InvalidProtobuf, NoSuchFile, RuntimeException):  # Someone damaged or cleared the cache.
                     assert isinstance(self._graph, Path)
-                    self._graph.unlink(missing_ok=True)
+                    shutil.rmtree(self._graph.parent, ignore_errors=True)
                     self._graph = _graph_file(self._cells)
                     session = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
                 self._sessions[threads] = session

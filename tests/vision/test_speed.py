@@ -1,5 +1,6 @@
 """The fast paths give what the plain ones do. How fast they are is for benchmarks/ to say."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -45,8 +46,11 @@ def test_int8_is_close_to_fp32_whatever_the_batch_and_the_cache(tmp_path, monkey
     fast = siglip.scenes(images).regions
     assert (fast.float() * siglip.regions(images).float()).sum(-1).min() > 0.98
     assert torch.equal(siglip.examples(images[:1]), fast[:1, 0])
-    (graph,) = tmp_path.iterdir()
-    graph.write_bytes(graph.read_bytes()[:1000])
+    (folder,) = tmp_path.iterdir()
+    for name in ("graph.onnx", "weights"):
+        os.truncate(folder / name, 1000)
+        assert torch.equal(Siglip(ExtractorSpec(), CPU, "int8").scenes(images[1:2]).regions[0], fast[1])
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: folder / "weights/not a folder")
     assert torch.equal(Siglip(ExtractorSpec(), CPU, "int8").scenes(images[1:2]).regions[0], fast[1])
 
 
