@@ -73,7 +73,7 @@ def _logistic(features: Tensor, targets: Tensor, weights: Tensor, start: Tensor)
         torch.autograd.backward(total)
         return total
 
-    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    optimizer.step(loss)
     return coefficients.detach()
 
 

@@ -1,18 +1,19 @@
 """Statistics of the inputs of SigLIP's linear layers, by which its int8 graphs even out their channels.
 
-`python -m nocrek.vision.calibration PHOTOS` writes them for the default checkpoint.
+`python -m nocrek.vision.calibration PHOTOS VOCABULARY.csv` writes them for the default checkpoint.
 """
 
+import csv
 import sys
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from nocrek.knowledge.files import default_entries
 from nocrek.vision.images import load_image, photos_at
 from nocrek.vision.int8 import STATISTICS
 from nocrek.vision.siglip import Siglip
@@ -44,11 +45,12 @@ def statistics(tower: torch.nn.Module, run: Callable[[], object]) -> dict[str, T
     return found
 
 
-def _ship(folder: str) -> None:
-    files, entries, siglip = photos_at(folder), default_entries(), Siglip(ExtractorSpec(), torch.device("cpu"))
+def _ship(folder: str, vocabulary: str) -> None:
+    files, siglip = photos_at(folder), Siglip(ExtractorSpec(), torch.device("cpu"))
+    entries = list(csv.DictReader(Path(vocabulary).read_text("utf-8").splitlines()))
     photos = [load_image(file) for file in files[:: max(1, len(files) // _SAMPLES)][:_SAMPLES]]
     some = entries[:: 2 * len(entries) // _SAMPLES]
-    texts = [text for entry in some for text in (f"a photo of a {entry.name}.", entry.definition)]
+    texts = [text for entry in some for text in (f"a photo of a {entry['name']}.", entry["definition"])]
     towers = {
         "vision_model": statistics(siglip.vision, lambda: siglip.regions(photos)),
         "text_model": statistics(siglip.text, lambda: siglip.texts(texts)),
@@ -57,4 +59,4 @@ def _ship(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    _ship(sys.argv[1])
+    _ship(*sys.argv[1:])
