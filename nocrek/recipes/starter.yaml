@@ -9,4 +9,4 @@ text:
   share: 0.85
   late_share: 0.5
 optim:
-  epochs: 4
+  epochs: 3
