@@ -71,14 +71,14 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
 
 
 def _doubts(model: Model, prefix: Prefix, briefs: list[Brief]) -> Tensor | None:
-    """Compute each token's penalty (photos, tokens). A taught entry has its last word's; a constraint has none."""
+    """Compute each token's penalties (2, photos, tokens). A taught entry has its last word's; a constraint none."""
     if model.grounding is None:
         return None
     support = model.grounding.support(prefix.regions, model.settings.extractor)
-    words, last = doubts(support, model.lexicon, model.settings.decoding), prefix.words(-1)
-    tokens = torch.cat([words, words.gather(1, last) * (last != UNKNOWN)], 1)
-    for own, brief in zip(tokens, briefs, strict=True):
-        own[[token for pair in brief.wanted for token in pair]] = 0
+    words, last = doubts(support, model.grounding.things, model.lexicon, model.settings.decoding), prefix.words(-1)
+    tokens = torch.cat([words, words.gather(2, last.expand(2, -1, -1)) * (last != UNKNOWN)], 2)
+    for own, brief in zip(tokens.unbind(1), briefs, strict=True):
+        own[:, [token for pair in brief.wanted for token in pair]] = 0
     return tokens
 
 

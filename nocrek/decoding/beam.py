@@ -31,12 +31,13 @@ class DecodingConfig:
     """Added to the logit of a taught entry, in full if it scores very well."""
     repeat_penalty: float = 2.0
     """Taken off a word's logit for each time that the caption has said it."""
-    least_support: float = 0.3
+    least_support: float = 0.5
     """For a model with a grounding: a word is doubted if it is less likely than this to be said of the photo."""
-    least_detail_support: float = 0.6
-    """The same for colours and counts."""
-    doubt_penalty: float = 1.0
+    doubt_penalty: float = 2.0
     """Taken off a doubted word's logit for each factor of e by which its support falls short."""
+    least_detail_support: float = 0.4
+    detail_penalty: float = 6.0
+    """The same two for things, colours and counts. This penalty is taken off the whole caption's log-probability."""
     guards: bool = True
     """Whether repeats and endings such as "with a" are ruled out."""
     tag_constraints: int = 1
@@ -47,8 +48,10 @@ class DecodingConfig:
     def __post_init__(self) -> None:
         if not (1 <= self.beam <= 256 and self.max_words >= 4 and self.length_penalty >= 0):
             raise ValueError("beam must be 1 to 256, max_words at least 4, and length_penalty at least 0")
-        if not (0 < self.least_support <= 1 and 0 < self.least_detail_support <= 1 and self.doubt_penalty >= 0):
-            raise ValueError("least_support and least_detail_support must be in (0, 1], and doubt_penalty at least 0")
+        if not (0 < self.least_support <= 1 and 0 < self.least_detail_support <= 1):
+            raise ValueError("least_support and least_detail_support must be above 0 and at most 1")
+        if not (self.doubt_penalty >= 0 and self.detail_penalty >= 0):
+            raise ValueError("doubt_penalty and detail_penalty must be at least 0")
         if not (0 <= self.tag_constraints <= 3 and 0 <= self.most_forced <= 3):
             raise ValueError("tag_constraints and most_forced must be 0 to 3")
 

@@ -17,7 +17,7 @@ def with_preferences(
 ) -> Step:
     """Favour entries by their confidence (photos, slots) from 0 to 1, and discourage saying a word again.
 
-    `doubts` (photos, tokens) are taken off at every step.
+    Of `doubts` (2, photos, tokens), the first is taken off before the probabilities are normalised, the second after.
     """
     words, device = len(lexicon.words), confidence.device
     bonus = config.entry_bonus * confidence.repeat_interleave(2, 1)[:, None]
@@ -29,8 +29,9 @@ def with_preferences(
         log_probs = step(history, parents)
         log_probs[..., words:] += bonus
         if doubts is not None:
-            log_probs -= doubts[:, None]
+            log_probs -= doubts[0, :, None]
         log_probs.scatter_add_(-1, history, penalty[history])
-        return log_probs.log_softmax(-1) if normalised else log_probs
+        log_probs = log_probs.log_softmax(-1) if normalised else log_probs
+        return log_probs if doubts is None else log_probs - doubts[1, :, None]
 
     return nudged

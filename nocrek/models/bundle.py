@@ -99,7 +99,7 @@ class Model(Generic[Network]):
         shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
         if grounded := _GROUNDING + "weight" in tensors:
             words, width = settings.network.words, len(tensors.get(_CALIBRATION + "photo_mean", ()))
-            sizes = {"weight": (words, width), "bias": (words,), "mean": (width,)}
+            sizes = {"weight": (words, width), "bias": (words,), "mean": (width,), "things": (words,)}
             shapes |= {_GROUNDING + name: size for name, size in sizes.items()}
         kind = _CALIBRATIONS.get(settings.keys.kind, Calibration)
         statistics = {_CALIBRATION + item.name: item.name for item in fields(kind)}

@@ -25,6 +25,8 @@ class Grounding:
     """(words,)"""
     mean: Tensor
     """(width,): the training photos' mean summary."""
+    things: Tensor
+    """(words,): 1 for the last word of a taught entry's name, else 0."""
 
     def logits(self, summaries: Tensor) -> Tensor:
         weight, bias, mean = (tensor.to(summaries.device) for tensor in (self.weight, self.bias, self.mean))

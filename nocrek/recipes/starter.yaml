@@ -10,3 +10,7 @@ text:
   late_share: 0.5
 optim:
   epochs: 3
+retrieval:
+  definition_offset: 0
+decoding:
+  entry_bonus: 0

@@ -5,6 +5,7 @@ space and have far more examples of each rare word.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -16,6 +17,7 @@ from nocrek.common.words import split_words
 from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import Lexicon
+from nocrek.knowledge.entry import Entry
 from nocrek.models.grounding import Grounding, summary_of
 
 _MAX_PHOTOS = 8192
@@ -77,7 +79,14 @@ def _logistic(features: Tensor, targets: Tensor, weights: Tensor, start: Tensor)
     return coefficients.detach()
 
 
-def fit_grounding(train: Split, texts: Split | None, lexicon: Lexicon, seed: int) -> Grounding:
+def _things(entries: Sequence[Entry], lexicon: Lexicon) -> Tensor:
+    ends = {form[-1] for entry in entries if any(map(lexicon.knows, entry.forms)) for form in entry.forms}
+    return torch.tensor([float(word in ends) for word in lexicon.words])
+
+
+def fit_grounding(
+    train: Split, texts: Split | None, lexicon: Lexicon, entries: Sequence[Entry], seed: int
+) -> Grounding:
     summaries, said = _sample(train, lexicon, seed)
     mean, counts = summaries.mean(0), said.sum(0)
     ridges = [_photo_ridge(summaries - mean, said)]
@@ -99,13 +108,14 @@ def fit_grounding(train: Split, texts: Split | None, lexicon: Lexicon, seed: int
     )
     shift, slope, *gains = fitted.view(-1, 2) @ line.T  # Each (words,).
     parts = [weights * gain / spread for (weights, _), gain, spread in zip(ridges, gains, spreads, strict=True)]
-    return Grounding(torch.stack(parts).sum(0).T, prior + shift + slope * line[:, 1], mean)
+    return Grounding(torch.stack(parts).sum(0).T, prior + shift + slope * line[:, 1], mean, _things(entries, lexicon))
 
 
 def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> Grounding:
     """Suit a grounding to a few photos of another field. Words that it doesn't know are never doubted."""
     added = len(lexicon.words) - len(grounding.bias)
     weight, bias = pad(grounding.weight, (0, 0, 0, added)), pad(grounding.bias, (0, added), value=_SURE)
+    longer = Grounding(weight, bias, grounding.mean, pad(grounding.things, (0, added)))
     summaries, said = _sample(train, lexicon, seed)
-    expected = Grounding(weight, bias, grounding.mean).logits(summaries).sigmoid().sum(0)
-    return Grounding(weight, bias + ((said.sum(0) + 1) / (expected + 1)).log().clamp(min=0), grounding.mean)
+    expected = longer.logits(summaries).sigmoid().sum(0)
+    return replace(longer, bias=bias + ((said.sum(0) + 1) / (expected + 1)).log().clamp(min=0))

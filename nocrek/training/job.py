@@ -174,8 +174,9 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if model is None:
         network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
-        grounding = fit_grounding(train, texts, found.lexicon, recipe.seed) if recipe.model.grounding else None
-        model = Model(settings, found.lexicon, found.calibration, network, grounding=grounding)
+        model = Model(settings, found.lexicon, found.calibration, network)
+        if recipe.model.grounding:
+            model = replace(model, grounding=fit_grounding(train, texts, found.lexicon, allowed.entries, recipe.seed))
     elif recipe.finetune:
         grounding, model = model.grounding, family.with_words(model, recipe, found)
         model = replace(model, grounding=grounding and adapted(grounding, train, model.lexicon, recipe.seed))

@@ -47,14 +47,14 @@ def split_of(folder, regions, captions):
 @pytest.mark.parametrize("with_texts", [False, True])
 def test_words_are_supported_on_new_photos_where_people_would_say_them(tmp_path, with_texts):
     texts = split_of(tmp_path / "texts", *scenes(300, 1)) if with_texts else None
-    grounding = fit_grounding(split_of(tmp_path / "photos", *scenes(200, 0)), texts, LEXICON, 0)
+    grounding = fit_grounding(split_of(tmp_path / "photos", *scenes(200, 0)), texts, LEXICON, [], 0)
     regions, captions = scenes(100, 2)
     said = torch.tensor([[word in text.split() for word in LEXICON.words] for text in captions])
     assert ((grounding.support(regions.float(), SPEC).exp() > 0.5) == said).float().mean() > 0.98
 
 
 def test_fine_tuning_supports_new_words_and_those_that_its_field_says_more(tmp_path):
-    old = fit_grounding(split_of(tmp_path / "old", *scenes(200, 0)), None, LEXICON, 0)
+    old = fit_grounding(split_of(tmp_path / "old", *scenes(200, 0)), None, LEXICON, [], 0)
     regions, lexicon = scenes(50, 1)[0], replace(LEXICON, words=(*LEXICON.words, "shaggy"))
     new = adapted(old, split_of(tmp_path / "new", regions, ["a shaggy yak"] * 50), lexicon, 0)
     before, after = (own.support(regions.float(), SPEC) for own in (old, new))
@@ -63,12 +63,14 @@ def test_fine_tuning_supports_new_words_and_those_that_its_field_says_more(tmp_p
     assert torch.allclose(after[:, lexicon.ids["ox"]], before[:, lexicon.ids["ox"]])
 
 
-def test_a_colour_needs_more_support_than_a_noun_and_an_article_none():
-    config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2)
+def test_things_and_colours_need_more_support_than_other_words_and_an_article_none():
+    config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2, detail_penalty=3)
     support = torch.tensor([[0.25], [0.125]]).log().expand(-1, len(LEXICON.words))
-    halvings = doubts(support, LEXICON, config) / torch.tensor(2.0).log()
-    columns = [LEXICON.ids[word] for word in ("<end>", "a", "red", "ox")]
-    torch.testing.assert_close(halvings[:, columns], torch.tensor([[0.0, 0, 2, 0], [0, 0, 4, 2]]))
+    things = torch.tensor([float(word == "yak") for word in LEXICON.words])
+    halvings = doubts(support, things, LEXICON, config) / torch.tensor(2.0).log()
+    columns = [LEXICON.ids[word] for word in ("<end>", "a", "red", "ox", "yak")]
+    expected = [[[0.0, 0, 0, 0, 0], [0, 0, 2, 2, 2]], [[0, 0, 3, 0, 3], [0, 0, 6, 0, 6]]]
+    torch.testing.assert_close(halvings[..., columns], torch.tensor(expected))
 
 
 def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
@@ -83,7 +85,7 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     model = replace(model, lexicon=replace(model.lexicon, familiar={**model.lexicon.familiar, "a": 10**6}))
     count, width = len(model.lexicon.words), regions.shape[-1]
     bias = torch.full((count,), 9.0).index_fill(0, torch.tensor(model.lexicon.ids["red"]), -99)
-    checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width)))
+    checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width), 0 * bias))
     assert ["red" in own for own in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
 
 
@@ -91,6 +93,8 @@ def test_a_grounding_is_stored_with_its_model(tiny_settings, tmp_path):
     job = make_job(load_recipe("tiny", [*tiny_settings, f"output={tmp_path}", "model.grounding=true"]), print)
     job.model.save(job.output)
     torch.testing.assert_close(Model.load(tmp_path).grounding.bias, job.model.grounding.bias, atol=0.01, rtol=0.01)
+    marked = dict(zip(job.model.lexicon.words, Model.load(tmp_path).grounding.things.tolist(), strict=True))
+    assert (marked["circle"], marked["red"]) == (1, 0)
     replace(job.model, grounding=replace(job.model.grounding, bias=torch.zeros(2))).save(job.output)
     with pytest.raises(NocrekError, match=r"grounding\.bias does not have the shape"):
         Model.load(tmp_path)
