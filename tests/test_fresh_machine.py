@@ -22,6 +22,7 @@ from nocrek.common.hub import PINS, load_pretrained
 from nocrek.common.storage import Location
 from nocrek.data.annotations import Photo
 from nocrek.data.shards import Split, write_shard
+from nocrek.data.texts import text_spec
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.vision.regions import Scenes
@@ -56,7 +57,7 @@ def hub(tiny_checkpoints, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def boxed(shards, tmp_path_factory):
-    """The shapes with a box on each, which the papers' recipes need."""
+    """The shapes with a box on each, which the papers' recipes need, and the starter's split of texts."""
     root, split = Location.parse(tmp_path_factory.mktemp("boxed")), Split.open(Location.parse(shards), "train")
     examples = list(split.examples())
     tags = [[word for word in ("circle", "square") if word in it.captions[0]] for it in examples]
@@ -65,6 +66,10 @@ def boxed(shards, tmp_path_factory):
     ]
     write_shard(root / "train/part.parquet", photos, Scenes(torch.stack([it.regions for it in examples]), tags))
     replace(split.manifest, shards={"part.parquet": len(photos)}).write(root / "train")
+    whole = Scenes(torch.stack([it.regions[:1] for it in examples]), [[] for _ in examples])
+    write_shard(root / "text/part.parquet", [Photo(it.id, "", it.captions) for it in examples], whole)
+    spec = text_spec(split.manifest.extractor)
+    replace(split.manifest, extractor=spec, shards={"part.parquet": len(photos)}).write(root / "text")
     return root
 
 
