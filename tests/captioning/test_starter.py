@@ -141,7 +141,7 @@ def test_held_out_words_come_from_the_knowledge_alone(captioner, shared):
 
 
 def test_the_wheel_captions_from_another_folder_without_ray(tmp_path):
-    assert sum(file.stat().st_size for file in STARTER.iterdir()) < 60e6
+    assert sum(file.stat().st_size for file in STARTER.iterdir()) < 30e6
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=Path(__file__).parents[2], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -63,7 +63,7 @@ def test_fine_tuning_supports_new_words_and_those_that_its_field_says_more(tmp_p
     assert torch.allclose(after[:, lexicon.ids["ox"]], before[:, lexicon.ids["ox"]])
 
 
-def test_things_and_colours_need_more_support_than_other_words_and_an_article_none():
+def test_only_things_and_colours_cost_the_whole_caption_and_an_article_is_never_doubted():
     config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2, detail_penalty=3)
     support = torch.tensor([[0.25], [0.125]]).log().expand(-1, len(LEXICON.words))
     things = torch.tensor([float(word == "yak") for word in LEXICON.words])
