@@ -108,14 +108,17 @@ def _revision(checkpoint: str) -> str | None:
 
 def file_of(checkpoint: str, name: str) -> Path:
     """Fetch one file of a checkpoint. This needs no transformers, which takes seconds to import."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if Path(checkpoint).is_dir():
         if not Path(checkpoint, name).is_file():
             raise _missing(checkpoint, f"the folder has no {name}")
         return Path(checkpoint, name).absolute()
     with _fetching(checkpoint, name):
-        return Path(hf_hub_download(checkpoint, name, revision=_revision(checkpoint)))
+        revision = _revision(checkpoint)
+        # Even for a cached file, a download first asks the Hub what to put into its user agent.
+        cached = try_to_load_from_cache(checkpoint, name, revision=revision)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(checkpoint, name, revision=revision))
 
 
 def config_of(checkpoint: str) -> dict[str, Any]:
