@@ -1,8 +1,11 @@
 """nocrek caption"""
 
 import argparse
+import gc
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from nocrek.captioning.caption import Caption
@@ -33,11 +36,23 @@ def _lines(path: str, result: Caption) -> str:
     return "\n".join(f"{path}\t{it.caption}\t{it.score}" for it in result.alternatives) or f"{path}\t{result}"
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Keep the garbage collector off what is loaded here, to the end. It would take a fifth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run(options: argparse.Namespace) -> int:
-    from nocrek.batch.sidecars import Captioned, Sidecars
-    from nocrek.captioning.options import CaptionOptions
-    from nocrek.captioning.pipeline import Pipeline
-    from nocrek.vision.library import find_photos
+    with _loading():
+        from nocrek.batch.sidecars import Captioned, Sidecars
+        from nocrek.captioning.options import CaptionOptions
+        from nocrek.captioning.pipeline import Pipeline
+        from nocrek.vision.library import find_photos
 
     asked = CaptionOptions.checked(
         options.require,
@@ -51,7 +66,9 @@ def run(options: argparse.Namespace) -> int:
     check_library_options(options)
     if options.output is not None:
         return caption_library(options, asked)
-    pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
+    with _loading():
+        pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
+        vocabulary = pipeline.vocabulary()
     files, failed = [], False
 
     def fail(image: str, error: str) -> None:
@@ -68,7 +85,7 @@ def run(options: argparse.Namespace) -> int:
         except NocrekError as error:
             fail(path, str(error))
     if options.knowledge:
-        report_unusable(pipeline.vocabulary().unusable)
+        report_unusable(vocabulary.unusable)
     places = [file.location for file in files]
     sidecars = Sidecars(options.sidecar, places)
     for (path, place, _), result in zip(files, pipeline.caption_photos(places, asked), strict=True):
