@@ -70,11 +70,10 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
-def _doubts(model: Model, prefix: Prefix, briefs: list[Brief]) -> Tensor | None:
+def _doubts(model: Model, support: Tensor | None, prefix: Prefix, briefs: list[Brief]) -> Tensor | None:
     """Compute each token's penalties (2, photos, tokens). A taught entry has its last word's; a constraint none."""
-    if model.grounding is None:
+    if model.grounding is None or support is None:
         return None
-    support = model.grounding.support(prefix.regions, model.settings.extractor)
     words, last = doubts(support, model.grounding.things, model.lexicon, model.settings.decoding), prefix.words(-1)
     tokens = torch.cat([words, words.gather(2, last.expand(2, -1, -1)) * (last != UNKNOWN)], 2)
     for own, brief in zip(tokens.unbind(1), briefs, strict=True):
@@ -92,6 +91,7 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
         briefs.append(Brief(tuple(slot.wording for slot in plan.slots), tuple(wanted), frozenset(plan.avoided)))
     prefix = _prefix(regions, plans, model.network.config.key_width)
     confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
-    decoder, doubted = CachedDecoder(model.network, prefix), _doubts(model, prefix, briefs)
+    support = model.grounding.support(regions, model.settings.extractor) if model.grounding else None
+    decoder, doubted = CachedDecoder(model.network, prefix), _doubts(model, support, prefix, briefs)
     step = with_preferences(decoder, model.lexicon, confidence, model.settings.decoding, doubts=doubted)
-    return search(model, step, briefs, constraints, regions.device)
+    return search(model, step, briefs, constraints, regions.device, support)

@@ -23,7 +23,8 @@ from nocrek.models.grounding import Grounding, summary_of
 _MAX_PHOTOS = 8192
 _PHOTO_RIDGE, _TEXT_RIDGE = 1.0, 2.0  # In mean eigenvalues.
 _UNSAID_PAIRS = 300_000  # Nearly all pairs of a photo and a word are unsaid, so a sample stands for them.
-_SURE = 10.0  # In log-odds.
+_HISTORY = 10  # L-BFGS keeps twice so many copies of the coefficients.
+_BIAS_SPREAD = 1.5  # How far a new field is expected to move a word's log-odds.
 
 
 def _said(examples: Sequence[Example], lexicon: Lexicon) -> Tensor:
@@ -63,15 +64,15 @@ def _text_ridge(texts: Split, lexicon: Lexicon, width: int) -> tuple[Tensor, Ten
     return _inverse(gram[:-1, :-1] - mean * gram[-1, :-1], _TEXT_RIDGE) @ (cross[:-1] - mean * counts), counts
 
 
-def _logistic(features: Tensor, targets: Tensor, weights: Tensor, start: Tensor) -> Tensor:
+def _logistic(features: Tensor, targets: Tensor, weights: Tensor | None, start: Tensor, penalty: float = 1.0) -> Tensor:
     """Fit coefficients to features (samples, n), for the log-odds `start + features @ coefficients`."""
-    coefficients = torch.zeros(features.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([coefficients], max_iter=60, line_search_fn="strong_wolfe")
+    coefficients = torch.zeros(features.shape[1], *targets.shape[1:], requires_grad=True)
+    optimizer = torch.optim.LBFGS([coefficients], max_iter=60, history_size=_HISTORY, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         misfit = binary_cross_entropy_with_logits(start + features @ coefficients, targets, weights, reduction="sum")
-        total = (misfit + coefficients.square().sum()) / targets.sum()
+        total = (misfit + penalty * coefficients.square().sum()) / targets.sum()
         torch.autograd.backward(total)
         return total
 
@@ -112,10 +113,17 @@ def fit_grounding(
 
 
 def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> Grounding:
-    """Suit a grounding to a few photos of another field. Words that it doesn't know are never doubted."""
-    added = len(lexicon.words) - len(grounding.bias)
-    weight, bias = pad(grounding.weight, (0, 0, 0, added)), pad(grounding.bias, (0, added), value=_SURE)
-    longer = Grounding(weight, bias, grounding.mean, pad(grounding.things, (0, added)))
+    """Suit a grounding to a few photos of another field, with its old values as the prior.
+
+    A new word starts from its share of those photos. If it were never doubted, it would stand in for any doubted word.
+    """
     summaries, said = _sample(train, lexicon, seed)
-    expected = longer.logits(summaries).sigmoid().sum(0)
-    return replace(longer, bias=bias + ((said.sum(0) + 1) / (expected + 1)).log().clamp(min=0))
+    known, shares = len(grounding.bias), (said.sum(0) + 0.5) / (len(said) + 1)
+    weight, things = (
+        pad(grounding.weight, (0, 0, 0, len(shares) - known)),
+        pad(grounding.things, (0, len(shares) - known)),
+    )
+    longer = Grounding(weight, torch.cat([grounding.bias, shares[known:].logit()]), grounding.mean, things)
+    features = pad(summaries - grounding.mean, (0, 1), value=_BIAS_SPREAD)
+    change = _logistic(features, said, None, longer.logits(summaries), penalty=0.5)
+    return replace(longer, weight=weight + change[:-1].T, bias=longer.bias + _BIAS_SPREAD * change[-1])

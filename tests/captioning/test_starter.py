@@ -52,6 +52,12 @@ def test_a_running_captioner_learns_a_name_from_a_photo_and_forgets_it(captioner
     assert captioner.caption(photo).caption == before.caption
 
 
+def test_a_motorcycle_in_a_garage_is_not_put_on_a_road(captioner):
+    for result in captioner.caption_many([PHOTOS / f"motorcycle_{side}.png" for side in ("left", "right")]):
+        assert "motorcycle" in result.caption.split()
+        assert not {"road", "street", "sidewalk"} & set(result.caption.split())
+
+
 def test_alternatives_differ_obey_the_options_and_leave_the_caption_as_it_is(captioner, cli):
     options = {"require": ["red"], "forbid": ["table"]}
     plain = captioner.caption_many([CAT, COFFEE], **options)

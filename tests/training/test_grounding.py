@@ -15,6 +15,7 @@ from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.doubts import doubts
 from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.decoding.places import without_doubted_place
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
 from nocrek.training.grounding import adapted, fit_grounding
@@ -53,14 +54,16 @@ def test_words_are_supported_on_new_photos_where_people_would_say_them(tmp_path,
     assert ((grounding.support(regions.float(), SPEC).exp() > 0.5) == said).float().mean() > 0.98
 
 
-def test_fine_tuning_supports_new_words_and_those_that_its_field_says_more(tmp_path):
+def test_fine_tuning_supports_a_new_word_only_on_photos_like_those_that_it_was_said_of(tmp_path):
     old = fit_grounding(split_of(tmp_path / "old", *scenes(200, 0)), None, LEXICON, [], 0)
-    regions, lexicon = scenes(50, 1)[0], replace(LEXICON, words=(*LEXICON.words, "shaggy"))
-    new = adapted(old, split_of(tmp_path / "new", regions, ["a shaggy yak"] * 50), lexicon, 0)
-    before, after = (own.support(regions.float(), SPEC) for own in (old, new))
-    assert after[:, -1].exp().min() > 0.99
-    assert (after[:, lexicon.ids["yak"]] > before[:, lexicon.ids["yak"]]).all()
-    assert torch.allclose(after[:, lexicon.ids["ox"]], before[:, lexicon.ids["ox"]])
+    lexicon, (regions, captions) = replace(LEXICON, words=(*LEXICON.words, "shaggy", "odd")), scenes(200, 1)
+    captions = [text.replace("yak", "shaggy yak") + " odd" * (n == 0) for n, text in enumerate(captions)]
+    new = adapted(old, split_of(tmp_path / "new", regions, captions), lexicon, 0)
+    regions, captions = scenes(100, 2)
+    support, yaks = new.support(regions.float(), SPEC).exp(), torch.tensor(["yak" in text for text in captions])
+    for word in ("shaggy", "yak"):
+        assert ((support[:, lexicon.ids[word]] > 0.5) == yaks).float().mean() > 0.95
+    assert support[:, lexicon.ids["odd"]].max() < 0.05
 
 
 def test_only_things_and_colours_cost_the_whole_caption_and_an_article_is_never_doubted():
@@ -87,6 +90,32 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     bias = torch.full((count,), 9.0).index_fill(0, torch.tensor(model.lexicon.ids["red"]), -99)
     checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width), 0 * bias))
     assert ["red" in own for own in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("caption", "cut"),
+    [
+        ("a bus parked on the side of the road", "on the side of the road"),
+        ("a bus next to a yak in a field", "in a field"),
+        ("a yak standing next to the road", "next to the road"),
+        ("a yak standing in a green field", ""),
+        ("a yak standing in front of a bus", ""),
+        ("a yak standing on top", ""),
+        ("a yak is in a field", ""),
+        ("a yak covered in snow", ""),
+        ("a yak in a field", ""),
+        ("a green yak with a road", ""),
+        ("a yak standing in a REQUIRED field", ""),
+        ("a yak standing on a ENTRY", ""),
+        ("a ENTRY standing on a road", "on a road"),
+    ],
+)
+def test_a_closing_place_is_cut_if_it_is_doubted_and_a_sentence_remains(caption, cut):
+    lexicon = Lexicon((*SPECIAL_WORDS, *sorted({*caption.split(), "REQUIRED"} - {"ENTRY"})), {})
+    tokens = [lexicon.ids.get(word, len(lexicon.words)) for word in caption.split()]
+    doubted = torch.tensor([word in ("road", "field", "snow", "REQUIRED") for word in lexicon.words])
+    kept = without_doubted_place(tokens, doubted, {lexicon.ids["REQUIRED"]}, lexicon)
+    assert kept == tokens[: len(tokens) - len(cut.split())]
 
 
 def test_a_grounding_is_stored_with_its_model(tiny_settings, tmp_path):

@@ -1,0 +1,33 @@
+"""Leaves out a caption's closing place if the photo does not support it.
+
+The model's references have eight words or more, so it pads a short caption with a likely place: a motorcycle is
+"parked on the side of the road" in a garage too. A penalty only brings out other padding.
+"""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from nocrek.common.words import DETERMINERS
+from nocrek.decoding.lexicon import Lexicon
+from nocrek.decoding.rules import ends_badly
+
+_OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", "inside", "outside", "along", "down")
+_LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")
+_WHOLE_PARTICIPLES = ("parked", "docked", "stopped", "seated")  # Unlike "covered" or "dressed", they need no sequel.
+_SHORTEST = 3
+
+
+def without_doubted_place(tokens: list[int], doubted: Tensor, wanted: Collection[int], lexicon: Lexicon) -> list[int]:
+    """Cut the last phrase if it is a place whose words are all `doubted` (words,). Entries and `wanted` tokens stay."""
+    words = [lexicon.words[token] if token < len(lexicon.words) else "entry" for token in tokens]
+    for place in reversed(range(_SHORTEST, len(tokens))):
+        token, word, before = tokens[place], words[place], words[place - 1]
+        if token >= len(lexicon.words) or token in wanted:
+            break
+        if word in _OPENERS:
+            needs_more = ends_badly(before) or (before.endswith("ed") and before not in _WHOLE_PARTICIPLES)
+            return tokens if needs_more or place == len(tokens) - 1 else tokens[:place]
+        if not (doubted[token] or (word in _LINKS and place < len(tokens) - 1)):
+            break
+    return tokens
