@@ -7,7 +7,7 @@ from nocrek.captioning.caption import Caption, Mention, Retrieved
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.planning import Plan, Planner
 from nocrek.captioning.search import Brief, Found, in_groups, search
-from nocrek.decoding.doubts import doubts
+from nocrek.decoding.doubts import doubts, with_whole_endings
 from nocrek.decoding.lexicon import UNKNOWN, Sentence
 from nocrek.decoding.preferences import with_preferences
 from nocrek.models.bundle import Model
@@ -94,4 +94,7 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
     support = model.grounding.support(regions, model.settings.extractor) if model.grounding else None
     decoder, doubted = CachedDecoder(model.network, prefix), _doubts(model, support, prefix, briefs)
     step = with_preferences(decoder, model.lexicon, confidence, model.settings.decoding, doubts=doubted)
+    if model.grounding:
+        things = model.grounding.things.to(regions.device)
+        step = with_whole_endings(step, things, model.lexicon, model.settings.decoding)
     return search(model, step, briefs, constraints, regions.device, support)

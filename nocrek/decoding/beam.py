@@ -38,6 +38,8 @@ class DecodingConfig:
     least_detail_support: float = 0.4
     detail_penalty: float = 6.0
     """The same two for things, colours and counts. This penalty is taken off the whole caption's log-probability."""
+    stop_penalty: float = 4.5
+    """The most that it costs to end after a thing, so that a short caption wins where no long one is supported."""
     least_place_support: float = 0.15
     """A closing phrase such as "in a field" is left out if its words have less support than this."""
     guards: bool = True
@@ -54,8 +56,8 @@ class DecodingConfig:
             raise ValueError("least_support and least_detail_support must be above 0 and at most 1")
         if not 0 <= self.least_place_support <= 1:
             raise ValueError("least_place_support must be from 0 to 1")
-        if not (self.doubt_penalty >= 0 and self.detail_penalty >= 0):
-            raise ValueError("doubt_penalty and detail_penalty must be at least 0")
+        if not (self.doubt_penalty >= 0 and self.detail_penalty >= 0 and self.stop_penalty >= 0):
+            raise ValueError("doubt_penalty, detail_penalty and stop_penalty must be at least 0")
         if not (0 <= self.tag_constraints <= 3 and 0 <= self.most_forced <= 3):
             raise ValueError("tag_constraints and most_forced must be 0 to 3")
 

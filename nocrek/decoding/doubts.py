@@ -4,12 +4,15 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from nocrek.decoding.beam import DecodingConfig
+from nocrek.decoding.beam import DecodingConfig, Step
 from nocrek.decoding.lexicon import END, Lexicon
 
 _COLOURS = ("black", "blue", "brown", "gray", "green", "grey", "orange", "pink", "purple", "red", "white", "yellow")
 _COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_LEAST_ENDING = math.log(0.1)
+_MOST_ABRUPT = 100.0  # Finite, so that a penalty of 0 gives no NaN.
 
 
 def doubts(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Tensor:
@@ -23,3 +26,24 @@ def doubts(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingCo
     details[[lexicon.ids[word] for word in (*_COLOURS, *_COUNTS) if word in lexicon.ids]] = 1
     swap, drop = ((math.log(own) - support).clamp(min=0) for own in (config.least_support, config.least_detail_support))
     return checked * torch.stack([config.doubt_penalty * swap, config.detail_penalty * details * drop])
+
+
+def with_whole_endings(step: Step, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Step:
+    """Let a caption stop after a thing or an entry, and charge it for stopping anywhere else that is unlikely.
+
+    Without this, the cheapest way round a doubted thing is to stop just before it: "a dog on a wooden".
+    """
+    nouns = pad(things, (0, 1), value=1).bool()  # The last stands for all entries.
+    colours = torch.zeros_like(nouns)
+    colours[[lexicon.ids[word] for word in _COLOURS if word in lexicon.ids]] = True
+
+    def ended(history: Tensor, parents: Tensor) -> Tensor:
+        log_probs, last = step(history, parents), history[..., -1].clamp(max=len(things))
+        ending = log_probs[..., END]
+        # The model lets any "red and white" end a caption, since "dressed in red and white" does.
+        abruptness = (_LEAST_ENDING - ending).clamp(min=0, max=_MOST_ABRUPT) + colours[last]
+        whole, abrupt = ending.clamp(min=-config.stop_penalty), ending - config.detail_penalty * abruptness
+        log_probs[..., END] = torch.where(nouns[last] & ~colours[last], whole, abrupt)
+        return log_probs
+
+    return ended

@@ -1,5 +1,6 @@
 """The check of each word against the photo: how it is fitted, stored and used."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -13,8 +14,8 @@ from nocrek.common.storage import Location
 from nocrek.data.annotations import Photo
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
-from nocrek.decoding.doubts import doubts
-from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.decoding.doubts import doubts, with_whole_endings
+from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.decoding.places import without_doubted_place
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
@@ -90,6 +91,17 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     bias = torch.full((count,), 9.0).index_fill(0, torch.tensor(model.lexicon.ids["red"]), -99)
     checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width), 0 * bias))
     assert ["red" in own for own in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
+
+
+def test_ending_is_cheap_after_a_thing_or_an_entry_and_dear_after_a_colour_or_in_mid_phrase():
+    config, size = DecodingConfig(stop_penalty=4, detail_penalty=2), len(LEXICON.words)
+    things = torch.tensor([float(word in ("yak", "red")) for word in LEXICON.words])
+    last = [*(LEXICON.ids[word] for word in ("yak", "yak", "red", "ox", "ox")), size + 1]
+    log_probs = torch.zeros(1, len(last), size + 2)
+    log_probs[0, :, END] = torch.tensor([-9, -1, -1, -1, math.log(0.1) - 3, -9])
+    step = with_whole_endings(lambda history, parents: log_probs, things, LEXICON, config)
+    endings = step(torch.tensor(last).view(1, -1, 1), None)[0, :, END]
+    assert endings.tolist() == pytest.approx([-4, -1, -3, -1, math.log(0.1) - 9, -4])
 
 
 @pytest.mark.parametrize(
