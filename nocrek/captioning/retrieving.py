@@ -70,11 +70,9 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
-def _doubts(model: Model, support: Tensor | None, prefix: Prefix, briefs: list[Brief]) -> Tensor | None:
+def _doubts(model: Model, support: Tensor, things: Tensor, prefix: Prefix, briefs: list[Brief]) -> Tensor:
     """Compute each token's penalties (2, photos, tokens). A taught entry has its last word's; a constraint none."""
-    if model.grounding is None or support is None:
-        return None
-    words, last = doubts(support, model.grounding.things, model.lexicon, model.settings.decoding), prefix.words(-1)
+    words, last = doubts(support, things, model.lexicon, model.settings.decoding), prefix.words(-1)
     tokens = torch.cat([words, words.gather(2, last.expand(2, -1, -1)) * (last != UNKNOWN)], 2)
     for own, brief in zip(tokens.unbind(1), briefs, strict=True):
         own[:, [token for pair in brief.wanted for token in pair]] = 0
@@ -91,10 +89,13 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
         briefs.append(Brief(tuple(slot.wording for slot in plan.slots), tuple(wanted), frozenset(plan.avoided)))
     prefix = _prefix(regions, plans, model.network.config.key_width)
     confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
-    support = model.grounding.support(regions, model.settings.extractor) if model.grounding else None
-    decoder, doubted = CachedDecoder(model.network, prefix), _doubts(model, support, prefix, briefs)
-    step = with_preferences(decoder, model.lexicon, confidence, model.settings.decoding, doubts=doubted)
-    if model.grounding:
-        things = model.grounding.things.to(regions.device)
-        step = with_whole_endings(step, things, model.lexicon, model.settings.decoding)
+    decoder, lexicon, config = CachedDecoder(model.network, prefix), model.lexicon, model.settings.decoding
+    if model.grounding is None:
+        step = with_preferences(decoder, lexicon, confidence, config)
+        return search(model, step, briefs, constraints, regions.device)
+    support = model.grounding.support(regions, model.settings.extractor)
+    things = model.grounding.things.to(regions.device)
+    doubted = _doubts(model, support, things, prefix, briefs)
+    step = with_preferences(decoder, lexicon, confidence, config, doubts=doubted)
+    step = with_whole_endings(step, things, lexicon, config)
     return search(model, step, briefs, constraints, regions.device, support)

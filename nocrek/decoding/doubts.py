@@ -21,7 +21,7 @@ def doubts(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingCo
     Returns (2, photos, words). The first penalty makes a word give way to another. The second is for things, which
     `things` (words,) marks, and for colours and counts: it costs the whole sentence, so that one without them wins.
     """
-    checked, details = torch.ones_like(support[0]), things.to(support.device, copy=True)
+    checked, details = torch.ones_like(support[0]), things.clone()
     checked[[END, *lexicon.everyday_tokens]] = 0
     details[[lexicon.ids[word] for word in (*_COLOURS, *_COUNTS) if word in lexicon.ids]] = 1
     swap, drop = ((math.log(own) - support).clamp(min=0) for own in (config.least_support, config.least_detail_support))

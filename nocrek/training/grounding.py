@@ -119,10 +119,8 @@ def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> 
     """
     summaries, said = _sample(train, lexicon, seed)
     known, shares = len(grounding.bias), (said.sum(0) + 0.5) / (len(said) + 1)
-    weight, things = (
-        pad(grounding.weight, (0, 0, 0, len(shares) - known)),
-        pad(grounding.things, (0, len(shares) - known)),
-    )
+    added = len(shares) - known
+    weight, things = pad(grounding.weight, (0, 0, 0, added)), pad(grounding.things, (0, added))
     longer = Grounding(weight, torch.cat([grounding.bias, shares[known:].logit()]), grounding.mean, things)
     features = pad(summaries - grounding.mean, (0, 1), value=_BIAS_SPREAD)
     change = _logistic(features, said, None, longer.logits(summaries), penalty=0.5)
