@@ -4,7 +4,7 @@ The graphs are written from the weights, not exported by torch. docs/performance
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,9 +12,11 @@ from onnx import helper, numpy_helper
 from scipy.linalg import hadamard
 
 _RUNTIME = "com.microsoft"
-_BLOCK = 32
+_BLOCK = 32  # It divides a head's width, so that no rotation mixes heads.
 _ROTATION = (hadamard(_BLOCK) / _BLOCK**0.5).astype(np.float32)
 _EPSILON = 1e-6
+# By this layer, about a sixth of a text's 64 tokens have become copies of one another.
+_TWIN_LAYER, _TWIN_COSINE = 1, 0.997
 
 Weights = Callable[[str], np.ndarray]
 
@@ -27,6 +29,21 @@ def to_int8(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     widest = np.maximum(np.abs(matrix).max(0), np.abs(matrix[0::2] + matrix[1::2]).max(0))
     scale = np.maximum(widest, 1e-12) / 127
     return np.rint(matrix / scale).astype(np.int8), scale
+
+
+def _rotated(values: np.ndarray) -> np.ndarray:
+    """Spread what stands out in the last axis over a block of channels, as QuaRot does (Ashkboos et al., 2024)."""
+    return (values.reshape(-1, _BLOCK) @ _ROTATION).reshape(values.shape)
+
+
+class _Evened(NamedTuple):
+    """A linear layer that reads `_rotated((x - mean) / spread)` in place of x, which loses less in int8."""
+
+    mean: np.ndarray
+    spread: np.ndarray
+    matrix: np.ndarray
+    """(inputs, outputs)"""
+    bias: np.ndarray
 
 
 class _Graph:
@@ -52,49 +69,81 @@ class _Graph:
     def linear(self, x: str, name: str) -> str:
         return self.op("Add", self.op("MatMul", x, self.weights(f"{name}.weight").T), self.weights(f"{name}.bias"))
 
-    def int8_linear(self, x: str, *names: str) -> str:
-        """Add linear layers that read the same input (1, tokens, width) as one matrix product in int8."""
+    def _evened(self, *names: str, centred: bool = True) -> _Evened:
+        """Join linear layers that read the same input, and rewrite them for that input evened out."""
         matrix = np.concatenate([self.weights(f"{name}.weight") for name in names]).T
         mean, deviation = self._statistics[names[0]].astype(np.float32)
+        if not centred:
+            mean, deviation = np.zeros_like(mean), np.hypot(mean, deviation)
         bias = np.concatenate([self.weights(f"{name}.bias") for name in names]) + mean @ matrix
         # SmoothQuant (Xiao et al., 2023): the matrix takes half of the range of the widest channels.
-        smooth = np.sqrt(np.maximum(deviation, 1e-3) / (np.sqrt(np.square(matrix).mean(1)) + 1e-5))
-        x = self.op("Mul", self.op("Sub", x, mean), 1 / smooth)
-        # QuaRot (Ashkboos et al., 2024): a rotation spreads what still stands out over a block of channels.
-        x = self.op("MatMul", self.op("Reshape", x, np.array([-1, _BLOCK])), _ROTATION)
-        x = self.op("Reshape", x, np.array([1, -1, len(matrix)]))
-        blocks = (matrix * smooth[:, None]).reshape(-1, _BLOCK, len(bias))
-        integers, scale = to_int8((_ROTATION.T @ blocks).reshape(matrix.shape))
-        if not names[0].endswith("fc2"):
-            return self.op("DynamicQuantizeMatMul", x, integers, scale, "", bias, domain=_RUNTIME)
-        # Inside an MLP a few tokens are far larger than the rest, so each token gets a scale of its own.
-        step = self.op("Mul", self.op("ReduceMax", self.op("Abs", x), axes=[-1]), np.array(1 / 127))
-        one, zero = np.array(1.0), np.array(128, np.uint8)
-        x = self.op("QuantizeLinear", self.op("Div", x, step), one, zero)
-        product = self.op("MatMulIntegerToFloat", x, integers, one, scale, zero, domain=_RUNTIME)
-        return self.op("Add", self.op("Mul", product, step), bias)
+        spread = np.sqrt(np.maximum(deviation, 1e-3) / (np.sqrt(np.square(matrix).mean(1)) + 1e-5))
+        return _Evened(mean, spread, _rotated(matrix.T * spread).T, bias)
+
+    def _rotate(self, x: str, width: int) -> str:
+        blocks = self.op("MatMul", self.op("Reshape", x, np.array([-1, _BLOCK])), _ROTATION)
+        return self.op("Reshape", blocks, np.array([1, -1, width]))
+
+    def _product(self, x: str, layer: _Evened) -> str:
+        return self.op("DynamicQuantizeMatMul", x, *to_int8(layer.matrix), "", layer.bias, domain=_RUNTIME)
+
+    def _normed_product(self, x: str, norm: str, layer: _Evened) -> str:
+        """Add a layer norm and the layer that reads it. The norm's gain and bias centre and scale at no cost."""
+        gain, bias = self.weights(f"{norm}.weight"), self.weights(f"{norm}.bias") - layer.mean
+        x = self.op("LayerNormalization", x, gain / layer.spread, bias / layer.spread, epsilon=_EPSILON)
+        return self._product(self._rotate(x, len(gain)), layer)
+
+    def mlp(self, residual: str, name: str) -> str:
+        """Add the second half of a layer."""
+        # Centring the inner values would take a pass over them, and leaves the error as it is.
+        first, second = self._evened(f"{name}.mlp.fc1"), self._evened(f"{name}.mlp.fc2", centred=False)
+        x = self.op("FastGelu", self._normed_product(residual, f"{name}.layer_norm2", first), domain=_RUNTIME)
+        x = self._rotate(self.op("Mul", x, 1 / second.spread), len(second.spread))
+        # Here a few tokens are far larger than the rest, so each token gets a scale of its own.
+        highest, lowest = (self.op(kind, x, axes=[-1]) for kind in ("ReduceMax", "ReduceMin"))
+        step = self.op("Mul", self.op("Max", highest, self.op("Neg", lowest)), np.array(1 / 127))
+        steps, zero = self.op("Reshape", step, np.array([-1])), np.array(128, np.uint8)
+        x = self.op("QuantizeLinear", x, steps, self.op("Expand", zero, self.op("Shape", steps)), axis=1)
+        integers, scale = to_int8(second.matrix)
+        product = self.op("MatMulIntegerToFloat", x, integers, np.array(1.0), scale, zero, domain=_RUNTIME)
+        return self.op("Add", residual, self.op("Add", self.op("Mul", product, step), second.bias))
 
     def last_token(self, x: str) -> str:
-        return self.op("Gather", x, np.array([-1]), axis=1)
+        return self.op("Gather", x, np.array([-1]), axis=-2)
 
-    def layers(self, x: str, heads: int, only_last: bool = False) -> str:
-        """Add the encoder's layers. With `only_last`, only the last token comes out of them."""
-        count = sum(name.endswith("fc1") for name in self._statistics)
-        for number in range(count):
-            x = self._layer(x, f"encoder.layers.{number}", heads, only_last and number == count - 1)
-        return x
+    @property
+    def layer_names(self) -> list[str]:
+        return [f"encoder.layers.{number}" for number in range(sum(name.endswith("fc1") for name in self._statistics))]
 
-    def _layer(self, x: str, name: str, heads: int, only_last: bool) -> str:
-        projections = (f"{name}.self_attn.{part}_proj" for part in "qkv")
-        qkv = self.int8_linear(self.norm(x, f"{name}.layer_norm1"), *projections)
+    def without_twins(self, x: str, count: int) -> tuple[str, str]:
+        """Replace each group of nearly equal tokens in x (1, count, width) with its mean. The last token stays last.
+
+        Returns the tokens, and the attention bias with which each still weighs as much as its group.
+        """
+        unit = self.op("LpNormalization", self.op("Squeeze", x, np.array([0])))
+        cosines = self.op("Gemm", unit, unit, transB=1)
+        later = self.op("ReduceMax", self.op("Mul", cosines, 1 - np.tri(count)), axes=[1], keepdims=0)
+        kept = self.op("Compress", cosines, self.op("Less", later, np.array(_TWIN_COSINE)), axis=0)
+        members = self.op("Hardmax", kept, axis=0)  # (groups, count)
+        sizes = self.op("ReduceSum", members, np.array([1]))
+        bias = self.op("Add", self.op("Log", self.op("Transpose", sizes)), self.op("Sub", sizes, sizes))
+        return self.op("MatMul", self.op("Div", members, sizes), x), self.op("Unsqueeze", bias, np.array([0, 1]))
+
+    def attention(self, x: str, name: str, heads: int, bias: str = "", only_last: bool = False) -> str:
+        """Add the first half of a layer. With `only_last`, only the last token comes out of it."""
+        first = self._evened(*(f"{name}.self_attn.{part}_proj" for part in "qkv"))
+        second = self._evened(f"{name}.self_attn.out_proj")
+        # Attention only averages the values, so they can be evened out before it, by their own matrix.
+        own = np.s_[..., -len(second.mean) :]
+        first.matrix[own] = _rotated(first.matrix[own] / second.spread)
+        first.bias[own] = _rotated((first.bias[own] - second.mean) / second.spread)
+        qkv = self._normed_product(x, f"{name}.layer_norm1", first)
         queries, keys, values = (f"{qkv}{part}" for part in "qkv")
         self.nodes.append(helper.make_node("Split", [qkv], [queries, keys, values], axis=-1))
         if only_last:
-            x, queries = self.last_token(x), self.last_token(queries)
-        mixed = self.op("MultiHeadAttention", queries, keys, values, num_heads=heads, domain=_RUNTIME)
-        x = self.op("Add", x, self.int8_linear(mixed, f"{name}.self_attn.out_proj"))
-        inner = self.int8_linear(self.norm(x, f"{name}.layer_norm2"), f"{name}.mlp.fc1")
-        return self.op("Add", x, self.int8_linear(self.op("FastGelu", inner, domain=_RUNTIME), f"{name}.mlp.fc2"))
+            x, queries, bias = (self.last_token(own) for own in (x, queries, bias))
+        mixed = self.op("MultiHeadAttention", queries, keys, values, "", "", bias, num_heads=heads, domain=_RUNTIME)
+        return self.op("Add", x, self._product(mixed, second))
 
     def serialised(self, kind: int, shape: list[int], output: str) -> bytes:
         """Close the graph, whose one input has this kind and shape."""
@@ -131,7 +180,9 @@ def siglip_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: 
     x = graph.op("Conv", "input", kernel, weights("embeddings.patch_embedding.bias"), strides=kernel.shape[2:])
     x = graph.op("Transpose", graph.op("Reshape", x, np.array([1, len(kernel), -1])), perm=[0, 2, 1])
     x = graph.op("Add", x, weights("embeddings.position_embedding.weight"))
-    regions = graph.pooled(graph.norm(graph.layers(x, heads), "post_layernorm"), heads, cells)
+    for name in graph.layer_names:
+        x = graph.mlp(graph.attention(x, name, heads), name)
+    regions = graph.pooled(graph.norm(x, "post_layernorm"), heads, cells)
     size = kernel.shape[2] * round(cells.shape[1] ** 0.5)
     return graph.serialised(onnx.TensorProto.FLOAT, [1, 3, size, size], regions)
 
@@ -141,5 +192,11 @@ def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: in
     graph, positions = _Graph(weights, statistics), weights("embeddings.position_embedding.weight")
     x = graph.op("Gather", weights("embeddings.token_embedding.weight").astype(np.float16), "input")
     x = graph.op("Add", graph.op("Cast", x, to=onnx.TensorProto.FLOAT), positions)
-    x = graph.linear(graph.norm(graph.layers(x, heads, only_last=True), "final_layer_norm"), "head")
+    bias = ""
+    for number, name in enumerate(graph.layer_names):
+        x = graph.attention(x, name, heads, bias, only_last=name == graph.layer_names[-1])
+        if number == _TWIN_LAYER:
+            x, bias = graph.without_twins(x, len(positions))
+        x = graph.mlp(x, name)
+    x = graph.linear(graph.norm(x, "final_layer_norm"), "head")
     return graph.serialised(onnx.TensorProto.INT64, [1, len(positions)], graph.op("Reshape", x, np.array([-1])))
