@@ -60,7 +60,7 @@ class KeyFiles:
         self._keys_in = index = {name: known[name] for name in listed if name in known}
 
         def read_file(name: str) -> None:
-            rows = self._load(name).to_pydict()
+            rows = self._load(name).select(["key", "vector"]).to_pydict()
             index[name] = frozenset(rows["key"])
             found.update(pair for pair in zip(rows["key"], rows["vector"], strict=True) if pair[0] in wanted)
 

@@ -18,7 +18,7 @@ from nocrek.knowledge import tables, transactions
 from nocrek.knowledge.commits import Commits, Note
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.key_files import KEY_FOLDER, KeyFiles, sources_of
-from nocrek.knowledge.snapshot import PHOTO_FOLDER, Snapshot, as_entry
+from nocrek.knowledge.snapshot import PHOTO_FOLDER, Snapshot, as_entries
 
 # Lance deletes the manifests itself. Of its folder, only what a killed writer left is ours to delete.
 _SWEPT = re.compile(rf"(data|_deletions|_transactions|{PHOTO_FOLDER})/.+|_versions/(\.tmp.*|.*\.manifest[-#].+)")
@@ -100,7 +100,7 @@ def _in_use(commits: Commits, latest: Snapshot) -> _InUse:
         whole = version == latest.oldest or not note.is_complete or latest.at(version - 1).format < snapshot.format
         rows = snapshot.rows(None if whole else note.names)
         in_use.files.update(f"{PHOTO_FOLDER}/{file}" for file in pc.list_flatten(rows["files"]).to_pylist())
-        in_use.sources.update(*(sources_of(as_entry(row)) for row in rows.to_pylist()))
+        in_use.sources.update(*map(sources_of, as_entries(rows)))
     return in_use
 
 

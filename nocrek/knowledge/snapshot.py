@@ -70,7 +70,7 @@ class Snapshot:
 
     def entries(self, names: Collection[str] | None = None) -> list[Entry]:
         """The entries with these names, or all, in the order of their names."""
-        return [as_entry(row) for row in self.rows(names).to_pylist()]
+        return as_entries(self.rows(names))
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -119,14 +119,15 @@ class Snapshot:
             ]
             tier = pc.case_when(pc.make_struct(*tiers), *range(len(tiers)))
             rows = rows.append_column("tier", tier).filter(pc.is_valid(tier)).sort_by("tier")  # The sort is stable.
-        return len(rows), [as_entry(row) for row in rows.slice(min(offset, len(rows)), limit).to_pylist()]
+        return len(rows), as_entries(rows.slice(min(offset, len(rows)), limit))
 
 
-def as_entry(row: Mapping[str, Any]) -> Entry:
-    values: dict[str, Any] = {
-        key: row[key] or "" if own.shape == "text" else tuple(row[key] or ()) for key, own in FIELDS.items()
-    }
-    return Entry(row["name"], **values)
+def as_entries(rows: pa.Table) -> list[Entry]:
+    def column(key: str) -> list[Any]:
+        values = rows[key].to_pylist()
+        return [it or "" for it in values] if FIELDS[key].shape == "text" else [tuple(it or ()) for it in values]
+
+    return list(map(Entry, rows["name"].to_pylist(), *map(column, FIELDS)))
 
 
 def as_rows(entries: Collection[Entry], files: Mapping[str, str]) -> pa.Table:

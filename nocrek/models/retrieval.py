@@ -6,6 +6,7 @@ plus an offset of the entry. It does not depend on which other entries there are
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import cast
 
 import torch
@@ -75,6 +76,8 @@ class Calibration:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device) -> "Calibration":
+        if (self.anchors.device, self.anchors.dtype) == (device, torch.float32):
+            return self  # With what it has cached.
         return type(self)(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
     def level(self, regions: Tensor) -> Tensor:
@@ -85,6 +88,14 @@ class Calibration:
     def text_points(self, regions: Tensor, keys: Tensor) -> Tensor:
         """Score text keys as (photos, keys), in points above each photo's level."""
         return POINTS * (_pooled(regions @ keys.T) - self.level(regions))
+
+    @cached_property
+    def _background_level(self) -> Tensor:
+        return self.level(self.background[:, None]).T
+
+    def background_points(self, keys: Tensor) -> Tensor:
+        """Score text keys against the background, as (keys, background)."""
+        return torch.addmm(self._background_level, keys, self.background.T, beta=-POINTS, alpha=POINTS)
 
     def centred_photos(self, photos: Tensor) -> Tensor:
         return normalize(photos - self.photo_mean, dim=-1)
@@ -140,9 +151,11 @@ class Keys:
         return cosines
 
 
-def _crowding(points: Tensor, share: float = _CROWD_SHARE) -> Tensor:
-    """Average each key's points (background, keys) over the share of the background that it suits best."""
-    return points.T.topk(max(1, round(share * len(points))), sorted=False).values.mean(1)
+def _crowding(points: Tensor) -> tuple[Tensor, Tensor]:
+    """Average each key's points (keys, background) over a small and a larger share of the photos that it suits best."""
+    few, many = (max(1, round(share * points.shape[1])) for share in (_CROWD_SHARE, _GENERAL_SHARE))
+    best = points.topk(many).values
+    return best[:, :few].mean(1), best.mean(1)
 
 
 def name_prior(name_facts: Tensor, config: RetrievalConfig) -> Tensor:
@@ -174,18 +187,19 @@ def calibrate(
     trust = torch.where(has_definition, trust, fits_photos.float())
 
     name_share = torch.where(has_definition, trust, 1.0)[:, None]
-    text = normalize(name_share * names + (1 - name_share) * definitions, dim=-1)
+    text = normalize(torch.lerp(definitions, names, name_share), dim=-1)
     by_name = name_prior(name_facts, config)
-    background = calibration.text_points(calibration.background[:, None], text)
-    by_name -= config.generality_penalty * (1 - seen) * _crowding(background, _GENERAL_SHARE).clamp(min=0)
-    by_definition = config.definition_offset - config.crowding_penalty * _crowding(background)
+    crowding, generality = _crowding(calibration.background_points(text))
+    by_name -= config.generality_penalty * (1 - seen) * generality.clamp(min=0)
+    by_definition = config.definition_offset - config.crowding_penalty * crowding
     text_offset = torch.lerp(by_definition, by_name, trust)
     has_text = has_definition | fits_photos
 
     photo, photo_offset = centred[2][has_photos], torch.full_like(text_offset, -torch.inf)
-    crowding = _crowding(config.photo_scale * calibration.centred_photos(calibration.background) @ photo.T)
+    crowding, _ = _crowding(config.photo_scale * photo @ calibration.centred_photos(calibration.background).T)
     photo_offset[has_photos] = config.photo_offset - config.crowding_penalty * crowding
-    token = normalize(name_share * centred[0] + (1 - name_share) * centred[1], dim=-1)
+    token = normalize(torch.lerp(centred[1], centred[0], name_share), dim=-1)
+    token[~has_text] = centred[2][~has_text]
     return Keys(
         text=text.half(),
         text_offset=text_offset.masked_fill(~has_text, -torch.inf),
@@ -193,7 +207,7 @@ def calibrate(
         has_photo=has_photos,
         photo_offset=photo_offset,
         trust=trust,
-        token=torch.where(has_text[:, None], token, centred[2]).half(),
+        token=token.half(),
         new=(seen == 0) | (trust < 0.5) | has_photos,
     )
 

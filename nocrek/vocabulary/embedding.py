@@ -14,6 +14,7 @@ from nocrek.knowledge.files import default_entries
 from nocrek.vision.precision import VARIABLE
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.frequencies import ship_frequencies
 
 _SHIPPED = Path(__file__).with_name("default_keys.safetensors")
 _SHIPPED_WIDTH = 768
@@ -38,6 +39,8 @@ class EmbeddedEntries:
     """(regions, width) for each readable example and counter-example, by its digest."""
     kinds: Mapping[str, Tensor] = field(default_factory=dict)
     """(width,) for each kind."""
+    frequencies: Mapping[str, float] = field(default_factory=dict)
+    """Those of the names' Zipf frequencies that are at hand."""
 
     def where(self, keep: Callable[[Entry], bool]) -> "EmbeddedEntries":
         rows = [row for row, entry in enumerate(self.entries) if keep(entry)]
@@ -121,6 +124,7 @@ def _ship_default_vectors() -> None:
     keys = sorted({key for entry in entries for key in digests(entry, encoder)})
     as_bytes = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
     save_file({"digests": as_bytes, "vectors": torch.stack([vectors[key] for key in keys])}, _SHIPPED)
+    ship_frequencies(entry.name for entry in entries)
 
 
 if __name__ == "__main__":  # Run after editing default_vocabulary.csv.

@@ -1,6 +1,8 @@
-"""Vectors for a store's entries, cached beside its table for each encoder."""
+"""What is cached beside a store's table: its entries' vectors for each encoder, and its names' frequencies."""
 
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +13,10 @@ from nocrek.knowledge.key_files import KeyFiles, KeyRow
 from nocrek.knowledge.progress import Progress, progress_bar
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.frequencies import frequency_of, shipped_frequencies
 
 _SAVED_EVERY = 64  # vectors
+_FREQUENCY = struct.Struct("<d")
 
 
 class KeyCache:
@@ -29,14 +33,16 @@ class KeyCache:
         progress: Progress = progress_bar,
     ) -> embedding.Vectors:
         """Return all vectors that the entries need. Those that must be computed are saved as they come."""
-        needs = {entry: embedding.digests(entry, self._encoder) for entry in entries}
-        wanted = {key for own in needs.values() for key in own} - self._shipped.keys()
+        needs = partial(embedding.digests, encoder=self._encoder)
+        wanted = {key for entry in entries for key in needs(entry)} - self._shipped.keys()
         vectors = self._shipped | _as_tensors(self._files.read(wanted))
-        lacking = [entry for entry, own in needs.items() if not all(key in vectors for key in own)]
-        if adopted := self._adopt(wanted - vectors.keys()):
+        if not (missing := wanted.difference(vectors)):
+            return vectors
+        lacking = [entry for entry in entries if not missing.isdisjoint(needs(entry))]
+        if adopted := self._adopt(missing):
             self.write(adopted, lacking)
             vectors |= adopted
-        for chunk in _chunks(progress(lacking, "Computing keys"), lambda entry: len(needs[entry])):
+        for chunk in _chunks(progress(lacking, "Computing keys"), lambda entry: len(needs(entry))):
             fresh = embedding.missing_vectors(chunk, vectors, self._encoder, read_photos)
             self.write(fresh, chunk)
             vectors |= fresh
@@ -62,6 +68,21 @@ class KeyCache:
         for text, part in ((entry.kind, Entry(entry.name, kind=entry.kind)), (entry.name, Entry(entry.name))):
             sources |= dict.fromkeys(embedding.digests(part, self._encoder), digest(text))
         return sources
+
+
+class FrequencyCache:
+    """The frequencies of a store's own names. They lie among its keys, and are pruned with them."""
+
+    def __init__(self, store: Location) -> None:
+        self._files = KeyFiles(store, "zipf")
+
+    def of(self, names: Iterable[str]) -> dict[str, float]:
+        """Return the frequencies of those names that the default vocabulary lacks."""
+        own = set(names).difference(shipped_frequencies())
+        found = {name: _FREQUENCY.unpack(data)[0] for name, data in self._files.read(own).items()}
+        fresh = {name: frequency_of(name) for name in own.difference(found)}
+        self._files.write([KeyRow(name, digest(name), _FREQUENCY.pack(zipf)) for name, zipf in fresh.items()])
+        return found | fresh
 
 
 def _as_tensors(found: Mapping[str, bytes]) -> embedding.Vectors:

@@ -13,6 +13,7 @@ from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.models.retrieval import Keys
 from nocrek.vocabulary.appearance import Appearance
+from nocrek.vocabulary.frequencies import frequency_of
 from nocrek.vocabulary.naming import is_name, is_particular
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.whitening import whitening_for
@@ -25,10 +26,10 @@ if TYPE_CHECKING:
 class Names:
     """Finds entries by any of their spellings."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry], forms: Iterable[tuple[Phrase, Phrase]] | None = None) -> None:
+        """`forms` are the entries' own, if they are at hand."""
         self._rows: dict[Phrase, list[int]] = {}
-        entries = list(entries)
-        spelt = [(row, set(entry.forms)) for row, entry in enumerate(entries)]
+        spelt = list(enumerate(map(set, forms or (entry.forms for entry in entries))))
         # After all names, so that an entry's own name comes before another's synonym.
         spelt += [(row, number_forms(text)) for row, entry in enumerate(entries) for text in entry.synonyms]
         for row, phrases in spelt:
@@ -53,7 +54,7 @@ class Segment:
     forms: tuple[tuple[Phrase, Phrase], ...]
     keys: Keys
     root_words: Tensor
-    """(entries, 2, 2), as in `Prefix`."""
+    """(entries, 2, 2), as in `Prefix`, which reads none of a new entry's."""
     root_priors: Tensor
     """(entries, 2)"""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -68,19 +69,20 @@ class Segment:
 
     @classmethod
     def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
-        from wordfreq import zipf_frequency  # Here, so that the training step runs without it.
-
         lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
+        known = embedded.frequencies
         facts = [
-            (zipf_frequency(entry.name, "en"), lexicon.knows(own[0][-1:]), any(map(lexicon.knows, own)))
-            for entry, own in zip(embedded.entries, forms, strict=True)
+            [known[entry.name] if entry.name in known else frequency_of(entry.name) for entry in embedded.entries],
+            [lexicon.knows(singular[-1:]) for singular, _ in forms],
+            [lexicon.knows(singular) or lexicon.knows(plural) for singular, plural in forms],
         ]
         keys = scorer_for(model.settings.keys).keys(
             model,
             (embedded.names.to(device), embedded.definitions.to(device), embedded.photos.to(device)),
-            torch.tensor(facts, dtype=torch.float32, device=device).view(-1, 3).T,
+            torch.tensor(facts, dtype=torch.float32, device=device),
         )
-        roots = torch.tensor([lexicon.roots(own) for own in forms], device=device).view(-1, 2, 3)
+        roots, taught = torch.zeros(len(forms), 2, 3, device=device), (~keys.new).nonzero()[:, 0].tolist()
+        roots[taught] = roots.new_tensor([lexicon.roots(forms[row]) for row in taught]).view(-1, 2, 3)
         segment = cls(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
         return replace(segment, appearances=_appearances(embedded, model), kinds=_kinds(embedded, model))
 
@@ -136,7 +138,7 @@ class Segment:
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.entries)
+        return Names(self.entries, self.forms)
 
     @cached_property
     def by_identity(self) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -15,7 +16,7 @@ from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries, gather_vectors
 from nocrek.vocabulary.encoder import Encoder
-from nocrek.vocabulary.key_cache import KeyCache
+from nocrek.vocabulary.key_cache import FrequencyCache, KeyCache
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.vocabulary import Vocabulary
 
@@ -23,8 +24,14 @@ _CALIBRATED_AT_ONCE = 1024  # entries; so that their vectors stay in the CPU's c
 
 
 def cache_keys(store: EntryTable, encoder: Encoder) -> None:
-    """Compute and save the vectors that the latest version needs and the cache lacks."""
-    store.read(lambda latest: KeyCache(store.location, encoder).vectors(latest.entries(), latest.photos))
+    """Compute and save what the latest version needs and the cache lacks."""
+
+    def fill(latest: Snapshot) -> None:
+        entries = latest.entries()
+        KeyCache(store.location, encoder).vectors(entries, latest.photos)
+        FrequencyCache(store.location).of(entry.name for entry in entries)
+
+    store.read(fill)
 
 
 def embed_store(store: EntryTable, encoder: Encoder) -> EmbeddedEntries:
@@ -47,6 +54,7 @@ class VocabularySync:
     def __init__(self, store: EntryTable, model: Model, encoder: Encoder, device: torch.device) -> None:
         self._store, self.model, self._device = store, model, device
         self._encoder, self._cache = encoder, KeyCache(store.location, encoder)
+        self._frequencies = FrequencyCache(store.location)
         self._lock, self._stamp = threading.Lock(), Stamp(0, "")
         self.current = Vocabulary(0)
 
@@ -78,6 +86,8 @@ class VocabularySync:
 
     def _segment(self, latest: Snapshot, entries: Sequence[Entry]) -> Segment:
         vectors = self._cache.vectors(entries, latest.photos)
-        chunks = (entries[start : start + _CALIBRATED_AT_ONCE] for start in range(0, len(entries), _CALIBRATED_AT_ONCE))
-        embedded_chunks = (gather_vectors(latest.version, chunk, vectors, self._encoder) for chunk in chunks)
-        return Segment.joined([Segment.build(embedded, self.model, self._device) for embedded in embedded_chunks])
+        frequencies, parts = self._frequencies.of(entry.name for entry in entries), []
+        for start in range(0, len(entries), _CALIBRATED_AT_ONCE):
+            chunk = gather_vectors(latest.version, entries[start : start + _CALIBRATED_AT_ONCE], vectors, self._encoder)
+            parts.append(Segment.build(replace(chunk, frequencies=frequencies), self.model, self._device))
+        return Segment.joined(parts)

@@ -1,12 +1,14 @@
 """The cache of vectors beside a store: damage, older formats, pruning, and a store that is replaced."""
 
 import shutil
+import sys
 
 import lance
 import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
+from wordfreq import zipf_frequency
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.captioning.pipeline import Pipeline
@@ -16,7 +18,7 @@ from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.key_files import KeyFiles, KeyRow
 from nocrek.vocabulary import embedding
-from nocrek.vocabulary.key_cache import KeyCache
+from nocrek.vocabulary.key_cache import FrequencyCache, KeyCache
 from nocrek.vocabulary.service import KnowledgeService
 from nocrek.vocabulary.sync import VocabularySync
 
@@ -83,6 +85,25 @@ def test_a_prune_drops_only_the_keys_of_what_is_gone(load, store, pipeline):
     assert files.read(everything).keys() == everything.keys()
     store.prune(1)
     assert files.read(everything).keys() == set(embedding.digests(store.entries()[0], pipeline.encoder))
+
+
+def test_a_names_frequency_is_looked_up_once_and_goes_with_its_entry(store, pipeline, monkeypatch, tmp_path):
+    def offsets():
+        sync = VocabularySync(EntryTable(store.uri), pipeline.model, pipeline.encoder, pipeline.device)
+        return sync.refresh().parts[0].rows.keys.text_offset
+
+    def held():
+        return b"".join(path.read_bytes() for path in (tmp_path / "store/_keys/zipf").iterdir())
+
+    store.add("gerenuk", definition="an antelope")
+    expected, first = {name: zipf_frequency(name, "en") for name in ("Rex", "gerenuk")}, offsets()
+    monkeypatch.setitem(sys.modules, "wordfreq", None)
+    assert FrequencyCache(Location.parse(store.uri)).of(expected) == expected
+    assert torch.equal(offsets(), first)
+    store.remove("gerenuk")
+    assert b"gerenuk" in held()
+    store.prune(1)
+    assert (b"gerenuk" in held(), b"Rex" in held()) == (False, True)
 
 
 def test_many_writes_leave_few_files(store, tmp_path):

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from wordfreq import zipf_frequency
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.words import plural_of
@@ -15,6 +16,7 @@ from nocrek.knowledge.files import default_entries
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.frequencies import shipped_frequencies
 from nocrek.vocabulary.sync import embed_store
 
 NAMES = ["ox", "OX", "Café", "Cafe\u0301", "it's", "a') OR ('1'='1", 'a "b"/c\\', "<script>", "100%_", "熊猫"]
@@ -104,6 +106,7 @@ def test_the_default_vocabulary_ships_with_all_its_keys():
     assert last_words >= {"bottle", "bus", "couch", "microwave", "pizza", "racket", "suitcase", "zebra"}
     encoder = embedding.default_encoder(torch.device("cpu"))
     assert embedding.missing_vectors(entries, embedding.shipped_vectors(encoder), encoder, None) == {}
+    assert shipped_frequencies() == {entry.name: zipf_frequency(entry.name, "en") for entry in entries}
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def test_int8_is_close_to_fp32_whatever_the_batch_and_the_cache(tmp_path, monkey
 
 def test_int8_texts_are_close_to_fp32_whatever_the_batch():
     texts = ["a photo of a gerenuk.", "ZX-104", "a slender antelope with a very long neck, " * 20, "é ?"]
+    texts += ["", "dog " * 30, "dog " * 70]  # Equal tokens are run once, and may be the text's own or its last.
     siglip = Siglip(ExtractorSpec(), CPU, "int8")
     fast = siglip.texts(texts)
     assert (fast.float() * Siglip(ExtractorSpec(), CPU).texts(texts).float()).sum(-1).min() > 0.995
@@ -101,7 +102,7 @@ def test_the_precision_follows_the_hardware_and_the_checkpoint(monkeypatch):
 def test_the_help_and_a_caption_load_only_what_they_need(monkeypatch):
     assert "doctor" in without(["torch", "numpy", "pyarrow", "ray"], "nocrek", "--help")
     monkeypatch.setenv("NOCREK_ENCODER", "int8")
-    assert "cat" in without(["transformers", "ray"], "nocrek", "caption", PHOTOS / "chelsea.png").split()
+    assert "cat" in without(["transformers", "ray", "wordfreq"], "nocrek", "caption", PHOTOS / "chelsea.png").split()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
