@@ -28,6 +28,8 @@ def _starter(device: torch.device, size: int) -> tuple[NocRek, Lexicon, Prefix]:
     tensors = {name: tensor.to(device).float() for name, tensor in load_file(_STARTER / "weights.safetensors").items()}
     network = NocRek(NetworkConfig(**json.loads((_STARTER / "model.json").read_text())["network"])).to(device).eval()
     network.load_state_dict({name: tensors[name] for name in network.state_dict()})
+    if device.type == "cpu":
+        network.pack()
     stored = json.loads((_STARTER / "lexicon.json").read_text(encoding="utf-8"))
     photos, keys = tensors["calibration.background"][:size], tensors["calibration.anchors"]
     nearest = (keys - keys.mean(0))[(photos @ keys.T).topk(_SLOTS).indices]

@@ -37,7 +37,7 @@ class WorkerSetup:
         os.environ[precision.VARIABLE] = self.precision
         device = pick_device()  # Ray shows an actor only the GPU that it was given.
         parts = tuple(Part(segment.to(device), hidden) for segment, hidden in self.vocabulary.parts)
-        pipeline = Pipeline(self.model, None, device)
+        pipeline = Pipeline(self.model, None, device, frozen=True)
         constraints = pipeline.constraints(self.options, Vocabulary(self.vocabulary.version, parts))
         return Worker(pipeline, constraints, self.basis, self.features)
 

@@ -11,12 +11,13 @@ from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints, resolve
 from nocrek.captioning.families import family_of
 from nocrek.captioning.options import CaptionOptions
-from nocrek.common.hardware import pick_device
+from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
-from nocrek.vision.images import ImageSource, load_image
+from nocrek.models.nocrek import NocRek
+from nocrek.vision.images import ImageSource, load_images
 from nocrek.vision.regions import Scenes
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
 from nocrek.vocabulary.encoder import Encoder
@@ -26,15 +27,19 @@ from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
 _PHOTO_BATCH = 16
 _SEARCH_BATCH = 32
+_MOST_DECODERS = 4  # This bounds the memory that huge photos take.
 
 
 class Pipeline:
     """A model with its image encoder and its knowledge.
 
     `knowledge` is a store to follow, entries that never change, or None for the default vocabulary.
+    `frozen` says that the weights are as a file gave them, and stay so.
     """
 
-    def __init__(self, model: Model, knowledge: EntryTable | EmbeddedEntries | None, device: torch.device) -> None:
+    def __init__(
+        self, model: Model, knowledge: EntryTable | EmbeddedEntries | None, device: torch.device, frozen: bool = False
+    ) -> None:
         self.model, self.device, self.family = model, device, family_of(model)
         self.encoder = Encoder(*model.settings.encoding, device)
         self._sync = (
@@ -42,6 +47,8 @@ class Pipeline:
         )
         self._fixed = self._vocabulary_of(knowledge) if isinstance(knowledge, EmbeddedEntries) else None
         model.network.to(device)
+        if frozen and device.type == "cpu" and isinstance(model.network, NocRek):
+            model.network.pack()
 
     @classmethod
     def open(
@@ -52,7 +59,7 @@ class Pipeline:
     ) -> "Pipeline":
         """Load a model and open a store by their addresses, with the defaults of `Captioner`."""
         store = None if knowledge is None else EntryTable(knowledge)
-        return cls(Model.load(model), store, pick_device(device))
+        return cls(Model.load(model), store, pick_device(device), frozen=True)
 
     def vocabulary(self) -> Vocabulary:
         """The latest version of the knowledge, with its keys."""
@@ -98,13 +105,7 @@ class Pipeline:
         constraints, extractor = self.constraints(options, self.vocabulary()), self.encoder.extractor
         remaining = iter(images)
         while batch := list(islice(remaining, _PHOTO_BATCH)):
-            photos, errors = [], {}
-            for place, source in enumerate(batch):
-                try:
-                    image = load_image(source)
-                except NocrekError as error:
-                    errors[place] = error
-                else:
-                    photos.append(extractor.reduce(image))
+            loaded = load_images(batch, extractor.reduce, min(usable_cores(), _MOST_DECODERS))
+            photos = [it for it in loaded if not isinstance(it, NocrekError)]
             captions = iter(self.generate(extractor.scenes(photos), constraints) if photos else ())
-            yield from (errors.get(place) or next(captions) for place in range(len(batch)))
+            yield from (it if isinstance(it, NocrekError) else next(captions) for it in loaded)

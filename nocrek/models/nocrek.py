@@ -10,10 +10,11 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, linear, normalize
+from torch.nn.functional import gelu, normalize
 
 from nocrek.decoding.lexicon import UNKNOWN
 from nocrek.models.dropout import dropout
+from nocrek.models.packed import Linear, Product
 from nocrek.models.transformer import KeysAndValues, Layer
 from nocrek.vision.spec import BOX_VALUES
 
@@ -125,9 +126,10 @@ class NocRek(nn.Module):
         self.forms = nn.Parameter(0.02 * torch.randn(2, width))
         self.residual = nn.Linear(width, keys)
         self.no_object = nn.Parameter(torch.randn(keys))
-        self.head = nn.Linear(width, width)
+        self.head = Linear(width, width)
         self.head_norm = nn.LayerNorm(width)
         self.word_bias = nn.Parameter(torch.zeros(config.words))
+        self._word_output = Product()
         self.entry_output = nn.Linear(width, 2 * (width + 1))
         for layer in (self.word_table, self.position_table, self.region_input, self.key_input, self.score_input):
             nn.init.normal_(layer.weight, std=0.02)
@@ -137,6 +139,13 @@ class NocRek(nn.Module):
             nn.init.zeros_(self.residual.weight)
         if config.masked or any(config.step_one_text):
             self.mask = nn.Parameter(0.02 * torch.randn(width))
+
+    def pack(self) -> None:
+        """Speed up a network that was loaded from a file, and will only caption on this CPU."""
+        self._word_output.pack(self.word_table.weight, self.word_bias)
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.product.pack(layer.weight, layer.bias)
 
     def _products(self, x: Tensor) -> AbstractContextManager[object]:
         mixed = self.mixed_precision and self.training
@@ -219,7 +228,7 @@ class NocRek(nn.Module):
     def logits(self, states: Tensor, outputs: EntryOutputs) -> Tensor:
         states = self.head_norm(gelu(self.head(states)))
         with self._products(states):
-            words = linear(states, self.word_table.weight, self.word_bias)
+            words = self._word_output(states, self.word_table.weight, self.word_bias)
         first, replaced = (own[:, None].expand(-1, states.shape[1], -1) for own in (outputs.first, outputs.replaced))
         entries = words.gather(2, first) + states @ outputs.vectors.mT + outputs.biases[:, None]
         blocks = torch.where(replaced == UNKNOWN, 0, -torch.inf)

@@ -8,6 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
 from nocrek.models.dropout import dropout
+from nocrek.models.packed import Linear
 
 _BERT_NAMES = {
     "attended": "attention.output.dense",
@@ -37,11 +38,11 @@ class Layer(nn.Module):
     def __init__(self, width: int, heads: int, inner: int, drop: float) -> None:
         super().__init__()
         self.heads, self.drop = heads, drop
-        self.qkv = nn.Linear(width, 3 * width)
-        self.attended = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.attended = Linear(width, width)
         self.attended_norm = nn.LayerNorm(width, eps=1e-12)
-        self.expand = nn.Linear(width, inner)
-        self.contract = nn.Linear(inner, width)
+        self.expand = Linear(width, inner)
+        self.contract = Linear(inner, width)
         self.output_norm = nn.LayerNorm(width, eps=1e-12)
 
     def load_bert(self, weights: Mapping[str, Tensor], index: int) -> None:

@@ -3,7 +3,8 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,6 +63,25 @@ def load_image(source: ImageSource | Upload) -> Image.Image:
         raise NocrekError(f"expected a path, bytes or a Pillow image, not {type(source).__name__}")
     location = source if isinstance(source, Location) else Location.parse(source)
     return decode_image(location.read(MAX_BYTES), str(location))
+
+
+def load_images(
+    sources: Sequence[ImageSource], reduce: Callable[[Image.Image], Image.Image], threads: int
+) -> list[Image.Image | NocrekError]:
+    """Decode and reduce photos side by side. One that can't be read gives its error."""
+
+    def load(source: ImageSource) -> Image.Image | NocrekError:
+        try:
+            image = load_image(source)
+        except NocrekError as error:
+            return error
+        return reduce(image)
+
+    distinct = {id(source): source for source in sources}  # Two threads can't read one Pillow image.
+    # The threads save and restore the warning filters in any order, so the caller's are kept here.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+        loaded = dict(zip(distinct, pool.map(load, distinct.values()), strict=True))
+    return [loaded[id(source)] for source in sources]
 
 
 def decode_image(source: bytes | Image.Image, label: str, at_least: int = _ENOUGH_PIXELS) -> Image.Image:

@@ -1,3 +1,4 @@
+import copy
 import json
 import math
 from itertools import permutations
@@ -158,3 +159,16 @@ def test_a_damaged_model_is_refused(job, tmp_path):
     (folder / "model.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(NocrekError, match="format version 99"):
         Model.load(folder)
+
+
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="only x86 CPUs have packed matrices")
+def test_a_packed_network_gives_the_same_logits_and_its_copy_is_plain(network, prefix):
+    tokens, positions = torch.tensor([[0, 3, 9], [0, 4, 2]]), torch.arange(3).expand(2, -1)
+    plain = network.half().float()(prefix, tokens, positions)
+    network.pack()
+    unpacked = copy.deepcopy(network)
+    for own in (network, unpacked):
+        own.head.weight.zero_()  # Only a network that reads its packed copy can miss this.
+    with torch.no_grad():
+        torch.testing.assert_close(network(prefix, tokens, positions), plain)
+        assert not torch.allclose(unpacked(prefix, tokens, positions), plain, atol=0.01)
