@@ -35,11 +35,11 @@ def make_store(folder: Path, size: int) -> Path:
     store, encoder = KnowledgeStore.create(folder), embedding.default_encoder(torch.device("cpu"))
     entries = [Entry(f"item {n}", f"thing number {n}", f"items {n}") for n in range(size - len(store.entries()))]
     if entries:
-        real = torch.stack(list(embedding.shipped_vectors(encoder).values())).float()
+        real = embedding.as_rows(embedding.shipped_vectors(encoder).values(), encoder.width).float()
         digests = [key for entry in entries for key in embedding.digests(entry, encoder)]
         torch.manual_seed(0)
         noisy = real[torch.randint(len(real), (len(digests),))] + 0.03 * torch.randn(len(digests), real.shape[1])
-        vectors = dict(zip(digests, normalize(noisy, dim=-1).half(), strict=True))
+        vectors = dict(zip(digests, map(embedding.as_bytes, normalize(noisy, dim=-1).half()), strict=True))
         KeyCache(EntryTable(store.uri).location, encoder).write(vectors)
         EntryTable(store.uri).apply("import", [Edit(entry) for entry in entries])
     return folder

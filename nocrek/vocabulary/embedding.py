@@ -1,10 +1,11 @@
 """Entries as vectors. Vectors are cached under a digest of what they were computed from."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -22,7 +23,8 @@ _TEXTS_AT_ONCE = 16  # Between them, another thread's word gets its turn.
 CELLS = ":cells"
 """Follows a photo's digest in the key of its regions, which are cached as one flat vector."""
 
-Vectors = dict[str, Tensor]
+Vectors = dict[str, bytes]
+"""In fp16, as they are stored. A tensor for each would double the time that a large store takes to load."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ def default_encoder(device: torch.device) -> Encoder:
     return Encoder(ExtractorSpec(), KeySpec(), _SHIPPED_WIDTH, device)
 
 
+def as_bytes(vector: Tensor) -> bytes:
+    return vector.numpy().tobytes()
+
+
+def as_rows(vectors: Iterable[bytes], width: int) -> Tensor:
+    return torch.from_numpy(np.frombuffer(bytearray().join(vectors), np.float16).reshape(-1, width))
+
+
 def digests(entry: Entry, encoder: Encoder) -> list[str]:
     """List the cache keys of all the vectors that the entry needs."""
     own = encoder.sources(entry)
@@ -66,7 +76,7 @@ def shipped_vectors(encoder: Encoder) -> Vectors:
     if encoder.id != default_encoder(torch.device("cpu")).id:
         return {}
     tensors = load_file(_SHIPPED)
-    return {bytes(key).hex(): row for key, row in zip(tensors["digests"].tolist(), tensors["vectors"], strict=True)}
+    return {as_bytes(key).hex(): as_bytes(row) for key, row in zip(tensors["digests"], tensors["vectors"], strict=True)}
 
 
 def missing_vectors(
@@ -80,33 +90,34 @@ def missing_vectors(
     vectors: Vectors = {}
     for start in range(0, len(wanted), _TEXTS_AT_ONCE):
         chunk = wanted[start : start + _TEXTS_AT_ONCE]
-        vectors |= zip(map(digest, chunk), encoder.texts(chunk, [texts[text] for text in chunk]), strict=True)
+        rows = encoder.texts(chunk, [texts[text] for text in chunk])
+        vectors |= zip(map(digest, chunk), map(as_bytes, rows), strict=True)
     for entry in entries:
         if lacking := [key for key in digests(entry, encoder) if key not in known and key not in vectors]:
             stored = read_photos(entry)
             for photo in {key.removesuffix(CELLS) for key in lacking}:
                 cells = encoder.cells(stored[photo])
-                fresh = {photo: cells[0]} | ({photo + CELLS: cells.flatten()} if encoder.reads_cells else {})
-                vectors |= {key: vector for key, vector in fresh.items() if key not in known}
+                fresh = {photo: cells[0]} | ({photo + CELLS: cells} if encoder.reads_cells else {})
+                vectors |= {key: as_bytes(vector) for key, vector in fresh.items() if key not in known}
     return vectors
 
 
 def gather_vectors(version: int, entries: Sequence[Entry], vectors: Vectors, encoder: Encoder) -> EmbeddedEntries:
-    sources, nothing = list(map(encoder.sources, entries)), torch.zeros(encoder.width, dtype=torch.float16)
+    sources, nothing = list(map(encoder.sources, entries)), bytes(2 * encoder.width)
 
     def stacked(texts: list[str]) -> Tensor:
-        return torch.stack([nothing, *(vectors[digest(text)] if text else nothing for text in texts)])[1:].float()
+        return as_rows([vectors[digest(text)] if text else nothing for text in texts], encoder.width).float()
 
     names, definitions = stacked([own.prompt for own in sources]), stacked([own.definition for own in sources])
     photos, cells, kinds = torch.zeros_like(names), {}, {}
     for row, (entry, own) in enumerate(zip(entries, sources, strict=True)):
         if own.kind:
-            kinds[entry.kind] = vectors[digest(own.kind)]
+            kinds[entry.kind] = as_rows([vectors[digest(own.kind)]], encoder.width)[0]
         for key in (*own.photos, *own.not_photos) if encoder.reads_cells else ():
-            if vectors[key + CELLS].any():
-                cells[key] = vectors[key + CELLS].view(-1, encoder.width)
-        if examples := [vectors[key] for key in own.photos if vectors[key].any()]:
-            photos[row] = torch.stack(examples).float().mean(0)
+            if (regions := as_rows([vectors[key + CELLS]], encoder.width)).any():
+                cells[key] = regions
+        if examples := [vectors[key] for key in own.photos if vectors[key] != nothing]:
+            photos[row] = as_rows(examples, encoder.width).float().mean(0)
     return EmbeddedEntries(version, tuple(entries), names, definitions, photos, cells, kinds)
 
 
@@ -122,8 +133,8 @@ def _ship_default_vectors() -> None:
     vectors = shipped_vectors(encoder)
     vectors |= missing_vectors(entries, vectors, encoder, lambda entry: {})
     keys = sorted({key for entry in entries for key in digests(entry, encoder)})
-    as_bytes = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
-    save_file({"digests": as_bytes, "vectors": torch.stack([vectors[key] for key in keys])}, _SHIPPED)
+    names = torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8)
+    save_file({"digests": names, "vectors": as_rows([vectors[key] for key in keys], encoder.width)}, _SHIPPED)
     ship_frequencies(entry.name for entry in entries)
 
 

@@ -4,9 +4,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-import numpy as np
-import torch
-
 from nocrek.common.storage import Location
 from nocrek.knowledge.entry import Entry, digest
 from nocrek.knowledge.key_files import KeyFiles, KeyRow
@@ -35,7 +32,7 @@ class KeyCache:
         """Return all vectors that the entries need. Those that must be computed are saved as they come."""
         needs = partial(embedding.digests, encoder=self._encoder)
         wanted = {key for entry in entries for key in needs(entry)} - self._shipped.keys()
-        vectors = self._shipped | _as_tensors(self._files.read(wanted))
+        vectors = self._shipped | self._files.read(wanted)
         if not (missing := wanted.difference(vectors)):
             return vectors
         lacking = [entry for entry in entries if not missing.isdisjoint(needs(entry))]
@@ -50,14 +47,14 @@ class KeyCache:
 
     def _adopt(self, keys: set[str]) -> embedding.Vectors:
         """Take over what format 1 cached. Zeros may come from damage or a missing tokenizer, and are left out."""
-        found = self._files.read_unchecked(keys)
-        whole = _as_tensors({key: data for key, data in found.items() if len(data or b"") == 2 * self._encoder.width})
-        return {key: row for key, row in whole.items() if row.isfinite().all() and (row == 0).float().mean() < 0.5}
+        found, width = self._files.read_unchecked(keys), self._encoder.width
+        whole = {key: embedding.as_rows([data], width) for key, data in found.items() if len(data or b"") == 2 * width}
+        return {key: found[key] for key, it in whole.items() if it.isfinite().all() and (it == 0).float().mean() < 0.5}
 
     def write(self, vectors: embedding.Vectors, entries: Iterable[Entry] = ()) -> None:
         """Save vectors that belong to these entries. A prune drops those whose entry is not given."""
         sources = {key: source for entry in entries for key, source in self._sources(entry).items()}
-        self._files.write([KeyRow(key, sources.get(key, key), row.numpy().tobytes()) for key, row in vectors.items()])
+        self._files.write([KeyRow(key, sources.get(key, key), data) for key, data in vectors.items()])
 
     def _sources(self, entry: Entry) -> dict[str, str]:
         """For each of an entry's keys, the digest of the photo or the text that it is computed from."""
@@ -83,11 +80,6 @@ class FrequencyCache:
         fresh = {name: frequency_of(name) for name in own.difference(found)}
         self._files.write([KeyRow(name, digest(name), _FREQUENCY.pack(zipf)) for name, zipf in fresh.items()])
         return found | fresh
-
-
-def _as_tensors(found: Mapping[str, bytes]) -> embedding.Vectors:
-    joined = torch.from_numpy(np.frombuffer(bytearray().join(found.values()), np.float16))
-    return dict(zip(found, joined.split([len(data) // 2 for data in found.values()]), strict=True))
 
 
 def _chunks(entries: Iterable[Entry], size: Callable[[Entry], int]) -> Iterator[list[Entry]]:

@@ -90,4 +90,5 @@ class VocabularySync:
         for start in range(0, len(entries), _CALIBRATED_AT_ONCE):
             chunk = gather_vectors(latest.version, entries[start : start + _CALIBRATED_AT_ONCE], vectors, self._encoder)
             parts.append(Segment.build(replace(chunk, frequencies=frequencies), self.model, self._device))
+        del vectors  # They take as much memory as the joined keys will.
         return Segment.joined(parts)

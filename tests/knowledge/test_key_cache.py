@@ -49,7 +49,7 @@ def load(store, pipeline, monkeypatch):
         computed.clear()
         latest = EntryTable(store.uri).latest()
         found = KeyCache(latest.location, pipeline.encoder).vectors(latest.entries(), latest.photos)
-        return {key: vector.tolist() for key, vector in found.items()}, set(computed)
+        return {key: embedding.as_rows([vector], 1)[:, 0].tolist() for key, vector in found.items()}, set(computed)
 
     monkeypatch.setattr(embedding, "missing_vectors", counting)
     return vectors
