@@ -34,6 +34,9 @@ _LOCAL = {
     "RAY_enable_metrics_collection": "0",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    # Its logs are not passed on, so new log files need not be looked for ten times a second.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "600",
 }
 
 
