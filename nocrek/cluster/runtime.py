@@ -37,6 +37,9 @@ _LOCAL = {
     # Its logs are not passed on, so new log files need not be looked for ten times a second.
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "LOG_NAME_UPDATE_INTERVAL_S": "600",
+    # The deployments never block their event loop, so a request need not be handed from thread to thread.
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
 }
 
 

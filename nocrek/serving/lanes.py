@@ -27,7 +27,8 @@ class Lanes:
     async def run(self, work: Callable[[list[T]], list[R]], items: list[T], on_cpu: bool) -> list[R]:
         """Call `work` on the items, whole or in parts, and return its results in their order."""
         split = on_cpu and self._count > 1 and (self._running or len(items) >= self._count)
-        pool, size = (self._parts, -(-len(items) // self._count)) if split else (self.whole, len(items))
+        parts = -(-self._count // 2) if self._running else self._count  # A search is cheaper in a larger part.
+        pool, size = (self._parts, -(-len(items) // parts)) if split else (self.whole, len(items))
         self._running += 1
         try:
             jobs = [pool.submit(work, items[start : start + size]) for start in range(0, len(items), size)]

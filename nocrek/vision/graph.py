@@ -15,8 +15,8 @@ _RUNTIME = "com.microsoft"
 _BLOCK = 32  # It divides a head's width, so that no rotation mixes heads.
 _ROTATION = (hadamard(_BLOCK) / _BLOCK**0.5).astype(np.float32)
 _EPSILON = 1e-6
-# By this layer, about a sixth of a text's 64 tokens have become copies of one another.
-_TWIN_LAYER, _TWIN_COSINE = 1, 0.997
+_TWIN_COSINES = {1: 0.997, 4: 0.91}
+"""By layer: how alike a text's tokens must be to be run as one. Nearly all such tokens are padding."""
 
 Weights = Callable[[str], np.ndarray]
 
@@ -115,19 +115,25 @@ class _Graph:
     def layer_names(self) -> list[str]:
         return [f"encoder.layers.{number}" for number in range(sum(name.endswith("fc1") for name in self._statistics))]
 
-    def without_twins(self, x: str, count: int) -> tuple[str, str]:
-        """Replace each group of nearly equal tokens in x (1, count, width) with its mean. The last token stays last.
+    def without_twins(self, x: str, sizes: str | np.ndarray, cosine: float) -> tuple[str, str, str]:
+        """Replace each group of nearly equal tokens in x (1, tokens, width) with its mean. The last token stays last.
 
-        Returns the tokens, and the attention bias with which each still weighs as much as its group.
+        `sizes` (1, tokens) says how many of the text's tokens each stands for. Returns the new x and sizes, and the
+        attention bias with which a token weighs as much as all of those.
         """
         unit = self.op("LpNormalization", self.op("Squeeze", x, np.array([0])))
         cosines = self.op("Gemm", unit, unit, transB=1)
-        later = self.op("ReduceMax", self.op("Mul", cosines, 1 - np.tri(count)), axes=[1], keepdims=0)
-        kept = self.op("Compress", cosines, self.op("Less", later, np.array(_TWIN_COSINE)), axis=0)
-        members = self.op("Hardmax", kept, axis=0)  # (groups, count)
-        sizes = self.op("ReduceSum", members, np.array([1]))
-        bias = self.op("Add", self.op("Log", self.op("Transpose", sizes)), self.op("Sub", sizes, sizes))
-        return self.op("MatMul", self.op("Div", members, sizes), x), self.op("Unsqueeze", bias, np.array([0, 1]))
+        with_later = self.op("ReduceMax", self.op("Trilu", cosines, np.array(1)), axes=[1], keepdims=0)
+        kept = self.op("Compress", cosines, self.op("Less", with_later, np.array(cosine)), axis=0)
+        members = self.op("Mul", self.op("Hardmax", kept, axis=0), sizes)  # (groups, tokens)
+        totals = self.op("ReduceSum", members, np.array([1]))
+        sizes = self.op("Transpose", totals)
+        bias = self.op("Expand", self.op("Log", sizes), self.op("Shape", totals))  # (groups, groups)
+        return (
+            self.op("MatMul", self.op("Div", members, totals), x),
+            sizes,
+            self.op("Unsqueeze", bias, np.array([0, 1])),
+        )
 
     def attention(self, x: str, name: str, heads: int, bias: str = "", only_last: bool = False) -> str:
         """Add the first half of a layer. With `only_last`, only the last token comes out of it."""
@@ -192,11 +198,12 @@ def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: in
     graph, positions = _Graph(weights, statistics), weights("embeddings.position_embedding.weight")
     x = graph.op("Gather", weights("embeddings.token_embedding.weight").astype(np.float16), "input")
     x = graph.op("Add", graph.op("Cast", x, to=onnx.TensorProto.FLOAT), positions)
+    sizes: str | np.ndarray = np.ones((1, len(positions)))
     bias = ""
     for number, name in enumerate(graph.layer_names):
         x = graph.attention(x, name, heads, bias, only_last=name == graph.layer_names[-1])
-        if number == _TWIN_LAYER:
-            x, bias = graph.without_twins(x, len(positions))
+        if number in _TWIN_COSINES:
+            x, sizes, bias = graph.without_twins(x, sizes, _TWIN_COSINES[number])
         x = graph.mlp(x, name)
     x = graph.linear(graph.norm(x, "final_layer_norm"), "head")
     return graph.serialised(onnx.TensorProto.INT64, [1, len(positions)], graph.op("Reshape", x, np.array([-1])))
