@@ -109,8 +109,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for size in (535, 100_000):
             store = make_store(Path(scratch, str(size)), size)
-            if not captions:
-                captions.append(["`nocrek caption`", size, "", f"{command_line_rate(photos, store):.2f}", "", ""])
+            before = [] if captions else [command_line_rate(photos, store)]
             with serving(store) as address:
                 load(address, photos[:_WARM_UP], options.clients)
                 for clients, some in ((options.clients, photos[_WARM_UP:]), (1, photos[-_WORDS:])):
@@ -119,6 +118,9 @@ def main() -> None:
                 writes, wholes = zip(*(teach(address, photos[0], number) for number in range(_WORDS)), strict=True)
                 shown = [teach_by_photos(address, photos, number) for number in range(min(_WORDS, len(photos) // 3))]
                 words.append([size, *spread(writes), *spread(wholes), *spread(shown)])
+            if before:  # On both sides of the server's turn, since a shared machine's speed drifts.
+                rate = statistics.mean([*before, command_line_rate(photos, store)])
+                captions.insert(0, ["`nocrek caption`", size, "", f"{rate:.2f}", "", ""])
     table(["", "Entries", "Clients", "Photos/s", "p50, s", "p95, s"], captions)
     table(["Entries", "Write p50, s", "p95", "Write and caption p50, s", "p95", "By 3 photos p50, s", "p95"], words)
 

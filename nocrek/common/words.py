@@ -25,7 +25,7 @@ def tidy(text: str) -> str:
 
 def split_words(text: str) -> Phrase:
     """Lower-case words without punctuation. A possessive 's is a word of its own."""
-    return tuple(_WORD.findall(tidy(text).replace("’", "'").lower()))
+    return tuple(_WORD.findall(unicodedata.normalize("NFC", text).replace("’", "'").lower()))
 
 
 def find_phrases(words: Sequence[str], phrases: Collection[Phrase], longest: int) -> Iterator[tuple[int, Phrase]]:

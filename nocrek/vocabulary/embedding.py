@@ -67,8 +67,10 @@ def as_rows(vectors: Iterable[bytes], width: int) -> Tensor:
 def digests(entry: Entry, encoder: Encoder) -> list[str]:
     """List the cache keys of all the vectors that the entry needs."""
     own = encoder.sources(entry)
-    texts = [digest(text) for text in (own.prompt, own.definition, own.kind) if text]
-    return [*texts, *own.photos, *(key + CELLS for key in (*own.photos, *own.not_photos) if encoder.reads_cells)]
+    keys = [*map(digest, filter(None, (own.prompt, own.definition, own.kind))), *own.photos]
+    if encoder.reads_cells and (own.photos or own.not_photos):
+        keys += [key + CELLS for key in (*own.photos, *own.not_photos)]
+    return keys
 
 
 def shipped_vectors(encoder: Encoder) -> Vectors:
@@ -111,7 +113,7 @@ def gather_vectors(version: int, entries: Sequence[Entry], vectors: Vectors, enc
     names, definitions = stacked([own.prompt for own in sources]), stacked([own.definition for own in sources])
     photos, cells, kinds = torch.zeros_like(names), {}, {}
     for row, (entry, own) in enumerate(zip(entries, sources, strict=True)):
-        if own.kind:
+        if own.kind and entry.kind not in kinds:
             kinds[entry.kind] = as_rows([vectors[digest(own.kind)]], encoder.width)[0]
         for key in (*own.photos, *own.not_photos) if encoder.reads_cells else ():
             if (regions := as_rows([vectors[key + CELLS]], encoder.width)).any():

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import torch
@@ -29,10 +30,9 @@ class Names:
     def __init__(self, entries: Sequence[Entry], forms: Iterable[tuple[Phrase, Phrase]] | None = None) -> None:
         """`forms` are the entries' own, if they are at hand."""
         self._rows: dict[Phrase, list[int]] = {}
-        spelt = list(enumerate(map(set, forms or (entry.forms for entry in entries))))
-        # After all names, so that an entry's own name comes before another's synonym.
-        spelt += [(row, number_forms(text)) for row, entry in enumerate(entries) for text in entry.synonyms]
-        for row, phrases in spelt:
+        named = enumerate(map(set, forms or (entry.forms for entry in entries)))
+        synonyms = ((row, number_forms(text)) for row, entry in enumerate(entries) for text in entry.synonyms)
+        for row, phrases in chain(named, synonyms):  # So an entry's own name comes before another's synonym.
             for phrase in phrases:
                 self._rows.setdefault(phrase, []).append(row)
         self._longest = max(map(len, self._rows), default=0)
