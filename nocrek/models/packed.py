@@ -1,4 +1,4 @@
-"""Matrices laid out once for an x86 CPU. Plain products do that in every call, which costs a search half of its time.
+"""Matrices laid out once for an x86 CPU. Plain products do that in every call, which is slow for a search's few rows.
 
 They are held in fp16, as a model's file has them, and multiplied in fp32. So a loaded model loses no precision.
 """

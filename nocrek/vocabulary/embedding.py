@@ -24,7 +24,7 @@ CELLS = ":cells"
 """Follows a photo's digest in the key of its regions, which are cached as one flat vector."""
 
 Vectors = dict[str, bytes]
-"""In fp16, as they are stored. A tensor for each would double the time that a large store takes to load."""
+"""In fp16, as they are stored. A tensor for each would slow the loading of a large store."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How common names are in English, on the Zipf scale.
 
-They are kept, because wordfreq takes a sixth of a cold start to load, and as long again for each 25,000 names.
+They are kept, because wordfreq takes 0.4 s to load, and as long again for each 25,000 names.
 """
 
 import json
