@@ -76,7 +76,7 @@ class Calibration:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device) -> "Calibration":
-        if (self.anchors.device, self.anchors.dtype) == (device, torch.float32):
+        if all((own.device, own.dtype) == (device, torch.float32) for own in self.tensors().values()):
             return self  # With what it has cached.
         return type(self)(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
