@@ -15,8 +15,8 @@ _RUNTIME = "com.microsoft"
 _BLOCK = 32  # It divides a head's width, so that no rotation mixes heads.
 _ROTATION = (hadamard(_BLOCK) / _BLOCK**0.5).astype(np.float32)
 _EPSILON = 1e-6
-_TWIN_COSINES = {1: 0.997, 4: 0.91}
-"""By layer: how alike a text's tokens must be to be run as one. Nearly all such tokens are padding."""
+_TWIN_COSINES = {1: 0.997, 4: 0.95}
+"""By layer: how alike a text's tokens must be to be run as one. Most such tokens are padding."""
 
 Weights = Callable[[str], np.ndarray]
 
