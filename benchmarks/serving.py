@@ -18,6 +18,7 @@ from torch.nn.functional import normalize
 
 from benchmarks.tables import hardware, table
 from nocrek import KnowledgeStore
+from nocrek.captioning.pipeline import BATCH
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
@@ -26,7 +27,7 @@ from nocrek.vocabulary import embedding
 from nocrek.vocabulary.key_cache import KeyCache
 
 _NOCREK = [sys.executable, "-m", "nocrek"]
-_WARM_UP = 16
+_WARM_UP = BATCH  # The command line prints a whole batch at once.
 _WORDS = 20
 
 

@@ -25,7 +25,7 @@ from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.sync import VocabularySync, read_knowledge
 from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
-_BATCH = 32
+BATCH = 32
 _MOST_DECODERS = 4  # This bounds the memory that huge photos take.
 
 
@@ -85,9 +85,9 @@ class Pipeline:
     def generate(self, scenes: Scenes, constraints: Constraints) -> list[Caption]:
         """Caption photos whose regions have been extracted."""
         captions = []
-        for start in range(0, len(scenes.regions), _BATCH):
-            regions = scenes.regions[start : start + _BATCH].to(self.device, torch.float32)
-            detected = scenes.detected[start : start + _BATCH]
+        for start in range(0, len(scenes.regions), BATCH):
+            regions = scenes.regions[start : start + BATCH].to(self.device, torch.float32)
+            detected = scenes.detected[start : start + BATCH]
             tags = [own if constraints.tags is None else constraints.tags for own in detected]
             captions += self.family.generate(self.model, regions, tags, constraints)
         return captions
@@ -103,7 +103,7 @@ class Pipeline:
         """Yield a caption for each image, or the reason why it has none. All use one version of the knowledge."""
         constraints, extractor = self.constraints(options, self.vocabulary()), self.encoder.extractor
         remaining = iter(images)
-        while batch := list(islice(remaining, _BATCH)):
+        while batch := list(islice(remaining, BATCH)):
             loaded = load_images(batch, extractor.reduce, min(usable_cores(), _MOST_DECODERS))
             photos = [it for it in loaded if not isinstance(it, NocrekError)]
             captions = iter(self.generate(extractor.scenes(photos), constraints) if photos else ())
