@@ -58,8 +58,9 @@ def test_int8_is_close_to_fp32_whatever_the_batch_and_the_cache(tmp_path, monkey
 
 
 def test_int8_texts_are_close_to_fp32_whatever_the_batch():
-    texts = ["a photo of a gerenuk.", "ZX-104", "a slender antelope with a very long neck, " * 20, "é ?", ""]
-    repeats = [word * count for word in ("dog ", "cat ") for count in (16, 25, 28, 70)]  # These look like padding.
+    texts = ["a photo of a gerenuk.", "ZX-104", "a slender antelope with a very long neck, " * 20, "é ?"]
+    texts += ["", "dog " * 70]
+    repeats = [word * count for word in ("dog ", "cat ") for count in (16, 25, 28, 30, 70)]  # These look like padding.
     siglip = Siglip(ExtractorSpec(), CPU, "int8")
     fast = siglip.texts(texts + repeats)
     cosines = (fast.float() * Siglip(ExtractorSpec(), CPU).texts(texts + repeats).float()).sum(-1)
