@@ -4,8 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from nocrek.data.held_out import LeakFilter
-from nocrek.metrics.f1 import COCO_WORDS
+from nocrek.data.held_out import COCO_WORDS, LeakFilter
 
 
 def main() -> None:

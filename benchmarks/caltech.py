@@ -4,9 +4,9 @@ import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-from nocrek.common.words import holds, number_forms, split_words
 from nocrek.knowledge.entry import Entry
-from nocrek.vision.images import photos_in
+from nocrek.language.words import holds, number_forms, split_words
+from nocrek.photos.images import photos_in
 
 EXAMPLES = 5
 _SENSES = Path(__file__).with_name("caltech_senses.csv")

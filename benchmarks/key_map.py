@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from benchmarks.tables import table
 from nocrek.data.shards import Split
-from nocrek.metrics.f1 import mentions
+from nocrek.evaluation.f1 import mentions
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.vision.regions import whole_photo

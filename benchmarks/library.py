@@ -18,8 +18,8 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 
 from nocrek import KnowledgeStore
-from nocrek.batch.job import BATCH
-from nocrek.vision.images import photos_in
+from nocrek.library.job import BATCH
+from nocrek.photos.images import photos_in
 
 
 class Cost(NamedTuple):

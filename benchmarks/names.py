@@ -24,9 +24,9 @@ from nocrek import Caption, KnowledgeStore
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
-from nocrek.common.words import DETERMINERS, holds, number_forms, split_words
 from nocrek.data.shards import Split
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
+from nocrek.language.words import DETERMINERS, holds, number_forms, split_words
 from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
 

@@ -9,10 +9,10 @@ from itertools import islice
 import torch
 
 from benchmarks.tables import hardware, table
-from nocrek.captioning.evaluation import caption_examples
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.hardware import pick_device
 from nocrek.data.example import Example
+from nocrek.evaluation.splits import caption_examples
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
 

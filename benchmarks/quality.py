@@ -12,18 +12,18 @@ from torch import Tensor
 
 from benchmarks.tables import table
 from nocrek import Caption, KnowledgeStore
-from nocrek.captioning.evaluation import caption_split
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
-from nocrek.common.words import find_phrases, holds, number_forms, split_words
 from nocrek.data.example import Example
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.decoding.rules import ends_badly
-from nocrek.knowledge import entry
+from nocrek.evaluation.f1 import mentions
+from nocrek.evaluation.scores import score_captions
+from nocrek.evaluation.splits import caption_split
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.metrics.f1 import mentions
-from nocrek.metrics.scores import score_captions
+from nocrek.knowledge.exchange import files
+from nocrek.language.words import find_phrases, holds, number_forms, split_words
 from nocrek.models.retrieval import score_entries
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.sync import embed_store
@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--flickr", help="Flickr8k, prepared with a split of the same name")
     parser.add_argument("--split", default="val")
     parser.add_argument("--model")
-    parser.add_argument("--vocabulary", type=Path, default=Path(entry.__file__).with_name("default_vocabulary.csv"))
+    parser.add_argument("--vocabulary", type=Path, default=Path(files.__file__).with_name("default_vocabulary.csv"))
     parser.add_argument("--cache", type=Path, help="keeps the keys between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -19,7 +19,7 @@ from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
 from nocrek.knowledge.entry import Entry
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.retrieval import Calibration, RetrievalConfig
-from nocrek.training.objective import Objective
+from nocrek.training.objectives.nocrek import Objective
 from nocrek.vision.spec import KeySpec
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment

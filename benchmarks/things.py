@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from nocrek.knowledge.entry import digest
-from nocrek.vision.images import load_image, photos_in
+from nocrek.photos.images import load_image, photos_in
 from nocrek.vision.siglip import Siglip
 
 EXAMPLES = 3

@@ -56,7 +56,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def java():
-    from nocrek.metrics.tokenizer import java_works
+    from nocrek.evaluation.tokenizer import java_works
 
     return java_works() or missing("Java")
 

@@ -3,8 +3,8 @@
 import torch
 
 from nocrek.common.storage import Location
-from nocrek.training.checkpoints import Checkpoints
-from nocrek.training.engine import make_optimizer
+from nocrek.training.run.checkpoints import Checkpoints
+from nocrek.training.run.engine import make_optimizer
 
 
 def rows_of(order, epoch, spans, rank):

@@ -20,7 +20,7 @@ import nocrek
 from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.common.hub import PINS, load_pretrained
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
+from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Split, write_shard
 from nocrek.data.texts import text_spec
 from nocrek.training.job import make_job
@@ -62,12 +62,13 @@ def boxed(shards, tmp_path_factory):
     examples = list(split.examples())
     tags = [[word for word in ("circle", "square") if word in it.captions[0]] for it in examples]
     photos = [
-        Photo(it.id, "", it.captions, own, [[0, 0, 1, 1]] * len(own)) for it, own in zip(examples, tags, strict=True)
+        AnnotatedPhoto(it.id, "", it.captions, own, [[0, 0, 1, 1]] * len(own))
+        for it, own in zip(examples, tags, strict=True)
     ]
     write_shard(root / "train/part.parquet", photos, Scenes(torch.stack([it.regions for it in examples]), tags))
     replace(split.manifest, shards={"part.parquet": len(photos)}).write(root / "train")
     whole = Scenes(torch.stack([it.regions[:1] for it in examples]), [[] for _ in examples])
-    write_shard(root / "text/part.parquet", [Photo(it.id, "", it.captions) for it in examples], whole)
+    write_shard(root / "text/part.parquet", [AnnotatedPhoto(it.id, "", it.captions) for it in examples], whole)
     spec = text_spec(split.manifest.extractor)
     replace(split.manifest, extractor=spec, shards={"part.parquet": len(photos)}).write(root / "text")
     return root

@@ -12,11 +12,11 @@ from benchmarks.speed import step as step_speed
 from benchmarks.speed.timing import median_seconds
 from benchmarks.synthetic import CAPTIONS, PAPER_TEXT, made_up_objective, made_up_photos, stepper
 from nocrek.common.hardware import has_bf16, trains_in_bf16
-from nocrek.common.words import split_words
-from nocrek.metrics.cider import CiderD
-from nocrek.training.objective import Objective
-from nocrek.training.packing import generators
-from nocrek.training.scst import SelfCritical
+from nocrek.evaluation.cider import CiderD
+from nocrek.language.words import split_words
+from nocrek.training.objectives.nocrek import Objective
+from nocrek.training.objectives.packing import generators
+from nocrek.training.objectives.scst import SelfCritical
 
 _COMPARED_PHOTOS, _SCST_PHOTOS, _LEARNING_STEPS = 4, 16, 12
 _NETWORKS: dict[str, dict[str, Any]] = {"next word": {}, "masked": {"masked": True, "step_one_text": PAPER_TEXT}}

@@ -21,7 +21,7 @@ from benchmarks.speed.timing import median_seconds
 from benchmarks.synthetic import CAPTIONS, made_up_objective, made_up_photos
 from nocrek.common.hardware import has_bf16
 from nocrek.data.example import Example
-from nocrek.training.engine import make_optimizer, start_engine, state_of, weights_of
+from nocrek.training.run.engine import make_optimizer, start_engine, state_of, weights_of
 
 _STEPS, _PHOTOS_EACH, _MOST_SECONDS = 2, 2, 300
 _ENDLESS = 10**9  # steps; so that the rate stays as it is

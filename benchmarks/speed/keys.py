@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from benchmarks.speed.timing import Comparison, median_seconds
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from benchmarks.speed import smolvlm
 from benchmarks.speed.timing import Comparison
 from nocrek import Captioner
-from nocrek.captioning.evaluation import caption_split
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.cluster.runtime import environment
 from nocrek.data.parquet import read_table
 from nocrek.data.shards import Split
-from nocrek.metrics.scores import score_captions
+from nocrek.evaluation.scores import score_captions
+from nocrek.evaluation.splits import caption_split
 from nocrek.vision.precision import VARIABLE
 
 _WARM_UP, _TIMED_IN_FP32 = 4, 96

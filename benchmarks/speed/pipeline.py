@@ -18,11 +18,11 @@ from nocrek.common.hardware import trains_in_bf16
 from nocrek.common.storage import Location
 from nocrek.data.parquet import read_table
 from nocrek.data.shards import Split
-from nocrek.training.engine import make_optimizer
 from nocrek.training.job import Job, make_job
-from nocrek.training.launch import train
-from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run.engine import make_optimizer
+from nocrek.training.run.launch import train
+from nocrek.training.run.logs import read_epochs
 
 _WARM_STEPS, _TIMED_STEPS = 3, 30
 _KEYS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark", "AWS_EC2_METADATA_DISABLED": "true"}

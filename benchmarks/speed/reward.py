@@ -6,9 +6,9 @@ import numpy as np
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
 from benchmarks.speed.timing import Comparison, median_seconds
-from nocrek.common.words import split_words
 from nocrek.data.shards import Split
-from nocrek.metrics.cider import CiderD
+from nocrek.evaluation.cider import CiderD
+from nocrek.language.words import split_words
 
 _PHOTOS, _SAMPLES = 16, 5
 

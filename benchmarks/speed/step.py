@@ -14,7 +14,7 @@ from nocrek.data.example import Example
 from nocrek.models.matching import deferred_hungarian_loss
 from nocrek.models.nocrek import ABSENT
 from nocrek.models.transformer import compile_layers
-from nocrek.training.objective import Objective
+from nocrek.training.objectives.nocrek import Objective
 from nocrek.vocabulary.scorers import scorer_for
 
 _L, _N = PAPER_TEXT

@@ -9,7 +9,7 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.captioning.streaming import caption_stream
 from nocrek.errors import NocrekError
 from nocrek.knowledge.store import KnowledgeStore
-from nocrek.vision.images import ImageSource, one_or_many
+from nocrek.photos.images import ImageSource, one_or_many
 from nocrek.vocabulary.review import Review, review_entry
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from nocrek.captioning.options import MAX_CONSTRAINTS, CaptionOptions
-from nocrek.common.words import Phrase, holds, number_forms, split_words
 from nocrek.decoding.phrases import is_phrase, takes_no_article
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
+from nocrek.language.words import Phrase, holds, number_forms, split_words
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.vocabulary import Vocabulary

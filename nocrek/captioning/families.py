@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from nocrek.captioning import expanding, retrieving
+from nocrek.captioning import nocrek, updown
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints
 from nocrek.models.bundle import Model
@@ -30,7 +30,7 @@ class NocRekFamily:
     def generate(
         self, model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints
     ) -> list[Caption]:
-        return retrieving.generate(model, regions, constraints)
+        return nocrek.generate(model, regions, constraints)
 
 
 class UpDownFamily:
@@ -40,7 +40,7 @@ class UpDownFamily:
     def generate(
         self, model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints
     ) -> list[Caption]:
-        return expanding.generate(model, regions, tags, constraints)
+        return updown.generate(model, regions, tags, constraints)
 
 
 _FAMILIES: dict[str, Family] = {"nocrek": NocRekFamily(), "updown": UpDownFamily()}

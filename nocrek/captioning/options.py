@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from nocrek.common.words import split_words
 from nocrek.errors import NocrekError
 from nocrek.knowledge.fields import checked_name
+from nocrek.language.words import split_words
 
 MAX_ALTERNATIVES = 10
 MAX_CONSTRAINTS = 3

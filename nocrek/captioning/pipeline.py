@@ -17,7 +17,7 @@ from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
-from nocrek.vision.images import ImageSource, load_images
+from nocrek.photos.images import ImageSource, load_images
 from nocrek.vision.regions import Scenes
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
 from nocrek.vocabulary.encoder import Encoder

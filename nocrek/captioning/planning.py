@@ -11,18 +11,18 @@ from torch import Tensor
 from nocrek.captioning.caption import Candidate
 from nocrek.captioning.constraints import Constraints, with_synonyms
 from nocrek.captioning.options import MAX_CONSTRAINTS
-from nocrek.common.words import Phrase, holds, split_words
 from nocrek.knowledge.entry import Entry
+from nocrek.language.genus import doubles_of
+from nocrek.language.words import Phrase, holds, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
+from nocrek.recognition.gallery import DEFAULT_CONFIDENCE, LEAST_CONFIDENCE, Sighting, leniency_of, text_confidence
+from nocrek.recognition.whitening import whitening_for
 from nocrek.vision.regions import corners_of
-from nocrek.vocabulary.genus import doubles_of
 from nocrek.vocabulary.kinds import kind_of
 from nocrek.vocabulary.naming import Wording, is_name, is_own, kind_wording, wording_of
-from nocrek.vocabulary.recognition import DEFAULT_CONFIDENCE, LEAST_CONFIDENCE, Sighting, leniency_of, text_confidence
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
-from nocrek.vocabulary.whitening import whitening_for
 
 _MOST_CANDIDATES = 5
 _EITHER_FORM = (0, 1)
@@ -167,7 +167,8 @@ class Planner:
             for row, points in new[: decoding.most_forced]:
                 if points > decoding.force_threshold and self._may_force(plan) and self._is_sure(row, points):
                     self._append(plan, self._slot(plan, row, points, text_confidence(points)), forced=True)
-                    plan.avoided |= (doubles := doubles_of(vocabulary.entry(row), vocabulary.spelt))
+                    entry = vocabulary.entry(row)
+                    plan.avoided |= (doubles := doubles_of(entry.name, entry.definition, vocabulary.spelt))
                     taken = {row, *(other for phrase in doubles for other in vocabulary.spelt(phrase))}
                     ranked = [pair for pair in ranked if pair[0] not in taken]
             for row, points in ranked:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from nocrek.captioning.caption import Alternative
 from nocrek.captioning.constraints import Constraints
-from nocrek.common.words import Phrase, split_words
 from nocrek.decoding.beam import Step, beam_search
 from nocrek.decoding.grammar import with_grammar
 from nocrek.decoding.lexicon import Sentence
@@ -17,6 +16,7 @@ from nocrek.decoding.phrases import PhraseTokens
 from nocrek.decoding.places import without_doubted_place
 from nocrek.decoding.rules import Tokens, banned_runs, spellings, with_rules
 from nocrek.errors import NocrekError
+from nocrek.language.words import Phrase, split_words
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.naming import Wording
 

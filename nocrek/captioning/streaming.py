@@ -8,8 +8,8 @@ from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.errors import NocrekError
-from nocrek.vision.images import ImageSource
-from nocrek.vision.library import find_photos
+from nocrek.photos.files import find_photos
+from nocrek.photos.images import ImageSource
 
 
 def caption_stream(

@@ -49,10 +49,10 @@ def _loading() -> Iterator[None]:
 
 def run(options: argparse.Namespace) -> int:
     with _loading():
-        from nocrek.batch.sidecars import Captioned, Sidecars
         from nocrek.captioning.options import CaptionOptions
         from nocrek.captioning.pipeline import Pipeline
-        from nocrek.vision.library import find_photos
+        from nocrek.library.sidecars import Captioned, Sidecars
+        from nocrek.photos.files import find_photos
 
     asked = CaptionOptions.checked(
         options.require,

@@ -9,8 +9,8 @@ from nocrek.cli.options import Commands, add_captioner_options, add_command, add
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
-    from nocrek.metrics.f1 import HeldOutWords
-    from nocrek.metrics.scores import Truth
+    from nocrek.data.held_out import HeldOutWords
+    from nocrek.evaluation.scores import Truth
 
     Paired = tuple[dict[str, Truth], dict[str, str], HeldOutWords]
 
@@ -41,13 +41,12 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nocrek.captioning.results import check_submission, write_results
     from nocrek.common.storage import Location
-    from nocrek.data.held_out import parse_held_out
-    from nocrek.metrics.chair import Objects
-    from nocrek.metrics.f1 import COCO_WORDS
-    from nocrek.metrics.java import require_spice_java
-    from nocrek.metrics.scores import score_captions
+    from nocrek.data.held_out import COCO_WORDS, parse_held_out
+    from nocrek.evaluation.chair import Objects
+    from nocrek.evaluation.java import require_spice_java
+    from nocrek.evaluation.results import check_submission, write_results
+    from nocrek.evaluation.scores import score_captions
 
     if options.spice:
         require_spice_java()
@@ -84,10 +83,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _from_files(options: argparse.Namespace) -> "Paired":
-    from nocrek.captioning.evaluation import truths_of
-    from nocrek.captioning.results import read_results
     from nocrek.common.storage import Location
-    from nocrek.data.annotations import attach_boxes, captioned, read_photos
+    from nocrek.data.captions.annotations import attach_boxes, captioned, read_photos
+    from nocrek.evaluation.results import read_results
+    from nocrek.evaluation.splits import truths_of
 
     references = Location.parse(options.references)
     listed = read_photos(references)
@@ -98,11 +97,11 @@ def _from_files(options: argparse.Namespace) -> "Paired":
 
 
 def _from_model(options: argparse.Namespace) -> "Paired":
-    from nocrek.captioning.evaluation import caption_split
     from nocrek.captioning.pipeline import Pipeline
     from nocrek.common.storage import Location
     from nocrek.data.feature_check import unlike_model, unlike_training
     from nocrek.data.shards import Split
+    from nocrek.evaluation.splits import caption_split
 
     split = Split.open(Location.parse(options.data), options.split)
     pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)

@@ -10,9 +10,9 @@ from nocrek.cli.messages import report_unusable
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
-    from nocrek.batch.job import Summary
-    from nocrek.batch.sidecars import Sidecars
     from nocrek.captioning.options import CaptionOptions
+    from nocrek.library.job import Summary
+    from nocrek.library.sidecars import Sidecars
 
 
 def add_library_options(parser: argparse.ArgumentParser) -> None:
@@ -37,12 +37,12 @@ def check_library_options(options: argparse.Namespace) -> None:
 
 
 def caption_library(options: argparse.Namespace, asked: "CaptionOptions") -> int:
-    from nocrek.batch.job import LibraryJob, list_library
-    from nocrek.batch.output import check_output
-    from nocrek.batch.sidecars import Sidecars
-    from nocrek.batch.spreading import pool_device
     from nocrek.captioning.pipeline import Pipeline
     from nocrek.common.storage import Location
+    from nocrek.library.distributed import pool_device
+    from nocrek.library.job import LibraryJob, list_library
+    from nocrek.library.sidecars import Sidecars
+    from nocrek.library.table import check_output
 
     pool = pool_device(options.device) if options.address else None
     output, photos = Location.parse(options.output), list_library(options.paths)

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, doctor, download, evaluate, fetch, knowledge, prepare, serve, table, train, tune
+from nocrek.cli import caption, doctor, download, evaluate, fetch, prepare, serve, table, train, tune
 from nocrek.cli.demo import command as demo
+from nocrek.cli.knowledge import commands as knowledge
 from nocrek.cluster.runtime import environment
 from nocrek.errors import NocrekError
 

@@ -12,11 +12,11 @@ from nocrek.vision.spec import ExtractorSpec
 
 if TYPE_CHECKING:
     from nocrek.common.storage import Location
-    from nocrek.data.photo import Photo
+    from nocrek.data.captions.photo import AnnotatedPhoto
+    from nocrek.data.held_out import HeldOutWords
     from nocrek.data.shards import Manifest
-    from nocrek.metrics.f1 import HeldOutWords
 
-    Splits = dict[str, list[Photo]]
+    Splits = dict[str, list[AnnotatedPhoto]]
 
 _SHOWN_PROBLEMS = 10
 
@@ -66,8 +66,8 @@ def register(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> None:
     from nocrek.common.storage import Location
     from nocrek.data import plan
+    from nocrek.data.captions.folders import METADATA, find_captions
     from nocrek.data.features.oscar import is_oscar, needed_file
-    from nocrek.data.folders import METADATA, find_captions
     from nocrek.data.held_out import parse_held_out
     from nocrek.data.shards import Manifest
     from nocrek.vision.extractors import spec_of
@@ -111,8 +111,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _prepare_texts(options: argparse.Namespace, source: "Location", output: "Location") -> None:
     from nocrek.data import extraction, plan
+    from nocrek.data.captions.photo import split_name
     from nocrek.data.held_out import parse_held_out
-    from nocrek.data.photo import split_name
     from nocrek.data.shards import Manifest
     from nocrek.data.texts import TEXT_SPLIT, read_texts, text_spec
     from nocrek.vision.extractors import spec_of
@@ -142,9 +142,9 @@ def _prepare_texts(options: argparse.Namespace, source: "Location", output: "Loc
     print(f"{folder}: {len(splits[name])} texts in {len(jobs)} shard(s); train on them with text.split={name}")
 
 
-def _read(options: argparse.Namespace, source: "Location") -> "list[Photo]":
+def _read(options: argparse.Namespace, source: "Location") -> "list[AnnotatedPhoto]":
     from nocrek.common.storage import Location
-    from nocrek.data.annotations import attach_boxes, captioned, keep_listed, read_photos
+    from nocrek.data.captions.annotations import attach_boxes, captioned, keep_listed, read_photos
 
     listed = read_photos(source)
     if options.ids:
@@ -165,7 +165,7 @@ def _hold_out(
 ) -> dict[str, int | list[str]]:
     """Take the held-out words out of the split `name`, and return the counts for its manifest."""
     from nocrek.data.held_out import LeakFilter
-    from nocrek.knowledge.files import default_entries
+    from nocrek.knowledge.exchange.files import default_entries
     from nocrek.knowledge.store import KnowledgeStore
 
     entries = KnowledgeStore(options.knowledge).entries() if options.knowledge else default_entries()
@@ -207,7 +207,7 @@ def _extract(
     manifest_of: "Callable[[str, dict[str, int], str], Manifest]",
 ) -> "dict[str, Manifest]":
     """Extract the shards that are missing, and return each split's manifest."""
-    from nocrek.data.folders import locate_photos
+    from nocrek.data.captions.folders import locate_photos
     from nocrek.data.plan import old_manifest, plan_shards, shard_precision
 
     asked, photos = shard_precision(spec), [photo for own in splits.values() for photo in own]
@@ -235,7 +235,7 @@ def _extract(
     return manifests
 
 
-def _good_photos(photos: "list[Photo]", images: "Location", skip_bad: bool) -> dict[str, str]:
+def _good_photos(photos: "list[AnnotatedPhoto]", images: "Location", skip_bad: bool) -> dict[str, str]:
     from nocrek.data.plan import check_photos
 
     digests, problems = check_photos(photos, images)

@@ -27,10 +27,10 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.common.hardware import pick_device
     from nocrek.common.storage import Location
     from nocrek.data.shards import Split
+    from nocrek.evaluation.java import require_spice_java
     from nocrek.experiments import expansion_tables, nocrek_tables
     from nocrek.experiments.bench import Bench
     from nocrek.knowledge.entry_table import EntryTable
-    from nocrek.metrics.java import require_spice_java
     from nocrek.models.bundle import Model
 
     if options.spice:

@@ -23,6 +23,6 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.training.recipe import load_recipe
 
     recipe = load_recipe(options.recipe, options.changes)
-    from nocrek.training.launch import train
+    from nocrek.training.run.launch import train
 
     print(f"Exported the model to {train(recipe, options.resume)}")

@@ -12,7 +12,7 @@ import yaml
 from bs4 import UnicodeDammit
 from xopen import xopen
 
-from nocrek.common.pasted import without_fence
+from nocrek.common.markup import without_fence
 from nocrek.common.rows import Columns, Row, parse_rows
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason

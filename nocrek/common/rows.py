@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nocrek.common.delimited import Header, find_header, rows_below
-from nocrek.common.pasted import list_in, without_fence
+from nocrek.common.markup import list_in, without_fence
 from nocrek.errors import NocrekError
 
 _SHOWN_KEYS = 20

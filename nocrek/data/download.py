@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 from tqdm import tqdm
 
 from nocrek.errors import NocrekError, Unavailable, reason, root_reason
-from nocrek.vision.images import decode_image
+from nocrek.photos.images import decode_image
 
 _ATTEMPTS = 5
 _TIMEOUT = 30

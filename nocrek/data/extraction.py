@@ -15,8 +15,8 @@ from nocrek.data.held_out import LeakFilter
 from nocrek.data.plan import ShardJob, shard_precision
 from nocrek.data.shards import write_shard
 from nocrek.data.texts import embed_captions, text_spec
+from nocrek.photos.images import load_image
 from nocrek.vision.extractors import open_extractor
-from nocrek.vision.images import load_image
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 

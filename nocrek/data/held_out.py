@@ -1,13 +1,27 @@
 """Keeping chosen words out of training."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from nocrek.common.words import holds, number_forms, split_words, tidy
-from nocrek.data.photo import Photo
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.errors import NocrekError
-from nocrek.metrics.f1 import COCO_WORDS, HeldOutWords
+from nocrek.language.words import holds, number_forms, split_words, tidy
 from nocrek.vision.regions import Scenes
+
+HeldOutWords = Mapping[str, Sequence[str]]
+"""Each class, with the spellings that count as a mention of it."""
+
+# The official list has "busses" and lacks "buses". Mending it would make scores incomparable.
+COCO_WORDS: HeldOutWords = {
+    "bottle": ("bottle", "bottles"),
+    "bus": ("bus", "busses"),
+    "couch": ("couch", "couches", "sofa", "sofas"),
+    "microwave": ("microwave", "microwaves"),
+    "pizza": ("pizza", "pizzas"),
+    "racket": ("racket", "rackets", "racquet", "racquets"),
+    "suitcase": ("luggage", "luggages", "suitcase", "suitcases"),
+    "zebra": ("zebra", "zebras"),
+}
 
 
 def parse_held_out(arguments: Iterable[str]) -> dict[str, list[str]]:
@@ -40,7 +54,7 @@ class LeakFilter:
         """A detector knows the held-out classes too."""
         return scenes._replace(detected=[[tag for tag in own if not self.leaks(tag)] for own in scenes.detected])
 
-    def clean(self, photos: Sequence[Photo]) -> tuple[list[Photo], dict[str, int]]:
+    def clean(self, photos: Sequence[AnnotatedPhoto]) -> tuple[list[AnnotatedPhoto], dict[str, int]]:
         """Drop the photos whose captions leak and the tags that do, and count both."""
         kept, tags_dropped = [], 0
         for photo in photos:

@@ -9,12 +9,12 @@ import torch
 from tqdm import tqdm
 
 from nocrek.common.storage import Location
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.features.hdf5 import read_hdf5
 from nocrek.data.features.oscar import is_oscar, read_oscar
 from nocrek.data.features.rows import FeatureRow, key_of
 from nocrek.data.features.tsv import read_tsv
 from nocrek.data.held_out import LeakFilter
-from nocrek.data.photo import Photo
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes, as_regions
@@ -30,10 +30,10 @@ class _Shards:
 
     def __init__(self, folder: Location, size: int, hidden: LeakFilter) -> None:
         self._folder, self._size, self._hidden = folder, size, hidden
-        self._pending: list[tuple[Photo, FeatureRow]] = []
+        self._pending: list[tuple[AnnotatedPhoto, FeatureRow]] = []
         self.written: dict[str, int] = {}
 
-    def add(self, photo: Photo, row: FeatureRow) -> None:
+    def add(self, photo: AnnotatedPhoto, row: FeatureRow) -> None:
         self._pending.append((photo, row))
         if len(self._pending) == self._size:
             self.flush()
@@ -56,7 +56,7 @@ class _Shards:
 def import_features(
     files: Sequence[Location],
     labels: Location | None,
-    splits: Mapping[str, Sequence[Photo]],
+    splits: Mapping[str, Sequence[AnnotatedPhoto]],
     output: Location,
     shard_size: int,
     leak_filter: LeakFilter,

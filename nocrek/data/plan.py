@@ -12,12 +12,12 @@ from tqdm import tqdm
 from nocrek.common import formats
 from nocrek.common.documents import read_document
 from nocrek.common.storage import Location
-from nocrek.data.photo import Photo, split_name, split_of_file, split_of_folder
+from nocrek.data.captions.photo import AnnotatedPhoto, split_name, split_of_file, split_of_folder
+from nocrek.data.held_out import HeldOutWords
 from nocrek.data.shards import MANIFEST, Manifest
 from nocrek.data.texts import is_text
 from nocrek.errors import NocrekError
-from nocrek.metrics.f1 import HeldOutWords
-from nocrek.vision.images import MAX_BYTES, decode_image
+from nocrek.photos.images import MAX_BYTES, decode_image
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec
 
@@ -27,14 +27,14 @@ _SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
 @dataclass(frozen=True)
 class ShardJob:
     target: Location
-    photos: list[Photo]
+    photos: list[AnnotatedPhoto]
     hidden: HeldOutWords
     """Words to drop from the detected tags."""
 
 
 def assign_splits(
-    photos: Sequence[Photo], source: Location, split: str | None, val_share: float, folder: str = ""
-) -> dict[str, list[Photo]]:
+    photos: Sequence[AnnotatedPhoto], source: Location, split: str | None, val_share: float, folder: str = ""
+) -> dict[str, list[AnnotatedPhoto]]:
     """Group photos by their own splits, or else under `split`, the split that `source` or `folder` names, or train."""
     if not 0 <= val_share < 1:
         raise NocrekError(f"--val-share must be at least 0 and below 1, not {val_share}")
@@ -42,7 +42,7 @@ def assign_splits(
     by_name = None if source.name == folder else split_of_file(source.name)
     # Who asks for a share of train means the folder for training, whatever it is called.
     default = wanted or by_name or (None if val_share else split_of_folder(folder)) or "train"
-    splits: dict[str, list[Photo]] = {}
+    splits: dict[str, list[AnnotatedPhoto]] = {}
     for photo in photos:
         if wanted in (None, name := photo.split or default):
             splits.setdefault(name, []).append(photo)
@@ -57,10 +57,10 @@ def assign_splits(
     return splits
 
 
-def check_photos(photos: Sequence[Photo], images: Location) -> tuple[dict[str, str], list[str]]:
+def check_photos(photos: Sequence[AnnotatedPhoto], images: Location) -> tuple[dict[str, str], list[str]]:
     """Decode every photo. Returns the digests of the good ones by id, and a message for each bad one."""
 
-    def check(photo: Photo) -> str | NocrekError:
+    def check(photo: AnnotatedPhoto) -> str | NocrekError:
         try:
             if not photo.file:
                 raise NocrekError(f"image {photo.id} has no file_name")
@@ -88,7 +88,7 @@ def shard_precision(spec: ExtractorSpec) -> str:
 
 def plan_shards(
     folder: Location,
-    photos: Sequence[Photo],
+    photos: Sequence[AnnotatedPhoto],
     digests: dict[str, str],
     spec: ExtractorSpec,
     shard_size: int,

@@ -10,9 +10,9 @@ import torch
 from nocrek.common import formats
 from nocrek.common.documents import read_document, write_document
 from nocrek.common.storage import Location
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.example import Example
 from nocrek.data.parquet import naming_damage, read_table
-from nocrek.data.photo import Photo
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
@@ -50,7 +50,7 @@ class Manifest:
         write_document(folder / MANIFEST, self, formats.SHARD_MANIFEST)
 
 
-def write_shard(target: Location, photos: Sequence[Photo], scenes: Scenes) -> None:
+def write_shard(target: Location, photos: Sequence[AnnotatedPhoto], scenes: Scenes) -> None:
     """Write photos with their regions (photos, regions, width) as one Parquet file."""
     rows = [
         {

@@ -6,11 +6,11 @@ from dataclasses import replace
 from torch import Tensor
 
 from nocrek.common.storage import Location
-from nocrek.common.words import split_words
-from nocrek.data.folders import find_captions
-from nocrek.data.layouts import has_unique_ids, read_file
-from nocrek.data.photo import Photo
+from nocrek.data.captions.folders import find_captions
+from nocrek.data.captions.layouts import has_unique_ids, read_file
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.errors import NocrekError
+from nocrek.language.words import split_words
 from nocrek.vision.extractors import Extractor
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
@@ -19,7 +19,7 @@ TEXT_SPLIT = "text"
 _PREPROCESSING = "captions-joined"
 
 
-def read_texts(source: Location) -> list[Photo]:
+def read_texts(source: Location) -> list[AnnotatedPhoto]:
     """Read groups of captions. A group is what a file says of one photo, or else one row or line."""
     source = find_captions(source)
     if source.is_folder():
@@ -27,7 +27,9 @@ def read_texts(source: Location) -> list[Photo]:
     groups, _ = read_file(source, names_photos=False)
     if not has_unique_ids(groups):
         raise NocrekError(f"{source}: two photos have the same id")
-    worded = (Photo(group.id, "", list(filter(split_words, group.captions)), split=group.split) for group in groups)
+    worded = (
+        AnnotatedPhoto(group.id, "", list(filter(split_words, group.captions)), split=group.split) for group in groups
+    )
     if not (found := [group for group in worded if group.captions]):
         raise NocrekError(f"{source}: holds no captions")
     return found

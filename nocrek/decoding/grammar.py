@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nocrek.common.words import PREPOSITIONS
 from nocrek.decoding.beam import Step
 from nocrek.decoding.lexicon import ARTICLES, END, Lexicon
+from nocrek.language.words import PREPOSITIONS
 
 _PLACES = tuple(word for word in PREPOSITIONS if word != "of")  # "Luna of a dog" would say the thing twice.
 _LINKS = ("and", "or", "while", "'s", "next", "close", "up", "down", "out", "asleep", "full")

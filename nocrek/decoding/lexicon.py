@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nocrek.common.words import Phrase, article_for, find_phrases
+from nocrek.language.words import Phrase, article_for, find_phrases
 
 END, UNKNOWN = 0, 1
 """END also starts a caption."""

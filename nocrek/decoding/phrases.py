@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from nocrek.common.words import DETERMINERS, PREPOSITIONS, Phrase, split_words
 from nocrek.decoding.beam import Step
 from nocrek.decoding.grammar import after_names
 from nocrek.decoding.lexicon import UNKNOWN, Lexicon
+from nocrek.language.words import DETERMINERS, PREPOSITIONS, Phrase, split_words
 
 _OPENERS = (*PREPOSITIONS, *DETERMINERS, "while")
 _LEAST_LOG_PROBABILITY = -12.0  # A phrase's words are said even if they are unknown or a rule is against them.

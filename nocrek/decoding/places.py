@@ -8,9 +8,9 @@ from collections.abc import Collection
 
 from torch import Tensor
 
-from nocrek.common.words import DETERMINERS
 from nocrek.decoding.lexicon import Lexicon
 from nocrek.decoding.rules import ends_badly
+from nocrek.language.words import DETERMINERS
 
 _OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", "inside", "outside", "along", "down")
 _LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")

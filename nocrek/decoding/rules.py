@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from nocrek.common.words import Phrase, split_words
 from nocrek.decoding.beam import Step
 from nocrek.decoding.lexicon import ARTICLES, END, UNKNOWN, Lexicon
+from nocrek.language.words import Phrase, split_words
 
 _NEVER_LAST = (*ARTICLES, "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "is", "are", "its", "his")
 _DANGLING = (*_NEVER_LAST, "her", "their", "by", "from", "near", "next", "while", "as", "that", "into", "has", "some")

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from nocrek.captioning.caption import Caption
-from nocrek.captioning.evaluation import caption_examples, truths_of
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.data.shards import Split
+from nocrek.evaluation.scores import Truth, score_captions
+from nocrek.evaluation.splits import caption_examples, truths_of
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.metrics.scores import Truth, score_captions
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.encoder import Encoder

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from nocrek.errors import NocrekError
+from nocrek.evaluation.chair import Objects
+from nocrek.evaluation.f1 import mentions
 from nocrek.experiments.bench import Bench, markdown, overall
 from nocrek.knowledge.entry import identity
-from nocrek.metrics.chair import Objects
-from nocrek.metrics.f1 import mentions
 from nocrek.vocabulary.segment import Segment
 
 _CUTS = (25, 50, 75)

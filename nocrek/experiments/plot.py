@@ -6,7 +6,7 @@ import warnings
 import torch
 
 from nocrek.errors import NocrekError
-from nocrek.metrics.f1 import mentions
+from nocrek.evaluation.f1 import mentions
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.vocabulary import Vocabulary
 

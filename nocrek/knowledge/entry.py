@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from nocrek.common.words import Phrase, plural_of, split_words, tidy
 from nocrek.errors import NocrekError
 from nocrek.knowledge.fields import Field, checked_name
+from nocrek.language.words import Phrase, plural_of, split_words, tidy
 
 MAX_DEFINITION = 2000
 MAX_PHOTOS = 64

@@ -11,7 +11,7 @@ from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import FEATURE_MARK
-from nocrek.vision.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
+from nocrek.photos.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
 
 _PHOTO_SIDE = 768
 _LARGEST_FEATURE = 1 << 16  # bytes

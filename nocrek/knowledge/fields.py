@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nocrek.common.words import split_words, tidy
 from nocrek.errors import NocrekError
+from nocrek.language.words import split_words, tidy
 
 MAX_NAME = 100
 

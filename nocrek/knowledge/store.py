@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Iterable
 
 from nocrek.common.storage import Location
-from nocrek.common.words import is_made_up
-from nocrek.knowledge.catalogue import Catalogue
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import Example, listed
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.catalogue import Catalogue
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.pruning import prune
+from nocrek.language.words import is_made_up
 
 
 def _is_bare(entry: Entry) -> bool:

@@ -15,7 +15,7 @@ from nocrek.knowledge.entry_table import can_create
 from nocrek.knowledge.store import KnowledgeStore
 from nocrek.models.bundle import read_settings
 from nocrek.serving.access import read_token
-from nocrek.serving.placement import Placement, place_replicas, this_machine
+from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
 from nocrek.serving.settings import BATCH, ServerSettings
 
 _SPARE_REQUESTS = 64
@@ -53,9 +53,9 @@ def bind(settings: ServerSettings, placement: Placement) -> Any:
     """Connect the ingress, the captioning replicas and the knowledge actor. Returns what `serve.run` takes."""
     from ray import serve
 
-    from nocrek.serving.actor import Knowledge
-    from nocrek.serving.ingress import Ingress
-    from nocrek.serving.replica import Captioning
+    from nocrek.serving.deployments.actor import Knowledge
+    from nocrek.serving.deployments.replica import Captioning
+    from nocrek.serving.http.ingress import Ingress
 
     # The gate limits the queue. These must be larger, so that health checks never wait behind it.
     at_once = 2 * settings.max_queue + _SPARE_REQUESTS

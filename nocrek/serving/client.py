@@ -114,8 +114,8 @@ class Client:
 
     def import_file(self, *sources: "Source", dry_run: bool = False) -> Reply:
         """Read the tables and photos here, and send them as one JSONL file. The server opens no path."""
-        from nocrek.knowledge.catalogue import Catalogue
-        from nocrek.knowledge.exports import as_jsonl
+        from nocrek.knowledge.exchange.catalogue import Catalogue
+        from nocrek.knowledge.exchange.exports import as_jsonl
 
         def stored() -> list[Entry]:
             return [Entry(it["name"], id=it["id"]) for it in self.search("", 0, _EVERYTHING)["entries"]]

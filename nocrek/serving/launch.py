@@ -19,7 +19,7 @@ from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
-from nocrek.serving.placement import Placement, place_replicas, this_machine
+from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
 from nocrek.serving.preload import preload
 from nocrek.serving.settings import ServerSettings
 

@@ -15,10 +15,10 @@ from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.models.updown import UpDown
 from nocrek.training.initial import initial_network, with_words
-from nocrek.training.objective import Objective
+from nocrek.training.input.statistics import Survey
+from nocrek.training.objectives.nocrek import Objective
+from nocrek.training.objectives.vis2w import UpDownObjective, initial_updown
 from nocrek.training.recipe import LossConfig, Recipe
-from nocrek.training.survey import Survey
-from nocrek.training.vis2w import UpDownObjective, initial_updown
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
 from nocrek.vocabulary.embedding import EmbeddedEntries

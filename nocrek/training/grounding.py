@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from nocrek.common.words import split_words
 from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import Lexicon
 from nocrek.knowledge.entry import Entry
+from nocrek.language.words import split_words
 from nocrek.models.grounding import Grounding, summary_of
 
 _MAX_PHOTOS = 8192

@@ -14,8 +14,8 @@ from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.transformer import Layer
+from nocrek.training.input.statistics import Survey
 from nocrek.training.recipe import Recipe
-from nocrek.training.survey import Survey
 from nocrek.vision.spec import ExtractorSpec
 
 _POSITIONS = 40

@@ -14,19 +14,19 @@ from nocrek.data.feature_check import unlike_features, unlike_model
 from nocrek.data.shards import Split
 from nocrek.data.texts import is_text, text_spec
 from nocrek.errors import NocrekError
+from nocrek.evaluation.cider import CiderD
 from nocrek.knowledge.entry import digest
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.metrics.cider import CiderD
 from nocrek.models.bundle import Model, ModelSettings
-from nocrek.training.caption_length import cut_captions
 from nocrek.training.families import FAMILIES
 from nocrek.training.grounding import adapted, fit_grounding
-from nocrek.training.imagination import Imagination, imagination_for
-from nocrek.training.objective import Objective
-from nocrek.training.order import Order
+from nocrek.training.input.caption_length import cut_captions
+from nocrek.training.input.order import Order
+from nocrek.training.input.statistics import survey
+from nocrek.training.input.text_regions import Imagination, imagination_for
+from nocrek.training.objectives.nocrek import Objective
+from nocrek.training.objectives.scst import SelfCritical, reward_scorer
 from nocrek.training.recipe import Recipe
-from nocrek.training.scst import SelfCritical, reward_scorer
-from nocrek.training.survey import survey
 from nocrek.vision.spec import anchored
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.encoder import Encoder

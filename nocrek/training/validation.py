@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from nocrek.metrics.f1 import HeldOutWords
-from nocrek.metrics.scores import Truth, score_captions
+from nocrek.data.held_out import HeldOutWords
+from nocrek.evaluation.scores import Truth, score_captions
 
 
 def val_scores(references: dict[str, Truth], results: dict[str, str], held_out: HeldOutWords) -> dict[str, float]:

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from nocrek.knowledge.entry import Entry, digest
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.vision.precision import VARIABLE
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.encoder import Encoder

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nocrek.knowledge.entry import FEATURE_MARK, digest
+from nocrek.photos.images import load_image
 from nocrek.vision.extractors import open_extractor
-from nocrek.vision.images import load_image
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for

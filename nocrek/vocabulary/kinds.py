@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.models.bundle import Model
 from nocrek.vision.spec import ExtractorSpec
 from nocrek.vocabulary.embedding import default_encoder, embed_entries

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from nocrek.common.words import Phrase, plural_of, split_words
 from nocrek.decoding.grammar import Usage
 from nocrek.knowledge.entry import Entry
+from nocrek.language.words import Phrase, plural_of, split_words
 
 # The words of the default vocabulary whose things people name one by one: people, pets, belongings and packaged goods.
 _OWNED_KINDS = frozenset(
@@ -95,6 +95,8 @@ def is_own(entry: Entry) -> bool:
 
 @cache
 def _default_names() -> frozenset[str]:
-    from nocrek.knowledge.files import default_entries  # Here, so that the training step runs without the store.
+    from nocrek.knowledge.exchange.files import (
+        default_entries,  # Here, so that the training step runs without the store.
+    )
 
     return frozenset(entry.name for entry in default_entries())

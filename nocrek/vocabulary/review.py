@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import torch
 
-from nocrek.common.words import is_made_up
 from nocrek.errors import NotFound
+from nocrek.language.words import is_made_up
 from nocrek.models.bundle import Model
-from nocrek.vocabulary.appearance import keys_without_each
+from nocrek.recognition.appearance import keys_without_each
+from nocrek.recognition.whitening import whitening_for
 from nocrek.vocabulary.kinds import kind_of
 from nocrek.vocabulary.naming import grammar_of
 from nocrek.vocabulary.vocabulary import Vocabulary
-from nocrek.vocabulary.whitening import whitening_for
 
 _MOST_RIVALS = 3
 _LEAST_LEAD = 0.03  # In cosine. Look-alikes come closer than this by chance.

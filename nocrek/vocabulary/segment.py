@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from nocrek.common.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.knowledge.entry import Entry, identity
+from nocrek.language.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.models.retrieval import Keys
-from nocrek.vocabulary.appearance import Appearance
+from nocrek.recognition.appearance import Appearance
+from nocrek.recognition.whitening import whitening_for
 from nocrek.vocabulary.frequencies import frequency_of
 from nocrek.vocabulary.naming import is_name, is_particular
 from nocrek.vocabulary.scorers import scorer_for
-from nocrek.vocabulary.whitening import whitening_for
 
 if TYPE_CHECKING:
     from nocrek.models.bundle import Model

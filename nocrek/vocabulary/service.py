@@ -8,13 +8,14 @@ from urllib.parse import urlencode
 
 from nocrek.common.records import Source
 from nocrek.errors import NotFound
-from nocrek.knowledge import exports, pruning
-from nocrek.knowledge.catalogue import Catalogue
+from nocrek.knowledge import pruning
 from nocrek.knowledge.differences import Difference, report
 from nocrek.knowledge.edit import ALWAYS, Condition, Edit, no_entry
 from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe, identity
 from nocrek.knowledge.entry_table import EntryTable, edited, rolled_back
 from nocrek.knowledge.examples import thumbnail
+from nocrek.knowledge.exchange import exports
+from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.knowledge.progress import Progress, progress_bar
 from nocrek.knowledge.snapshot import Snapshot
 

@@ -10,7 +10,7 @@ from nocrek.knowledge.commits import Stamp
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.progress import Progress
 from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model

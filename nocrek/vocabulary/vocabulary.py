@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nocrek.common.words import Phrase, holds, split_words
 from nocrek.knowledge.entry import Entry, identity
-from nocrek.vocabulary.recognition import Gallery
+from nocrek.language.words import Phrase, holds, split_words
+from nocrek.recognition.gallery import Gallery
 from nocrek.vocabulary.segment import Segment
 
 _COMPARED_AT_ONCE = 2048  # keys; so that no large copy in fp32 is made

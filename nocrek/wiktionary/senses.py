@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from nocrek.common.words import split_words, tidy
 from nocrek.knowledge.entry import MAX_DEFINITION
+from nocrek.language.words import split_words, tidy
 
 _OFFENSIVE_LABEL = re.compile(r"offensive|slur|derogatory|pejorative|vulgar|obscene|racist|sexist|disparaging|taboo")
 _OFFENSIVE_GLOSS = re.compile(

@@ -24,8 +24,8 @@ from nocrek import KnowledgeStore
 from nocrek.cluster.runtime import _LOCAL
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model
-from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run.logs import read_epochs
 
 pytestmark = pytest.mark.slow
 MEMORY = 200_000_000

@@ -9,7 +9,7 @@ from ray.autoscaler._private.util import prepare_config
 from nocrek import NocrekError
 from nocrek.cluster.layout import Nodes
 from nocrek.cluster.node_types import Limit, limit_of
-from nocrek.serving.placement import place_replicas
+from nocrek.serving.deployments.placement import place_replicas
 from nocrek.serving.settings import ServerSettings
 
 HEAD, GPU = Nodes(2, 0), Nodes(48, 4)

@@ -17,8 +17,8 @@ from servers import Server, eventually, running
 
 from nocrek import KnowledgeStore
 from nocrek.common.storage import Location
-from nocrek.training.checkpoints import Checkpoints
-from nocrek.training.logs import read_epochs
+from nocrek.training.run.checkpoints import Checkpoints
+from nocrek.training.run.logs import read_epochs
 
 pytestmark = [pytest.mark.slow, ON_REQUEST]
 

@@ -53,7 +53,8 @@ def test_a_held_out_word_that_is_added_to_the_server_appears_in_captions(shared,
             fetch_tokenizer(checkpoint)
         return rerun_isolated(__file__, tmp_path)
 
-    with Path(ROOT, setting("KNOWLEDGE", "nocrek/knowledge/default_vocabulary.csv")).open(encoding="utf-8") as file:
+    vocabulary = setting("KNOWLEDGE", "nocrek/knowledge/exchange/default_vocabulary.csv")
+    with Path(ROOT, vocabulary).open(encoding="utf-8") as file:
         entries = list(csv.DictReader(file))
     # The model meets the entries that are named by a held-out word only on the server.
     new = [entry for entry in entries if LeakFilter(HELD_OUT).leaks(entry["name"])]

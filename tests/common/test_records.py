@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from nocrek import NocrekError
 from nocrek.common.storage import Location
-from nocrek.data.annotations import read_photos
+from nocrek.data.captions.annotations import read_photos
 from nocrek.knowledge.entry import Entry, identity
-from nocrek.knowledge.files import read_entries
+from nocrek.knowledge.exchange.files import read_entries
 
 TEXT = st.text("abÉé€ ,;|\"'<>=\n", max_size=12).map(lambda text: " ".join(f"w{text}z".split()))
 

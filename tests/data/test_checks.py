@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from nocrek.common.storage import Location
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.feature_check import unlike_features, unlike_model
-from nocrek.data.photo import Photo
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
@@ -24,7 +24,7 @@ DETECTORS = {
 def imported(root, name, detector, count=16, caption="a kite in the sky"):
     noise = torch.randn(count, 5, WIDTH, generator=torch.Generator().manual_seed(len(name)))
     regions = torch.stack([as_regions(own, torch.tensor([[0, 0, 1.0, 1]] * 5)) for own in DETECTORS[detector](noise)])
-    photos = [Photo(str(n), "", [caption if n else "a kite"], ["kite"], [[0, 0, 1, 1]]) for n in range(count)]
+    photos = [AnnotatedPhoto(str(n), "", [caption if n else "a kite"], ["kite"], [[0, 0, 1, 1]]) for n in range(count)]
     folder = Location.parse(root / name)
     write_shard(folder / "part.parquet", photos, Scenes(regions, [[]] * count))
     Manifest(ExtractorSpec.imported("imported"), {"part.parquet": count}).write(folder)
@@ -45,7 +45,7 @@ def test_only_another_detectors_features_get_a_warning(tmp_path, first):
 
 @pytest.mark.slow
 def test_train_and_evaluate_warn(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.metrics.scores.java_works", lambda: False)
+    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
     imported(tmp_path, "train", "relu", 3, caption="a kite " * 15)
     imported(tmp_path, "val", "tiny", 2)
     settings = [f"data={tmp_path}", f"output={tmp_path / 'run'}", "optim.batch_size=2", "model.min_word_count=1"]

@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 
 from nocrek import NocrekError
-from nocrek.captioning.results import read_results
 from nocrek.common.storage import Location
 from nocrek.data import extraction
-from nocrek.data.annotations import attach_boxes, read_photos
-from nocrek.data.matching import pair_photos
-from nocrek.data.photo import Photo
+from nocrek.data.captions.annotations import attach_boxes, read_photos
+from nocrek.data.captions.matching import pair_photos
+from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.shards import Split
+from nocrek.evaluation.results import read_results
 
 CAPTIONS = {"kite.jpg": ['"Go" is on a kite .', "A kite, high up ."], "mug.jpg": ["A cook's mug .", 'A mug of 4"']}
 ROWS = [(index, file, n, text) for index, (file, own) in enumerate(CAPTIONS.items()) for n, text in enumerate(own)]
@@ -91,7 +91,9 @@ def test_blips_ids_are_cocos(tmp_path, item):
 
 def test_an_unknown_key_is_named_and_a_test_set_needs_no_captions(tmp_path):
     item = {"image_id": "0f3a", "image_path": "test/0f3a.jpg", "set_name": "test"}
-    assert read_photos(saved(tmp_path, "a.json", {"data": [item]})) == [Photo("0f3a", "test/0f3a.jpg", split="test")]
+    assert read_photos(saved(tmp_path, "a.json", {"data": [item]})) == [
+        AnnotatedPhoto("0f3a", "test/0f3a.jpg", split="test")
+    ]
     with pytest.raises(NocrekError, match=r"'set_name', 'story'; the caption is read from caption, .*prompt"):
         read_photos(saved(tmp_path, "a.jsonl", item | {"story": "A kite in the sky."}))
 
@@ -179,7 +181,7 @@ def test_boxes_follow_the_file_name_where_ids_disagree(tmp_path):
     }
     source, photos = (
         saved(tmp_path, "b.json", boxes),
-        [Photo("1", "a/kite.jpg"), Photo("2", "mug.png"), Photo("0", "x.jpg")],
+        [AnnotatedPhoto("1", "a/kite.jpg"), AnnotatedPhoto("2", "mug.png"), AnnotatedPhoto("0", "x.jpg")],
     )
     assert attach_boxes(photos, source) == {"1", "2"}
     expected = [(["kite"], [[0, 0, 0.5, 0.5]]), (["mug"], [[0, 0, 0.5, 0.6]]), ([], [])]
@@ -194,7 +196,9 @@ def test_boxes_follow_the_file_name_where_ids_disagree(tmp_path):
 def test_a_null_id_and_spaces_around_a_delimiter_cost_no_photo(tmp_path):
     image = {"cocoid": None, "imgid": 0, "filename": "a.jpg", "split": "val", "sentences": [{"raw": "A kite."}]}
     assert [photo.id for photo in read_photos(saved(tmp_path, "a.json", {"images": [image]}))] == ["0"]
-    assert read_photos(saved(tmp_path, "a.txt", "a.jpg#0 \t A kite.\n")) == [Photo("a.jpg", "a.jpg", ["A kite."])]
+    assert read_photos(saved(tmp_path, "a.txt", "a.jpg#0 \t A kite.\n")) == [
+        AnnotatedPhoto("a.jpg", "a.jpg", ["A kite."])
+    ]
 
 
 def test_photos_of_one_name_in_two_folders_are_kept_apart():
@@ -217,11 +221,13 @@ def test_photos_of_one_name_in_two_folders_are_kept_apart():
 )
 def test_results_name_photos_by_id_or_by_file(tmp_path, content):
     source = saved(tmp_path, "results", content)
-    assert read_results(source, [Photo("0", "4011.jpg"), Photo("1", "5012.jpg")], source) == {"1": "A mug."}
+    assert read_results(source, [AnnotatedPhoto("0", "4011.jpg"), AnnotatedPhoto("1", "5012.jpg")], source) == {
+        "1": "A mug."
+    }
 
 
 def test_evaluate_explains_one_photos_cider_and_skips_photos_without_references(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.metrics.scores.java_works", lambda: False)
+    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
     notes = [{"image_id": n, "caption": "A kite in the sky.", "is_rejected": n == 1} for n in (0, 1)]
     references = saved(tmp_path, "references.json", {"images": IMAGES, "annotations": notes})
     command = ["evaluate", "--references", references, "--results", saved(tmp_path, "results.json", notes)]

@@ -6,11 +6,11 @@ import torch
 
 from nocrek import NocrekError
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo, attach_boxes, read_photos
+from nocrek.data.captions.annotations import AnnotatedPhoto, attach_boxes, read_photos
 from nocrek.data.held_out import LeakFilter, parse_held_out
 from nocrek.data.plan import assign_splits
 from nocrek.data.shards import Split
-from nocrek.vision.images import load_image
+from nocrek.photos.images import load_image
 from nocrek.vision.siglip import Siglip
 
 
@@ -85,7 +85,7 @@ def test_coco_captions_and_boxes(tmp_path):
         tmp_path, "i.json", {"images": images, "annotations": boxes, "categories": [{"id": 3, "name": "dog"}]}
     )
     attach_boxes(photos, instances)
-    assert photos == [Photo("7", "a.jpg", ["A dog"], ["dog"], [[0.25, 0.5, 0.75, 0.75]])]
+    assert photos == [AnnotatedPhoto("7", "a.jpg", ["A dog"], ["dog"], [[0.25, 0.5, 0.75, 0.75]])]
     with pytest.raises(NocrekError, match="not COCO caption JSON: 'caption' is missing"):
         read_photos(instances)
 
@@ -118,11 +118,11 @@ def test_karpathy_restval_is_train_and_flickr_has_no_cocoid(tmp_path):
     ],
 )
 def test_tables_of_captions(tmp_path, name, content):
-    assert read_photos(saved(tmp_path, name, content)) == [Photo("d/a.jpg", "d/a.jpg", ["One", "Two"])]
+    assert read_photos(saved(tmp_path, name, content)) == [AnnotatedPhoto("d/a.jpg", "d/a.jpg", ["One", "Two"])]
 
 
 def test_the_split_comes_from_the_files_name_or_from_a_share():
-    photos = [Photo(str(number), "") for number in range(20)]
+    photos = [AnnotatedPhoto(str(number), "") for number in range(20)]
     assert list(assign_splits(photos, Location("/test/captions_val2017.json"), None, 0)) == ["val"]
     splits = assign_splits(photos, Location("/test/interval.csv"), None, 0.25)
     assert {name: len(own) for name, own in splits.items()} == {"train": 15, "val": 5}
@@ -133,6 +133,9 @@ def test_held_out_words_are_found_in_every_form():
     for text in ("Two BUSES", "a pizza's crust", "a sofa-bed", "three mice", "red fire engines", "tennis racquet"):
         assert leak_filter.leaks(text), text
     assert not leak_filter.leaks("a busy business by a fire", "a truck")
-    photos = [Photo("1", "", ["a cat", "a zebra"]), Photo("2", "", ["a cat"], ["tennis racket", "cat"], [[0], [1]])]
-    expected = [Photo("2", "", ["a cat"], ["cat"], [[1]])], {"photos_dropped": 1, "tags_dropped": 1}
+    photos = [
+        AnnotatedPhoto("1", "", ["a cat", "a zebra"]),
+        AnnotatedPhoto("2", "", ["a cat"], ["tennis racket", "cat"], [[0], [1]]),
+    ]
+    expected = [AnnotatedPhoto("2", "", ["a cat"], ["cat"], [[1]])], {"photos_dropped": 1, "tags_dropped": 1}
     assert leak_filter.clean(photos) == expected

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nocrek.common.words import holds, split_words
 from nocrek.decoding.beam import DecodingConfig, beam_search
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, UNKNOWN, Lexicon
 from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.rules import banned_runs, with_rules
+from nocrek.language.words import holds, split_words
 
 LEXICON = Lexicon((*SPECIAL_WORDS, "a", "an", "hot", "dog", "red", "with", "'s"), {})
 SPELLINGS = ["hot dog", "hot dogs", "Éclair Red", "Éclairs Red"]

@@ -11,19 +11,19 @@ import torch
 from PIL import Image
 
 from nocrek import Captioner, KnowledgeStore, NocrekError
-from nocrek.captioning.evaluation import caption_examples
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
+from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
+from nocrek.evaluation.splits import caption_examples
 from nocrek.models.cached import CachedDecoder
 from nocrek.models.matching import deferred_hungarian_loss
 from nocrek.models.nocrek import MASK
 from nocrek.models.updown import UpDownDecoder
 from nocrek.training.job import make_job
-from nocrek.training.masking import choose_masked, pack_masked
-from nocrek.training.packing import generators
+from nocrek.training.objectives.masking import choose_masked, pack_masked
+from nocrek.training.objectives.packing import generators
 from nocrek.training.recipe import load_recipe
 from nocrek.vision.detr import Detr, pool
 from nocrek.vision.regions import Scenes, as_regions
@@ -45,7 +45,7 @@ def rois(tmp_path_factory):
             name, count = CLASSES[number % kinds], 1 + number // kinds % 2
             caption = f"a {name} on grass" if count == 1 else f"two {name}s on grass"
             domain = "out" if name == "zebra" else "in"
-            photos.append(Photo(str(number), "", [caption] * 3, [name] * count, boxes[:count], domain=domain))
+            photos.append(AnnotatedPhoto(str(number), "", [caption] * 3, [name] * count, boxes[:count], domain=domain))
             features = looks[number % kinds] + 0.1 * torch.randn(count, 16, generator=generator)
             regions.append(as_regions(features, torch.tensor(boxes[:count])))
         write_shard(root / split / "part.parquet", photos, Scenes(torch.stack(regions), [it.tags for it in photos]))
@@ -199,7 +199,7 @@ def cells(table, label):
 
 @pytest.mark.slow
 def test_the_tables_and_the_map(cli, rois, paper, vis2w, words, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.metrics.scores.java_works", lambda: False)
+    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
     plain = fitted("updown", rois, tmp_path / "plain", "model.hidden=8", steps=2)
     expansion = ["--data", rois, "--model", vis2w.output]
     table = cli("table", "constraints", *expansion, "--model", plain.output)[1]

@@ -8,8 +8,8 @@ from PIL import Image
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
-from nocrek.knowledge import files
 from nocrek.knowledge.entry import MAX_PHOTOS
+from nocrek.knowledge.exchange import files
 
 
 @pytest.fixture

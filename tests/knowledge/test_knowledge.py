@@ -9,10 +9,10 @@ from PIL import Image
 from wordfreq import zipf_frequency
 
 from nocrek import KnowledgeStore, NocrekError
-from nocrek.common.words import plural_of
 from nocrek.knowledge.entry import identity
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.knowledge.files import default_entries
+from nocrek.knowledge.exchange.files import default_entries
+from nocrek.language.words import plural_of
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.encoder import Encoder

@@ -16,11 +16,11 @@ from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
 from nocrek.errors import Stale
-from nocrek.knowledge import exports, files
-from nocrek.knowledge.catalogue import Catalogue
 from nocrek.knowledge.edit import Condition, Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.exchange import exports, files
+from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.vocabulary.service import KnowledgeService
 
 RED = Image.new("RGB", (9, 9), "red")

@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from servers import eventually, serving
 
 from nocrek import KnowledgeStore
-from nocrek.serving.downloads import MAX_DOWNLOADS
+from nocrek.serving.http.downloads import MAX_DOWNLOADS
 from nocrek.serving.settings import MAX_BODY
 
 pytestmark = pytest.mark.slow

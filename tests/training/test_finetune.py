@@ -5,7 +5,7 @@ import torch
 
 from nocrek import NocrekError
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
+from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.models.bundle import Model
 from nocrek.training.job import make_job
@@ -17,7 +17,7 @@ from nocrek.vision.regions import Scenes
 def own_captions(shards, tmp_path):
     old, root = Split.open(Location.parse(shards), "train"), Location.parse(tmp_path / "own")
     regions = torch.stack([example.regions for example in old.examples()])[:8]
-    photos = [Photo(str(number), "", ["a glossy star sticker"]) for number in range(8)]
+    photos = [AnnotatedPhoto(str(number), "", ["a glossy star sticker"]) for number in range(8)]
     write_shard(root / "train/part.parquet", photos, Scenes(regions, [[]] * 8))
     Manifest(old.manifest.extractor, {"part.parquet": 8}, {}).write(root / "train")
     return [f"data={root}", f"output={tmp_path / 'run'}"]

@@ -11,12 +11,12 @@ from nocrek import NocrekError
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
-from nocrek.data.annotations import Photo
+from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
-from nocrek.decoding.doubts import doubts, with_whole_endings
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.decoding.places import without_doubted_place
+from nocrek.decoding.support import doubts, with_whole_endings
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
 from nocrek.training.grounding import adapted, fit_grounding
@@ -40,7 +40,7 @@ def scenes(count, seed):
 
 
 def split_of(folder, regions, captions):
-    root, photos = Location.parse(folder), [Photo(str(n), "", [text]) for n, text in enumerate(captions)]
+    root, photos = Location.parse(folder), [AnnotatedPhoto(str(n), "", [text]) for n, text in enumerate(captions)]
     write_shard(root / "train/part.parquet", photos, Scenes(regions, [[]] * len(photos)))
     Manifest(SPEC, {"part.parquet": len(photos)}, {}).write(root / "train")
     return Split.open(root, "train")

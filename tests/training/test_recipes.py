@@ -10,10 +10,10 @@ from nocrek import NocrekError
 from nocrek.cluster.layout import lay_out
 from nocrek.cluster.node_types import limit_of
 from nocrek.common.storage import Location
-from nocrek.training.batches import with_whole_batches
-from nocrek.training.checkpoints import Checkpoints, Progress
-from nocrek.training.folder import claimed, open_output, write_recipe
+from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.recipe import load_recipe, settings_of
+from nocrek.training.run.checkpoints import Checkpoints, Progress
+from nocrek.training.run.folder import claimed, open_output, write_recipe
 from nocrek.training.sweeps.definition import Range, read_sweep
 
 ROOT = Path(__file__).parents[2]

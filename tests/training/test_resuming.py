@@ -21,13 +21,13 @@ from servers import eventually
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
-from nocrek.training.checkpoints import Checkpoints, Progress
-from nocrek.training.engine import start_engine, state_of, weights_of
-from nocrek.training.folder import check_inputs, claimed, write_recipe
+from nocrek.training.input.order import Order
 from nocrek.training.job import make_job
-from nocrek.training.logs import read_epochs
-from nocrek.training.order import Order
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run.checkpoints import Checkpoints, Progress
+from nocrek.training.run.engine import start_engine, state_of, weights_of
+from nocrek.training.run.folder import check_inputs, claimed, write_recipe
+from nocrek.training.run.logs import read_epochs
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 9), st.data())

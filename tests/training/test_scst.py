@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
-from nocrek.common.words import split_words
 from nocrek.decoding.lexicon import END
 from nocrek.decoding.sampling import likeliest, sample
-from nocrek.metrics.cider import CiderD
+from nocrek.evaluation.cider import CiderD
+from nocrek.language.words import split_words
 from nocrek.models.cached import CachedDecoder
-from nocrek.training.packing import generators
-from nocrek.training.scst import policy_loss
+from nocrek.training.objectives.packing import generators
+from nocrek.training.objectives.scst import policy_loss
 
 CPU = torch.device("cpu")
 sentences = st.lists(st.sampled_from("abcde"), max_size=9).map(tuple)

@@ -12,9 +12,9 @@ from servers import eventually
 
 from nocrek.common.storage import Location
 from nocrek.models.bundle import STARTER, read_settings
-from nocrek.training.launch import training_session
-from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run.launch import training_session
+from nocrek.training.run.logs import read_epochs
 from nocrek.training.sweeps.definition import read_sweep
 from nocrek.training.sweeps.report import Outcome, Results, as_markdown
 

@@ -18,9 +18,9 @@ from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.data.texts import read_texts
 from nocrek.models.bundle import Model
-from nocrek.training.imagination import Imagination
+from nocrek.training.input.order import Order
+from nocrek.training.input.text_regions import Imagination
 from nocrek.training.job import make_job
-from nocrek.training.order import Order
 from nocrek.training.recipe import load_recipe
 
 ONE_EACH = [["A dog, asleep."], ["Café tables; no one"]]

@@ -12,10 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model
-from nocrek.training.checkpoints import Checkpoints
 from nocrek.training.job import make_job
-from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run.checkpoints import Checkpoints
+from nocrek.training.run.logs import read_epochs
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
-from nocrek.captioning.evaluation import caption_split
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.hardware import pick_device
 from nocrek.data import shards
+from nocrek.evaluation.splits import caption_split
 
 
 def test_each_rank_reads_only_the_shards_of_its_own_photos(job, monkeypatch):

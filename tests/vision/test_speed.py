@@ -16,9 +16,9 @@ from hypothesis.extra.numpy import arrays
 
 from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.models.dropout import dropout
+from nocrek.photos.images import load_image
 from nocrek.vision import precision
 from nocrek.vision.graph import to_int8
-from nocrek.vision.images import load_image
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
-from nocrek.data.annotations import expecting
+from nocrek.data.captions.annotations import expecting
 from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, key_of, reading, shaped, surest_first
 
 _LONGEST_SIDE = 1024

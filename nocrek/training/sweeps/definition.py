@@ -11,7 +11,7 @@ from nocrek.common.documents import build
 from nocrek.common.records import read_yaml
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.training.batches import with_whole_batches
+from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.recipe import (
     STORED_WITH_MODEL,
     Amount,

@@ -14,11 +14,11 @@ from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
-from nocrek.training.batches import with_whole_batches
-from nocrek.training.folder import PLACES, checked_output, claimed, require_same, write_recipe
+from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.job import make_job
-from nocrek.training.launch import fit, require_deepspeed, tell, training_session
 from nocrek.training.recipe import settings_of
+from nocrek.training.run.folder import PLACES, checked_output, claimed, require_same, write_recipe
+from nocrek.training.run.launch import fit, require_deepspeed, tell, training_session
 from nocrek.training.sweeps.definition import Sweep
 from nocrek.training.sweeps.report import Results, write_report
 from nocrek.vocabulary.encoder import Encoder

@@ -12,7 +12,7 @@ from nocrek.cluster.runtime import environment, last_cause
 from nocrek.common import formats
 from nocrek.common.documents import read_document
 from nocrek.common.storage import Location
-from nocrek.training.launch import tell
+from nocrek.training.run.launch import tell
 from nocrek.training.sweeps.definition import Range, Sweep
 from nocrek.training.sweeps.report import RESULTS, Outcome, Results, write_report
 

@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from ray import tune
 
-from nocrek.captioning.evaluation import caption_split
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.cluster.layout import Layout
 from nocrek.common.hardware import pick_device
 from nocrek.common.storage import Location
 from nocrek.data.shards import Split
+from nocrek.evaluation.splits import caption_split
 from nocrek.models.bundle import Model
 from nocrek.training.job import make_job
-from nocrek.training.launch import fit
-from nocrek.training.logs import read_epochs
 from nocrek.training.recipe import Recipe
+from nocrek.training.run.launch import fit
+from nocrek.training.run.logs import read_epochs
 from nocrek.training.sweeps.definition import Sweep
 from nocrek.training.validation import merit, val_scores
 from nocrek.vocabulary.embedding import EmbeddedEntries

@@ -1,0 +1,1 @@
+"""nocrek knowledge, and its actions."""

@@ -1,0 +1,173 @@
+"""nocrek knowledge"""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nocrek.cli.knowledge import changes, check, research, wiktionary
+from nocrek.cli.knowledge.entry_options import add_entry_options, edit_from
+from nocrek.cli.knowledge.target import add_target_options, open_target, write_with_keys
+from nocrek.cli.options import Commands, add_command, count
+from nocrek.errors import NocrekError
+
+_EVERYTHING = 2**31
+_DRY_RUN = "Dry run: nothing was saved. This would change:"
+
+
+def register(commands: Commands) -> None:
+    group = add_command(commands, "knowledge", "Manage the words that captions can use.")
+    actions = group.add_subparsers(required=True, metavar="ACTION")
+
+    def action(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        parser = add_command(actions, name, summary)
+        if run is not _init:
+            add_target_options(parser, required=run is not _list, keys=run in (_add, _rename, _import))
+        if run in (_import, _roll_back):
+            parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
+        if run in (_add, _get, _list, _history, _import):
+            parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+        if run in (_list, _history):
+            parser.add_argument("--offset", type=count(0), default=0, metavar="N", help="skip this many")
+            limit = _EVERYTHING if run is _list else 20
+            parser.add_argument("--limit", type=count(1), default=limit, metavar="N", help="print at most this many")
+        parser.set_defaults(run=run)
+        return parser
+
+    parser = action("init", "Create a store with the default vocabulary.", _init)
+    parser.add_argument("--knowledge", required=True, metavar="STORE", help="a folder or s3:// address")
+    parser.add_argument("--empty", action="store_true", help="with no entries")
+    add_entry_options(action("add", "Add a word, or update one.", _add))
+    action("get", "Show one entry.", _get).add_argument("name", metavar="NAME")
+    parser = action("rename", "Give an entry another name.", _rename)
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("new_name", metavar="NEW_NAME")
+    action("remove", "Remove words.", _remove).add_argument("names", nargs="+", metavar="NAME")
+    parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
+    parser.add_argument("--search", default="", metavar="TEXT", help="only the entries that hold this text")
+    parser = action("import", "Add or update all entries of tables and folders of photos, or none.", _import)
+    summary = "CSV or JSONL with a `name` column, or a folder with a subfolder of photos for each name"
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=summary)
+    parser = action("export", "Write all entries to a file that can be imported.", _export)
+    parser.add_argument("file", metavar="FILE", help="a .jsonl or .zip (with photos), a .csv, or - for JSONL")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+    parser = action("history", "List the versions, newest first.", _history)
+    parser.add_argument("version", nargs="?", type=count(1), metavar="VERSION", help="show what this one changed")
+    parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back)
+    parser.add_argument("version", type=count(1), metavar="VERSION")
+    parser = action("prune", "Erase old versions, with the photos and keys that only they used.", _prune)
+    parser.add_argument("--keep", required=True, type=count(1), metavar="N", help="how many versions stay")
+    check.register(actions)
+    wiktionary.register(actions)
+    research.register(actions)
+
+
+def _state(reply: dict[str, Any]) -> str:
+    return f"({reply['entries']} entries, version {reply['version']})"
+
+
+def _init(options: argparse.Namespace) -> None:
+    from nocrek.knowledge.store import KnowledgeStore
+
+    store = KnowledgeStore.create(options.knowledge, empty=options.empty)
+    print(f"Created a store with {len(store.entries())} entries (version {store.version})")
+
+
+def _add(options: argparse.Namespace) -> None:
+    edit = edit_from(options)
+    reply = write_with_keys(options, lambda target: target.put(edit))
+    print(json.dumps(reply) if options.json else f"Saved {options.name} {_state(reply)}", flush=True)
+    if reply["nearest"] and not options.json:
+        nearest = ", ".join(f"{other['name']} {other['similarity']:.2f}" for other in reply["nearest"])
+        print(f"Nearest entries: {nearest}", file=sys.stderr)
+    if reply["kind_inferred"] and not options.json:
+        print(f'Its kind seems to be "{reply["kind"]}"; set another with --kind.', file=sys.stderr)
+    changes.warn(reply["warnings"])
+
+
+def _rename(options: argparse.Namespace) -> None:
+    from nocrek.knowledge.edit import Edit
+    from nocrek.knowledge.entry import Entry
+    from nocrek.knowledge.fields import checked_name
+
+    edit = Edit(Entry.checked(options.name), rename_to=checked_name(options.new_name, "new name"))
+    reply = write_with_keys(options, lambda target: target.put(edit))
+    print(f"Renamed {options.name} to {reply['name']} {_state(reply)}")
+
+
+def _import(options: argparse.Namespace) -> None:
+    from nocrek.common.storage import Location
+
+    sources = [Location.parse(path) for path in options.paths]
+    if options.dry_run:
+        reply = open_target(options).import_file(*sources, dry_run=True)
+    else:
+        reply = write_with_keys(options, lambda target: target.import_file(*sources))
+    changes.warn(reply["warnings"])
+    done = _DRY_RUN if options.dry_run else f"Imported {', '.join(options.paths)} {_state(reply)}"
+    print(json.dumps(reply) if options.json else "\n".join([done, *changes.lines(reply)]))
+
+
+def _prune(options: argparse.Namespace) -> None:
+    reply = open_target(options).prune(options.keep)
+    freed = f"{reply['freed_bytes'] / 1e6:.1f} MB freed"
+    print(f"The history starts at version {reply['oldest']}; {freed} {_state(reply)}")
+
+
+def _remove(options: argparse.Namespace) -> None:
+    print(f"Removed {', '.join(options.names)} (version {open_target(options).remove(options.names)['version']})")
+
+
+def _roll_back(options: argparse.Namespace) -> None:
+    reply = open_target(options).roll_back(options.version, dry_run=options.dry_run)
+    done = _DRY_RUN if options.dry_run else f"Brought back version {options.version} {_state(reply)}"
+    print(done, *changes.lines(reply), sep="\n")
+
+
+def _get(options: argparse.Namespace) -> None:
+    entry = open_target(options).get(options.name)
+    shown = entry | {"synonyms": ", ".join(entry["synonyms"])}
+    print(json.dumps(entry) if options.json else "\n".join(f"{key}\t{value}" for key, value in shown.items() if value))
+
+
+def _list(options: argparse.Namespace) -> None:
+    entries: Iterable[dict[str, Any]]
+    if options.knowledge or options.server:
+        entries = open_target(options).search(options.search, options.offset, options.limit)["entries"]
+    else:
+        from nocrek.knowledge.entry import describe
+        from nocrek.knowledge.exchange.files import default_entries
+
+        found = [it for it in default_entries() if options.search.casefold() in "\n".join(it.texts).casefold()]
+        entries = map(describe, found[options.offset :][: options.limit])
+    for entry in entries:
+        photos = f" [photos: {entry['photo_count']}]" if entry["photo_count"] else ""
+        print(json.dumps(entry) if options.json else f"{entry['name']}\t{entry['definition']}{photos}")
+
+
+def _history(options: argparse.Namespace) -> None:
+    if options.version:
+        reply = open_target(options).changes(options.version)
+        print(json.dumps(reply) if options.json else "\n".join(changes.lines(reply)))
+        return
+    for change in open_target(options).history(options.offset, options.limit)["changes"]:
+        print(json.dumps(change) if options.json else changes.history_line(change))
+
+
+def _export(options: argparse.Namespace) -> None:
+    from nocrek.common.storage import Location
+    from nocrek.knowledge.exchange.exports import save
+
+    target = open_target(options)
+    if options.file == "-":
+        sys.stdout.buffer.writelines(target.export("jsonl"))
+        return
+    file = Location.parse(options.file)
+    layout = file.name.lower().rpartition(".")[2]
+    if layout not in ("csv", "jsonl", "zip"):
+        raise NocrekError(f"{file}: the name must end in .jsonl, .zip or .csv")
+    if file.exists() and not options.overwrite:
+        raise NocrekError(f"{file}: already exists; choose another name, or pass --overwrite")
+    save(target.export(layout), file)
+    print(f"Exported to {file}" + (" (without photos: only .jsonl and .zip hold them)" if layout == "csv" else ""))

@@ -1,0 +1,1 @@
+"""Scores of captions and of names, and the runs that they are measured on."""

@@ -1,0 +1,54 @@
+"""Captions a prepared split, and pairs the captions with their references."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from nocrek.data.captions.annotations import AnnotatedPhoto
+from nocrek.evaluation.scores import Truth
+
+if TYPE_CHECKING:
+    from nocrek.captioning.caption import Caption
+    from nocrek.captioning.pipeline import Pipeline
+    from nocrek.data.example import Example
+    from nocrek.data.shards import Split
+
+
+def truths_of(photos: "Iterable[AnnotatedPhoto | Example]") -> dict[str, Truth]:
+    return {photo.id: Truth(photo.captions, photo.tags, photo.domain) for photo in photos}
+
+
+def caption_examples(
+    pipeline: "Pipeline", examples: "list[Example]", force: bool = True, tags: str = "detected"
+) -> "list[Caption]":
+    """Caption prepared photos. `tags` chooses the tags for a vis2w model: "detected", "truth" or "none"."""
+    import torch
+
+    from nocrek.data.boxes import tags_by_size
+
+    told = [{"detected": it.detected, "truth": tags_by_size(it), "none": []}[tags] for it in examples]
+    return pipeline.caption_regions(torch.stack([it.regions for it in examples]), force, told) if examples else []
+
+
+def _shards_of_part(split: "Split", index: int, parts: int) -> "Iterator[list[Example]]":
+    """Read only the shards that hold photos of this part."""
+    from nocrek.data.shards import read_shard
+
+    start, stop = len(split) * index // parts, len(split) * (index + 1) // parts
+    for name, rows in split.manifest.shards.items():
+        if max(start, 0) < min(stop, rows):
+            yield read_shard(split.folder / name, rows)[max(start, 0) : stop]
+        start, stop = start - rows, stop - rows
+
+
+def caption_split(
+    pipeline: "Pipeline", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1), tags: str = "detected"
+) -> tuple[dict[str, Truth], dict[str, str]]:
+    """Return the references and the captions, by photo id. `part` (i, n) takes the i-th of n equal runs of photos."""
+    pipeline.model.settings.extractor.require(split.manifest.extractor, split.folder)
+    truths: dict[str, Truth] = {}
+    results: dict[str, str] = {}
+    for examples in _shards_of_part(split, *part):
+        truths |= truths_of(examples)
+        captions = caption_examples(pipeline, examples, force, tags)
+        results |= {example.id: caption.caption for example, caption in zip(examples, captions, strict=True)}
+    return truths, results

@@ -1,0 +1,1 @@
+"""Entries in files: catalogues that are imported, and exports."""

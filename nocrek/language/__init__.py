@@ -1,0 +1,1 @@
+"""English: words, articles, plurals and word lists."""

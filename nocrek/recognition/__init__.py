@@ -1,0 +1,1 @@
+"""Which of the user's things is where in a photo."""

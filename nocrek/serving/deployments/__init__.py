@@ -1,0 +1,1 @@
+"""The knowledge actor and the captioning replicas."""

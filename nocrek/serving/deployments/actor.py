@@ -1,0 +1,147 @@
+"""The knowledge actor: it owns the writes to the store, and hands immutable snapshots to the replicas.
+
+It keeps nothing that the store lacks, so after a crash it starts again from the store.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+from PIL import Image
+
+from nocrek.common.hardware import pick_device
+from nocrek.common.records import Upload
+from nocrek.common.storage import Location
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.examples import preview
+from nocrek.knowledge.exchange import exports
+from nocrek.knowledge.exchange.catalogue import Catalogue
+from nocrek.models.bundle import Model
+from nocrek.serving.deployments.calls import answering, listen_on_this_node_only
+from nocrek.serving.http.entry_body import EntryBody
+from nocrek.serving.settings import ServerSettings
+from nocrek.vocabulary.embedding import embed_entries
+from nocrek.vocabulary.encoder import Encoder
+from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.service import KnowledgeService, Reply
+from nocrek.vocabulary.sync import VocabularySync
+
+_POLL_SECONDS = 1.0
+_NAMED = 20
+
+T = TypeVar("T")
+Parts = list[tuple[Segment | str, frozenset[int]]]
+"""A vocabulary's parts, with the id in place of each segment that the replica has."""
+
+
+def _warm_up(encoder: Encoder) -> None:
+    embed_entries([Entry("warm-up").over()], encoder)
+    if encoder.reads_cells:
+        encoder.extractor.scenes([Image.new("RGB", (64, 64))])
+
+
+class Knowledge:
+    def __init__(self, settings: ServerSettings, threads: int) -> None:
+        listen_on_this_node_only()
+        torch.set_num_threads(threads)
+        assert settings.knowledge
+        model, store, cpu = Model.load(settings.model), EntryTable(settings.knowledge), pick_device("cpu")
+        encoder = Encoder(*model.settings.encoding, cpu)
+        self._sync = VocabularySync(store, model, encoder, cpu)
+        self._store, self._service = store, KnowledgeService(store, self._sync)
+        self._model_id, self._problem = model.id, ""
+        self._importing: Reply | None = None
+        self._sync.refresh()
+        # Imports have a thread of their own: computing their keys can take long, and must not hold up one word.
+        self._writes, self._imports, self._previews = (ThreadPoolExecutor(1) for _ in range(3))
+        # Captions need only snapshots, so the encoders load meanwhile. If that fails, the first write says why.
+        loading = self._writes.submit(_warm_up, encoder)
+        self._imports.submit(loading.exception)
+        self._polling = asyncio.get_running_loop().create_task(self._poll())
+
+    async def _poll(self) -> None:
+        """Picks up what others write straight to the store. While the store is away, the last version serves."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                await asyncio.to_thread(self._sync.refresh)
+                self._problem = ""
+            except Exception as error:  # Whatever it was, the next poll may work.
+                if self._problem != str(error):
+                    logging.getLogger("ray.serve").warning("The store can't be followed: %s", error)
+                self._problem = str(error)
+
+    async def snapshot(self, version: int, held: Collection[str]) -> tuple[int, Parts] | None:
+        """Return the current vocabulary, or None if the replica's `version` and `held` segment ids are current."""
+        current = self._sync.current
+        if version == current.version and set(held) == {segment.id for segment, _ in current.parts}:
+            return None
+        return current.version, [
+            (segment.id if segment.id in held else segment, hidden) for segment, hidden in current.parts
+        ]
+
+    async def status(self) -> Reply:
+        current = self._sync.current
+        return {
+            "model": self._model_id,
+            "knowledge_version": current.version,
+            "entries": len(current),
+            "unusable": len(current.unusable),
+            "unusable_names": current.unusable[:_NAMED],
+            "store_problem": self._problem or None,
+            "importing": self._importing,
+        }
+
+    @answering
+    async def read(self, method: str, *arguments: Any) -> Reply:
+        return await asyncio.to_thread(getattr(self._service, method), *arguments)
+
+    @answering
+    async def write(self, method: str, *arguments: Any) -> Reply:
+        return await asyncio.wrap_future(self._writes.submit(getattr(self._service, method), *arguments))
+
+    @answering
+    async def put(self, body: EntryBody, request: str) -> Reply:
+        work = self._writes.submit(lambda: self._service.put(body.edit(), request))
+        return await asyncio.wrap_future(work)
+
+    @answering
+    async def preview(self, photo: Upload) -> bytes:
+        return await asyncio.wrap_future(self._previews.submit(preview, photo))
+
+    @answering
+    async def prune(self, keep: int) -> Reply:
+        # After any import under way, whose keys no version uses yet.
+        return await asyncio.wrap_future(self._imports.submit(self._service.prune, keep))
+
+    @answering
+    async def export(self, layout: str, path: str) -> None:
+        await asyncio.to_thread(exports.save, self._service.export(layout), Location.parse(path))
+
+    @answering
+    async def import_files(self, folder: str, dry_run: bool, request: str) -> Reply:
+        return await asyncio.wrap_future(self._imports.submit(self._import, Location.parse(folder), dry_run, request))
+
+    def _import(self, folder: Location, dry_run: bool, request: str) -> Reply:
+        """Import a request's files. Messages name them as the client did, without the temporary folder."""
+        try:
+            catalogue = Catalogue(self._store.entries).read_sent(folder)
+            edits = catalogue.edits(self._store.entries, self._counted)
+            if not folder.exists():  # Its photos would count as missing, and the rest be saved without them.
+                raise NocrekError("the import was cancelled")
+            reply = self._service.import_edits(edits, dry_run, request, self._counted)
+        except NocrekError as error:
+            raise type(error)(str(error).replace(f"{folder}/", "")) from error
+        finally:
+            self._importing = None
+        return reply | {"warnings": [warning.replace(f"{folder}/", "") for warning in catalogue.warnings]}
+
+    def _counted(self, items: Sequence[T], stage: str) -> Iterator[T]:
+        for done, item in enumerate(items):
+            self._importing = {"stage": stage, "done": done, "total": len(items)}
+            yield item

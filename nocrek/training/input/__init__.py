@@ -1,0 +1,1 @@
+"""What feeds the losses: the order of photos, their batches, and statistics of the training split."""

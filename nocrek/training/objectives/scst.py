@@ -1,0 +1,116 @@
+"""Stage 2: self-critical sequence training (Rennie et al., 2017), with NOC-REK's reward for retrieved words."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from nocrek.data.example import Example
+from nocrek.decoding.lexicon import END, SPECIAL_WORDS
+from nocrek.decoding.rules import ends_badly
+from nocrek.decoding.sampling import likeliest, sample
+from nocrek.evaluation.cider import CiderD
+from nocrek.language.words import Phrase, split_words
+from nocrek.models.cached import CachedDecoder
+from nocrek.models.nocrek import Prefix
+from nocrek.training.objectives.nocrek import Objective, Rows
+from nocrek.training.objectives.packing import Generators, generators, pack, uniform
+
+if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
+    from nocrek.data.shards import Split
+    from nocrek.training.recipe import ScstConfig
+
+
+def _ended(text: str) -> Phrase:
+    # Without the end token in the reward, stopping at "with a" costs nothing.
+    return (*split_words(text), SPECIAL_WORDS[END])
+
+
+def reward_scorer(*splits: "Split") -> CiderD:
+    return CiderD([_ended(text) for text in example.captions] for split in splits for example in split.examples())
+
+
+def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
+    """REINFORCE, for the samples' log-probabilities (photos, samples).
+
+    If `rewards` has one more column, that is the greedy caption's and the baseline. Otherwise each sample's
+    baseline is the mean of its photo's other samples.
+    """
+    count = log_probs.shape[1]
+    own = rewards[:, :count]
+    baseline = rewards[:, count:] if rewards.shape[1] > count else (own.sum(1, keepdim=True) - own) / (count - 1)
+    return -((own - baseline) * log_probs).mean()
+
+
+class SelfCritical(nn.Module):
+    """Stage 2's objective. It retrieves as stage 1 does, and samples and scores with the same entries."""
+
+    def __init__(self, stage_one: Objective, scorer: CiderD, config: "ScstConfig") -> None:
+        super().__init__()
+        self.network = stage_one.network
+        self._scorer, self._config, self._model = scorer, config, stage_one.model
+        self.segment, self.first_step = stage_one.segment, stage_one.first_step
+        self._retrieval_weight = stage_one.config.retrieval_weight
+
+    def train(self, mode: bool = True) -> "SelfCritical":
+        """Dropout stays off: the gradient must be that of the policy that drew the samples."""
+        super().train(mode)
+        self.network.eval()
+        return self
+
+    def forward(self, examples: Sequence[Example], seed: Sequence[int]) -> dict[str, Tensor]:
+        config, rngs = self._config, generators(examples, seed)
+        match, prefix, rows, targets = self.first_step(examples, rngs)
+        drawn, device = self._draw(prefix, rngs), prefix.regions.device
+        cider, words, invented, bad = self.reward_terms(examples, drawn, rows, targets).to(device)
+        samples = [own[: config.samples] for own in drawn]
+        rewards = cider + config.alpha * words - config.invention_penalty * invented
+        policy = policy_loss(self.log_probs(prefix, samples), rewards)
+        retrieval = match().mean()
+        logged = {"reward_cider": cider, "reward_words": words, "invented": invented, "bad_endings": bad}
+        return {
+            "loss": policy + self._retrieval_weight * retrieval,
+            "retrieval": retrieval,
+            **{name: values[:, : config.samples].mean() for name, values in logged.items()},
+            "length": torch.tensor(fmean(len(tokens) - (END in tokens) for own in samples for tokens in own)),
+        }
+
+    @torch.no_grad()
+    def _draw(self, prefix: Prefix, rngs: Generators) -> list[list[list[int]]]:
+        config, decoding, device = self._config, self._model.settings.decoding, prefix.regions.device
+        step, greedy, steps = CachedDecoder(self.network, prefix), config.baseline == "greedy", decoding.max_words + 1
+        if config.draw == "beam":
+            return likeliest(step, (len(rngs), config.samples, steps), decoding.length_penalty, device)
+        return sample(step, uniform(rngs, (config.samples + greedy, steps), device), config.temperature, greedy)
+
+    def reward_terms(
+        self, examples: Sequence[Example], drawn: list[list[list[int]]], rows: Rows, targets: Rows
+    ) -> Tensor:
+        """Measure each sampled caption, as (4, photos, samples).
+
+        The four are CIDEr-D, the number of rewarded entries (the paper's C), the number of invented entries,
+        and whether the caption ends badly.
+        """
+        segment, lexicon = self.segment, self._model.lexicon
+        said: list[list[Phrase]] = []
+        counts = []
+        for samples, own, right in zip(drawn, rows, targets, strict=True):
+            spellings = [text for row in own for text in (segment.entries[row].name, segment.entries[row].plural)]
+            rewarded = set(own).intersection(right) if self._config.only_targets else set(own)
+            said.append([])
+            for tokens in samples:
+                text = lexicon.render([token for token in tokens if token != END], spellings)
+                said[-1].append(_ended(text) if END in tokens else split_words(text))
+                named = set(segment.names.mentioned([text]))
+                counts.append((len(named & rewarded), len(named - set(right)), END not in tokens or ends_badly(text)))
+        cider = self._scorer.scores(said, [[_ended(text) for text in example.captions] for example in examples])
+        return torch.cat([torch.from_numpy(cider).float()[None], torch.tensor(counts).T.view(3, *cider.shape)])
+
+    def log_probs(self, prefix: Prefix, samples: list[list[list[int]]]) -> Tensor:
+        """Return the samples' log-probabilities (photos, samples), at the temperature that they were drawn with."""
+        packed = pack(samples, self.network.config.positions, prefix.regions.device)
+        logits = self.network(prefix, packed.inputs, packed.positions) / self._config.temperature
+        each = logits.log_softmax(-1).gather(-1, packed.targets[..., None])[..., 0].masked_fill(~packed.real, 0)
+        return each.new_zeros(len(samples), len(samples[0])).scatter_add(1, packed.captions, each)

@@ -1,0 +1,1 @@
+"""A run on Ray Train and DeepSpeed: its workers, checkpoints and logs."""
