@@ -40,6 +40,10 @@ PINS = {
     ),
     "facebook/detr-resnet-50": Pin("1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", ("preprocessor_config.json",)),
     "facebook/dinov2-small": Pin("ed25f3a31f01632728cabb09d1542f84ab7b0056", ("preprocessor_config.json",)),
+    "google/owlvit-base-patch32": Pin(
+        "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+        ("merges.txt", "special_tokens_map.json", "tokenizer_config.json", "vocab.json"),
+    ),
     "HuggingFaceTB/SmolVLM-256M-Instruct": Pin(
         "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
         (

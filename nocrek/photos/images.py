@@ -1,4 +1,4 @@
-"""Finds photos, and decodes them to upright 8-bit RGB, whatever they were saved as."""
+"""Decodes photos to upright 8-bit RGB, whatever they were saved as."""
 
 import io
 import os
@@ -6,26 +6,23 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from nocrek.common.folders import files_in
 from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge, reason
 from nocrek.photos import repair
+from nocrek.photos.files import PhotoFile, photo_file, photos_at, photos_in  # noqa: F401
+from nocrek.photos.suffixes import SUFFIXES, is_photo  # noqa: F401
 
 MAX_BYTES = 100 << 20
 MAX_PIXELS = 120_000_000
 MAX_JPEG_PIXELS = 250_000_000
 """Phones save 200 megapixels. Only a JPEG can be decoded straight to a smaller size."""
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp", ".gif"}
-)
 # Pillow can open more, but some of those decoders run other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 _ENOUGH_PIXELS = 896
@@ -41,14 +38,16 @@ _TURNS = {
 """By EXIF orientation."""
 _ORIENTING = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | Location
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | Location | PhotoFile
 
 pillow_heif.register_heif_opener()
 
 
 def one_or_many(sources: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
     """Wrap a single image in a list, so that a path is not taken for a sequence of letters."""
-    return [sources] if isinstance(sources, str | os.PathLike | bytes | Image.Image | Location) else sources
+    if isinstance(sources, str | os.PathLike | bytes | Image.Image | Location | PhotoFile):
+        return [sources]
+    return sources
 
 
 def load_image(source: ImageSource | Upload) -> Image.Image:
@@ -59,10 +58,10 @@ def load_image(source: ImageSource | Upload) -> Image.Image:
         return decode_image(source, "image bytes")
     if isinstance(source, Upload):
         return decode_image(source.data, source.name)
-    if not isinstance(source, Location | str | os.PathLike):
+    if not isinstance(source, PhotoFile | Location | str | os.PathLike):
         raise NocrekError(f"expected a path, bytes or a Pillow image, not {type(source).__name__}")
-    location = source if isinstance(source, Location) else Location.parse(source)
-    return decode_image(location.read(MAX_BYTES), str(location))
+    photo = source if isinstance(source, PhotoFile) else photo_file(source)
+    return decode_image(photo.location.read(MAX_BYTES), str(photo.location), orientation=photo.orientation)
 
 
 def load_images(
@@ -84,10 +83,13 @@ def load_images(
     return [loaded[id(source)] for source in sources]
 
 
-def decode_image(source: bytes | Image.Image, label: str, at_least: int = _ENOUGH_PIXELS) -> Image.Image:
+def decode_image(
+    source: bytes | Image.Image, label: str, at_least: int = _ENOUGH_PIXELS, orientation: int | None = None
+) -> Image.Image:
     """Return a photo as upright RGB. `label` names it in errors.
 
     A large JPEG is decoded at a reduced size, of `at_least` pixels a side, which is several times faster.
+    `orientation` is a sidecar's, and replaces the file's own.
     """
     if isinstance(source, bytes) and not 0 < len(source) <= MAX_BYTES:
         cause = f"larger than the limit of {MAX_BYTES >> 20} MB" if source else "empty"
@@ -96,7 +98,7 @@ def decode_image(source: bytes | Image.Image, label: str, at_least: int = _ENOUG
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About size, which is checked below, and about odd metadata.
             image = _decode(source, at_least) if isinstance(source, bytes) else _loaded(source)
-            return _upright(image)
+            return _upright(image, orientation)
     except Image.DecompressionBombError as error:
         limits = f"{MAX_PIXELS // 10**6} megapixels ({MAX_JPEG_PIXELS // 10**6} for a JPEG that is not progressive)"
         raise TooLarge(f"{label}: larger than the limit of {limits}") from error
@@ -147,11 +149,11 @@ def _require_within(image: Image.Image, pixels: int) -> None:
         raise Image.DecompressionBombError
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _upright(image: Image.Image, orientation: int | None) -> Image.Image:
     # ImageOps.exif_transpose writes all other tags again, and fails on any that has the wrong type.
     turn = None
     with suppress(Exception):  # A viewer shows a photo with unreadable EXIF as it is stored.
-        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        value = orientation or image.getexif().get(ExifTags.Base.Orientation, 1)
         turn = _TURNS.get(value[0] if isinstance(value, bytes) else int(value))
     upright = _to_rgb(image if turn is None else image.transpose(turn))
     # Otherwise the photo would be turned again if it came back here.
@@ -169,21 +171,3 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def photos_at(path: str) -> list[str]:
-    """Return a folder's photos, or the path itself if it is no folder."""
-    if not (path and Path(path).is_dir()):
-        return [path]
-    if found := photos_in(Path(path)):
-        return [str(photo) for photo in found]
-    raise NocrekError(f"{path}: this folder holds no photos")
-
-
-def photos_in(folder: Path) -> list[Path]:
-    """List the photos in a folder and below it, without hidden files, thumbnails, bins and snapshots."""
-    return [folder / name for name in files_in(Location.parse(folder.absolute())) if is_photo(name)]
-
-
-def is_photo(name: str) -> bool:
-    return name.lower().endswith(tuple(SUFFIXES))

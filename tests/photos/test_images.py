@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from nocrek import NocrekError
-from nocrek.photos.images import load_image, load_images, photos_in
+from nocrek.photos.files import photos_in
+from nocrek.photos.images import load_image, load_images
 
 RAMP = np.tile(np.linspace(20, 235, 96).astype(np.uint8), (64, 1))
 GREY = Image.fromarray(RAMP)

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 from nocrek import NocrekError
 from nocrek.errors import TooLarge
-from nocrek.photos.images import decode_image, load_image, photos_in
+from nocrek.photos.files import photos_in
+from nocrek.photos.images import decode_image, load_image
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 255, (48, 64, 3), np.uint8))
 BYTE, ASCII, SHORT, LONG, FLOAT = 1, 2, 3, 4, 11

@@ -13,7 +13,7 @@ from nocrek.data.captions.layouts import has_unique_ids, named_by_file, read_fil
 from nocrek.data.captions.photo import AnnotatedPhoto, split_of_file, split_of_folder
 from nocrek.errors import NocrekError
 from nocrek.language.words import tidy
-from nocrek.photos.images import is_photo
+from nocrek.photos.suffixes import is_photo
 
 METADATA = r"metadata\.(csv|jsonl|parquet)"
 _TABLES = (METADATA, r"(?!dataset_infos?\.json)[^.~].*\.(csv|tsv|jsonl|json)", r"captions\.txt|[^.~].*\.token(\.txt)?")

@@ -15,7 +15,7 @@ from nocrek.common.storage import Location
 from nocrek.data.captions.photo import AnnotatedPhoto, expecting, photo_id, split_name
 from nocrek.errors import NocrekError
 from nocrek.language.words import tidy
-from nocrek.photos.images import SUFFIXES, is_photo
+from nocrek.photos.suffixes import SUFFIXES, is_photo
 
 FIELDS = {
     "image": ("file_name", "file", "photo", "image_path", "path", "file_path", "image_name", "image_file", "img"),

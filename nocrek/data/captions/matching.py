@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 
 from nocrek.data.features.rows import key_of
-from nocrek.photos.images import is_photo
+from nocrek.photos.suffixes import is_photo
 
 Files = Mapping[str, str]
 """Each photo's file by its id. The file may be empty."""
