@@ -113,3 +113,8 @@ def describe(entry: Entry) -> dict[str, Any]:
     """An entry as listings, replies and exports show it: with the number of its photos, not their digests."""
     counts = {own.count_key: len(getattr(entry, key)) for key, own in PHOTO_FIELDS.items()}
     return {key: getattr(entry, key) for key in ("name", *TEXT_FIELDS)} | counts
+
+
+def fingerprint(entries: Iterable[Entry]) -> str:
+    """A digest of what the entries hold. It depends on no version number, store or order."""
+    return digest(" ".join(sorted(entry.etag for entry in entries)))
