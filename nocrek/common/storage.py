@@ -1,6 +1,7 @@
 """A file or folder on disk or in an S3 bucket."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from urllib.parse import parse_qsl, urlencode
 from pyarrow import fs
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError, Stale, reason
 
 _URI_OPTIONS = ("endpoint_override", "scheme", "region")
 _RETRY_SECONDS = 2
@@ -24,6 +25,13 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 @cache
 def _s3(endpoint: str | None, region: str) -> fs.FileSystem:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+
+
+@cache
+def _client(endpoint: str | None, region: str) -> Any:
+    import boto3
+
+    return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region)
 
 
 def _is_outage(error: BaseException) -> bool:
@@ -140,20 +148,51 @@ class Location:
 
     @_patient
     def write(self, data: bytes) -> None:
-        """Write the file atomically: readers see the whole file or none of it."""
+        """Write the file atomically and durably. A symlink stays one, and the file keeps its mode."""
         with self.naming_errors():
             if self.on_s3:
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                     stream.write(data)
-                return
-            target = Path(self.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-            try:
-                partial.write_bytes(data)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            else:
+                with _replacing(Path(self.path), data):
+                    pass
+
+    def read_if_there(self, limit: int | None = None) -> bytes | None:
+        return self.read(limit) if self.exists() else None
+
+    @_patient
+    def write_if_unchanged(self, data: bytes, expected: bytes | None) -> None:
+        """Like `write`, but raise Stale unless the file holds `expected`. None expects no file."""
+        with self.naming_errors():
+            if self.on_s3:
+                self._put_if_unchanged(data, expected)
+            else:
+                with _replacing(Path(self.path), data):  # Compared last, after the slow fsync.
+                    self._require(self.read_if_there(), expected)
+
+    def _require(self, found: bytes | None, expected: bytes | None) -> None:
+        if found != expected:
+            raise Stale(f"{self}: another program has changed it since it was read")
+
+    def _put_if_unchanged(self, data: bytes, expected: bytes | None) -> None:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        client, (bucket, _, key) = _client(self.endpoint, self.region), self.path.partition("/")
+        found, condition = None, {"IfNoneMatch": "*"}
+        try:
+            with suppress(client.exceptions.NoSuchKey):
+                reply = client.get_object(Bucket=bucket, Key=key)
+                found, condition = reply["Body"].read(), {"IfMatch": reply["ETag"]}
+            if found != data:  # It is equal if only the reply to an earlier try was lost.
+                self._require(found, expected)
+                client.put_object(Bucket=bucket, Key=key, Body=data, **condition)
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status in (409, 412):
+                raise Stale(f"{self}: another program has changed it since it was read") from error
+            raise (OSError if status >= 500 else PermissionError)(reason(error)) from error
+        except BotoCoreError as error:
+            raise OSError(reason(error)) from error
 
     @_patient
     def delete(self) -> None:
@@ -172,6 +211,33 @@ class Location:
             probe.delete()
         except NocrekError as error:
             raise NocrekError(f"{self}: can't write here: {reason(error.__cause__ or error)}") from error
+
+
+@contextmanager
+def _replacing(path: Path, data: bytes) -> Iterator[None]:
+    """Put the data on disk beside the file, run the block, and then rename it over the file."""
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            with suppress(OSError):  # The file may be new, and FAT has no modes.
+                shutil.copymode(target, partial)
+                if os.name == "posix":
+                    os.chown(partial, target.stat().st_uid, target.stat().st_gid)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    with suppress(OSError):  # Windows and some network file systems can't sync a folder.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _reach_bucket(uri: str) -> Location:

@@ -1,9 +1,91 @@
+import errno
 import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from nocrek.common import lock
+from nocrek.common.lock import LOCK_FILE, run_lock
 from nocrek.common.storage import Location
+from nocrek.errors import NocrekError, Stale
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 3)
+    return Location.parse(tmp_path if request.param == "disk" else request.getfixturevalue("bucket")) / "run"
 
 
 def test_a_file_whose_name_is_not_utf8_is_listed_and_read(tmp_path):
     folder, name = Location.parse(tmp_path), os.fsdecode(b"caf\xe9.jpg")
     (folder / name).write(b"photo")
     assert (folder.children(), (folder / name).read(), (folder / "missing").children()) == ([name], b"photo", [])
+
+
+def test_a_write_is_synced_and_keeps_the_symlink_and_the_mode(tmp_path, monkeypatch):
+    real, synced = tmp_path / "real", []
+    real.write_bytes(b"old")
+    real.chmod(0o640)
+    (tmp_path / "link").symlink_to("real")
+    monkeypatch.setattr(os, "fsync", lambda _: synced.append(real.read_bytes()))
+    (Location.parse(tmp_path) / "link").write(b"new")
+    assert synced == [b"old", b"new"]  # The data before the rename, and the folder after it.
+    assert (tmp_path / "link").is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "real"]
+
+
+def test_a_change_since_the_read_is_not_overwritten(folder):
+    file = folder / "file"
+    file.write_if_unchanged(b"first", file.read_if_there())
+    file.write_if_unchanged(b"second", b"first")
+    for expected in (None, b"first"):
+        with pytest.raises(Stale, match="another program has changed it"):
+            file.write_if_unchanged(b"third", expected)
+    with pytest.raises(Stale):
+        (folder / "deleted").write_if_unchanged(b"third", b"first")
+    assert (folder.children(), file.read()) == (["file"], b"second")
+
+
+def test_one_of_several_runs_gets_the_lock(folder):
+    def hold(_):
+        try:
+            with run_lock(folder):
+                time.sleep(2)
+        except NocrekError as error:
+            return str(error).partition(": ")[2]
+        return "held"
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(hold, range(4))) == [*["another process is still running this"] * 3, "held"]
+    with run_lock(folder) as check:
+        check()
+
+
+def test_a_killed_run_does_not_block_the_next(folder):
+    code = "import os, sys, nocrek.common.lock as m\nwith m.run_lock(m.Location.parse(sys.argv[1])): os._exit(9)"
+    assert subprocess.run([sys.executable, "-c", code, folder.uri]).returncode == 9
+    assert folder.children() == [LOCK_FILE]
+    with run_lock(folder) as check:
+        check()
+
+
+def test_a_run_that_lost_its_lock_is_stopped_and_leaves_the_new_one(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 3)
+    folder = Location.parse(bucket)
+    with pytest.raises(NocrekError, match="another run took over"), run_lock(folder):
+        (folder / LOCK_FILE).write(b"another run's")
+        for _ in range(200):
+            time.sleep(0.1)
+    assert (folder / LOCK_FILE).read() == b"another run's"
+
+
+def test_a_lock_that_fails_is_an_error(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(NocrekError, match="can't be locked for this run: No locks"), run_lock(Location.parse(tmp_path)):
+        pass

@@ -9,11 +9,12 @@ import yaml
 from nocrek import NocrekError
 from nocrek.cluster.layout import lay_out
 from nocrek.cluster.node_types import limit_of
+from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.recipe import load_recipe, settings_of
 from nocrek.training.run.checkpoints import Checkpoints, Progress
-from nocrek.training.run.folder import claimed, open_output, write_recipe
+from nocrek.training.run.folder import open_output, write_recipe
 from nocrek.training.sweeps.definition import Range, read_sweep
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +46,7 @@ def test_a_resumed_stage_keeps_its_rounded_batch(tmp_path):
         return with_whole_batches(open_output(recipe, resume, print))
 
     output = Location.parse(tmp_path)
-    with claimed(output):  # The lock file that this leaves doesn't make the folder a used one.
+    with run_lock(output):  # The lock file that this leaves doesn't make the folder a used one.
         pass
     write_recipe(on(4, resume=False), output)
     assert (on(1).scst.batch_size, on(16).scst.batch_size) == (8, 16)

@@ -20,13 +20,14 @@ from runs import batches_of, final_weights, plain_loop, rows_of
 from servers import eventually
 
 from nocrek import KnowledgeStore, NocrekError
+from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.training.input.order import Order
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.training.run.checkpoints import Checkpoints, Progress
 from nocrek.training.run.engine import start_engine, state_of, weights_of
-from nocrek.training.run.folder import check_inputs, claimed, write_recipe
+from nocrek.training.run.folder import check_inputs, write_recipe
 from nocrek.training.run.logs import read_epochs
 
 
@@ -180,5 +181,5 @@ def test_only_the_same_run_is_resumed(cli, job, tiny_settings, tmp_path):
     KnowledgeStore(moved.knowledge).remove("circle")
     with pytest.raises(NocrekError, match="the knowledge have changed"):
         check_inputs(make_job(moved, print))
-    with claimed(job.output), pytest.raises(NocrekError, match="another process"), claimed(job.output):
+    with run_lock(job.output), pytest.raises(NocrekError, match="another process"), run_lock(job.output):
         pass

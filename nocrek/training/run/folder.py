@@ -1,16 +1,12 @@
 """A run's folder: it is resumed only on request, with the same settings and inputs, and by one process at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from filelock import FileLock, Timeout
 
-from nocrek.cluster.capacity import on_this_node
-from nocrek.cluster.runtime import on_cluster
+from nocrek.common.lock import LOCK_FILE
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.training.input.batches import STAGES, whole_batch
@@ -20,7 +16,7 @@ from nocrek.training.run.checkpoints import Checkpoints
 if TYPE_CHECKING:
     from nocrek.training.job import Job
 
-_RECIPE, _LOCK = "recipe.yaml", ".lock"
+_RECIPE = "recipe.yaml"
 _LAYOUT = ("workers", "device", "precision", "zero", "compile", "optim.accumulation", "scst.accumulation")
 PLACES = ("output", "data", "knowledge")
 # The places may change too: `check_inputs` compares what is in them.
@@ -40,7 +36,7 @@ def checked_output(recipe: Recipe, resume: bool, marker: str) -> Location:
     ours = output.is_folder() and (output / marker).exists()
     if resume and not ours:
         raise NocrekError(f"{output}: there is nothing to resume here ({marker} is missing)")
-    if not resume and not output.is_vacant() and not (output.is_folder() and output.children() == [_LOCK]):
+    if not resume and not output.is_vacant() and not (output.is_folder() and output.children() == [LOCK_FILE]):
         raise NocrekError(f"{output}: already holds files; choose another output{', or add --resume' if ours else ''}")
     return output
 
@@ -80,28 +76,3 @@ def check_inputs(job: "Job") -> None:
     for output in job.outputs:
         if (found := Checkpoints(output).latest()) and found.inputs != job.inputs:
             raise NocrekError(f"{job.output}: the shards or the knowledge have changed since this run was started")
-
-
-@contextmanager
-def claimed(output: Location) -> Iterator[None]:
-    """Keep other processes on this machine or cluster from using the output. The claim ends with this process."""
-    import ray
-    from ray.util.queue import Queue
-
-    busy = NocrekError(f"{output}: another process is still running this")
-    with ExitStack() as stack:
-        if not output.on_s3:
-            Path(output.path).mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(FileLock(Path(output.path, _LOCK), timeout=0))
-            except Timeout:
-                raise busy from None
-            except (OSError, NotImplementedError):  # Some network file systems have no locks.
-                pass
-        elif on_cluster():
-            try:  # Any actor will do: its name is the claim.
-                holder = Queue(actor_options={"name": str(output), "namespace": "nocrek", **on_this_node()})
-            except ValueError:
-                raise busy from None
-            stack.callback(ray.kill, holder.actor)
-        yield

@@ -13,13 +13,14 @@ from nocrek.cluster.capacity import capacity, fit_workers, require_shared, runni
 from nocrek.cluster.layout import Layout, totals
 from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
 from nocrek.common.hardware import usable_cores
+from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import Recipe
 from nocrek.training.run.checkpoints import Checkpoints
-from nocrek.training.run.folder import check_inputs, claimed, open_output, write_recipe
+from nocrek.training.run.folder import check_inputs, open_output, write_recipe
 from nocrek.training.run.messages import message_channel
 
 Say = Callable[[str], None]
@@ -70,7 +71,7 @@ def fit(job: Job, layout: Layout, say: Say) -> Location:
     import ray.train
 
     check_inputs(job)
-    with claimed(job.output), message_channel(say) as channel:
+    with run_lock(job.output), message_channel(say) as channel:
         write_recipe(job.recipe, job.output)
         say(f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s)")
         reached, failures = _reached(job), 0

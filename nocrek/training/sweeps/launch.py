@@ -9,6 +9,7 @@ import yaml
 
 from nocrek.cluster.layout import Layout
 from nocrek.common.hardware import pick_device
+from nocrek.common.lock import run_lock
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
 from nocrek.data.shards import Split
@@ -17,7 +18,7 @@ from nocrek.models.bundle import Model
 from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.job import make_job
 from nocrek.training.recipe import settings_of
-from nocrek.training.run.folder import PLACES, checked_output, claimed, require_same, write_recipe
+from nocrek.training.run.folder import PLACES, checked_output, require_same, write_recipe
 from nocrek.training.run.launch import fit, require_deepspeed, tell, training_session
 from nocrek.training.sweeps.definition import Sweep
 from nocrek.training.sweeps.report import Results, write_report
@@ -45,7 +46,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
         require_deepspeed()
     inputs = _decoding_inputs(sweep) if decoding else {"output": output, "folder": Path.cwd()}
     each = replace(sweep.recipe, workers=1) if decoding else sweep.recipe
-    with training_session(each, sweep.file.concurrent) as layout, claimed(output):
+    with training_session(each, sweep.file.concurrent) as layout, run_lock(output):
         from ray import tune
 
         from nocrek.training.sweeps.search import search
