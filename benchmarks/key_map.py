@@ -16,9 +16,10 @@ from nocrek.evaluation.f1 import mentions
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.vision.regions import whole_photo
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.scorers.mapped import MappedKeys
-from nocrek.vocabulary.segment import Names, Segment
+from nocrek.vocabulary.segment import Names
 
 _STEPS = {
     "map": "A linear map, fitted to the box classes; keys of definitions",
@@ -51,7 +52,7 @@ class Ablation:
         config = config if "priors" in steps else replace(config, rarity_penalty=0, compound_penalty=0)
         config = config if "offset" in steps else replace(config, definition_offset=0)
         model = replace(job.model, calibration=calibration, settings=replace(job.model.settings, retrieval=config))
-        keys = Segment.build(part(job.knowledge), model, torch.device("cpu")).keys
+        keys = build_segment(part(job.knowledge), model, torch.device("cpu")).keys
         keys = keys if "spread" in steps else replace(keys, text=normalize(keys.text.float(), dim=-1))
         regions = torch.stack([example.regions for example in self._examples]).float()
         unused = regions.new_zeros(*regions.shape[:2], keys.text.shape[1])

@@ -22,12 +22,13 @@ from benchmarks.tables import table
 from benchmarks.things import Features, Picture, Thing, pairs, personal_things, products
 from nocrek import Caption, KnowledgeStore
 from nocrek.captioning.options import CaptionOptions
-from nocrek.captioning.pipeline import Pipeline
+from nocrek.captioning.pipeline import Pipeline, all_captions
 from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.knowledge.exchange.files import default_entries
-from nocrek.language.words import DETERMINERS, holds, number_forms, split_words
-from nocrek.vision.regions import Scenes
+from nocrek.language.word_lists import DETERMINERS
+from nocrek.language.words import holds, number_forms, split_words
+from nocrek.vision.photo import Photo
 from nocrek.vision.siglip import Siglip
 
 _COUNTING = (*DETERMINERS, "two", "three", "several", "many", "another")
@@ -81,8 +82,9 @@ class Benchmark:
             self.store.add(thing.name, photos=thing.examples, kind=thing.kind, definition=thing.definition)
 
     def caption(self, cases: Sequence[tuple[tuple[Thing, ...], Picture]]) -> list[Trial]:
-        scenes = Scenes(self.features([picture for _, picture in cases]), [[] for _ in cases])
-        captions = self.pipeline.generate(scenes, self.pipeline.constraints(self.options, self.pipeline.vocabulary()))
+        photos = list(map(Photo, self.features([picture for _, picture in cases])))
+        constraints = self.pipeline.constraints(self.options, self.pipeline.vocabulary())
+        captions = all_captions(self.pipeline.run(photos, constraints))
         trials = [Trial(shown, caption) for (shown, _), caption in zip(cases, captions, strict=True)]
         self.trials += trials
         return trials

@@ -17,15 +17,15 @@ from nocrek.common.storage import Location
 from nocrek.data.example import Example
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
-from nocrek.decoding.rules import ends_badly
 from nocrek.evaluation.f1 import mentions
 from nocrek.evaluation.scores import score_captions
 from nocrek.evaluation.splits import caption_split
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.exchange import files
+from nocrek.language.grammar import ends_badly
 from nocrek.language.words import find_phrases, holds, number_forms, split_words
 from nocrek.models.retrieval import score_entries
-from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.sync import embed_store
 
 _MIN_POSITIVES = 5
@@ -132,7 +132,7 @@ class Benchmark:
             held_out[min(named)[1]] = [mentions(example.captions, spellings) for example in self.examples]
 
         features, shipped, rows = model.network.region_features(regions), model.settings.retrieval, []
-        keys = Segment.build(embedded, model, torch.device("cpu")).keys
+        keys = build_segment(embedded, model, torch.device("cpu")).keys
         for label, config in {
             "frozen": replace(shipped, learned_weight=0, learned_weight_new=0),
             "learned (default)": shipped,

@@ -15,11 +15,27 @@ class Mention:
 
     name: str
     id: str
-    """The entry's own, or ""."""
+    """The id that the user gave the entry, or ""."""
     start: int
     end: int
     confidence: float
     """The estimated probability, from 0 to 1, that the name is right."""
+    box: tuple[float, float, float, float] | None = None
+    """As in its detection. None for a required name that was not found."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One of the user's things that was found in the photo, whether or not the caption says it."""
+
+    name: str
+    id: str
+    """The id that the user gave the entry, or ""."""
+    kind: str
+    confidence: float
+    """The estimated probability, from 0 to 1, that the name is right."""
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, as shares of the upright photo."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,8 @@ class Caption:
     """The likeliest first."""
     alternatives: tuple[Alternative, ...] = ()
     """On request: the best different captions, beginning with this one."""
+    detections: tuple[Detection, ...] = ()
+    """Every taught thing that was found, the most prominent first."""
 
     def __str__(self) -> str:
         return self.caption

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
-from nocrek.captioning.pipeline import Pipeline
+from nocrek.captioning.pipeline import Pipeline, all_captions
 from nocrek.captioning.streaming import caption_stream
 from nocrek.errors import NocrekError
 from nocrek.knowledge.store import KnowledgeStore
@@ -73,13 +73,8 @@ class Captioner:
         alternatives: int = 0,
     ) -> list[Caption]:
         """Like `caption`, in batches. The first image that can't be read raises NocrekError."""
-        captions = []
         options = CaptionOptions.checked(require, forbid, vocabulary, force, tags, min_confidence, alternatives)
-        for result in self._pipeline.caption_photos(one_or_many(images), options):
-            if isinstance(result, NocrekError):
-                raise result
-            captions.append(result)
-        return captions
+        return all_captions(self._pipeline.caption_photos(one_or_many(images), options))
 
     def stream(
         self,

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from nocrek.captioning.options import MAX_CONSTRAINTS, CaptionOptions
-from nocrek.decoding.phrases import is_phrase, takes_no_article
+from nocrek.decoding.phrases import is_phrase
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
+from nocrek.language.grammar import takes_no_article
 from nocrek.language.words import Phrase, holds, number_forms, split_words
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.segment import Segment
@@ -47,6 +48,12 @@ class Constraints:
     tags: tuple[str, ...] | None
     min_confidence: float | None
     alternatives: int
+
+    @property
+    def recognisable(self) -> set[Entry] | None:
+        """The only entries that recognition may find, or None for all."""
+        required = (item.row for item in self.entries if item.row is not None)
+        return None if self.subset is None else set(map(self.vocabulary.entry, (*self.subset, *required)))
 
     def restricted(self, scores: Tensor) -> Tensor:
         """Return scores (photos, rows) with -inf for the entries that may not be retrieved."""
@@ -115,14 +122,14 @@ def resolve(
         if holds(words, forbidden):
             raise NocrekError(f"{word!r} is required, but it is also forbidden or is a synonym of a forbidden word")
         if row is not None:
-            segment, own = vocabulary.locate(row)
-            entry, (singular, plural) = segment.entries[own], segment.forms[own]
+            segment, place = vocabulary.locate(row)
+            entry, (singular, plural) = segment.entries[place], segment.forms[place]
             is_plural = "".join(words) == "".join(plural) != "".join(singular)
             if is_plural:
                 spelt = entry if words == plural else replace(entry, plural=word)
             else:
                 spelt = entry if word.casefold() == entry.name.casefold() else replace(entry, name=word)
-            entries.append(RequiredEntry(segment.only([own]), spelt, is_plural, row))
+            entries.append(RequiredEntry(segment.only([place]), spelt, is_plural, row))
             excluded.append(row)  # It has its own place in the prefix, and is not retrieved a second time.
         elif word in lexicon.ids and lexicon.knows(words):
             word_tokens.append(lexicon.ids[word])

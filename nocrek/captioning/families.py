@@ -5,42 +5,37 @@ from typing import Protocol
 
 from torch import Tensor
 
-from nocrek.captioning import nocrek, updown
-from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints
+from nocrek.captioning.nocrek import NocRekFamily
+from nocrek.captioning.plan import Draft, Plan
+from nocrek.captioning.updown import UpDownFamily
 from nocrek.models.bundle import Model
+from nocrek.recognition.sightings import Sighting
+from nocrek.vision.photo import Photo
 
 
 class Family(Protocol):
+    """Plans and writes captions. `regions` are the photos' (photos, regions, width), in fp32 on the model's device."""
+
     title: str
     """Its name in messages."""
     takes_tags: bool
     """Whether it is told what a photo holds. If not, it retrieves its own words."""
 
-    def generate(
-        self, model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints
-    ) -> list[Caption]:
-        """Caption regions (photos, regions, width), which are in fp32 on the model's device."""
+    def plan(
+        self,
+        model: Model,
+        photos: Sequence[Photo],
+        regions: Tensor,
+        sightings: Sequence[Sequence[Sighting]],
+        constraints: Constraints,
+    ) -> list[Plan]:
+        """Choose the entries that each photo's caption may and must say."""
 
-
-class NocRekFamily:
-    title = "NOC-REK"
-    takes_tags = False
-
-    def generate(
-        self, model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints
-    ) -> list[Caption]:
-        return nocrek.generate(model, regions, constraints)
-
-
-class UpDownFamily:
-    title = "UpDown"
-    takes_tags = True
-
-    def generate(
-        self, model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints
-    ) -> list[Caption]:
-        return updown.generate(model, regions, tags, constraints)
+    def write(
+        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
+    ) -> list[Draft]:
+        """Write a sentence for each photo that keeps to its plan."""
 
 
 _FAMILIES: dict[str, Family] = {"nocrek": NocRekFamily(), "updown": UpDownFamily()}

@@ -1,58 +1,48 @@
-"""Captioning with NOC-REK: plan each photo's prefix, search, and report which names were said."""
+"""Captioning with NOC-REK: the plan's slots become the prefix that the decoder reads."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from nocrek.captioning.caption import Caption, Mention, Retrieved
 from nocrek.captioning.constraints import Constraints
-from nocrek.captioning.planning import Plan, Planner
-from nocrek.captioning.search import Brief, Found, in_groups, search
-from nocrek.decoding.lexicon import UNKNOWN, Sentence
+from nocrek.captioning.plan import Draft, Plan
+from nocrek.captioning.planning import Planner
+from nocrek.captioning.search import Brief, in_groups, search
+from nocrek.decoding.lexicon import UNKNOWN
 from nocrek.decoding.preferences import with_preferences
-from nocrek.decoding.support import doubts, with_whole_endings
+from nocrek.decoding.support import support_penalties, with_whole_endings
 from nocrek.models.bundle import Model
 from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import CONFIDENT_SCORE, Prefix
-from nocrek.vocabulary.naming import is_own
+from nocrek.recognition.sightings import Sighting
+from nocrek.vision.photo import Photo
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
 _CONSTRAINT_SCORE = 4.0
 
 
-@torch.no_grad()
-def generate(model: Model, regions: Tensor, constraints: Constraints) -> list[Caption]:
-    """Caption regions (photos, regions, width), which are in fp32 on the model's device."""
-    plans = Planner(model, regions, constraints).plans()
-    found = in_groups(
-        [len(plan.forced) for plan in plans],
-        lambda group: _search(model, regions[group], [plans[photo] for photo in group], constraints),
-    )
-    return [
-        Caption(
-            caption=best.text,
-            retrieved=_retrieved(plan),
-            forced=tuple(plan.forced),
-            knowledge_version=constraints.vocabulary.version,
-            mentions=_mentions(plan, best),
-            candidates=tuple(plan.candidates),
-            alternatives=alternatives,
+class NocRekFamily:
+    title = "NOC-REK"
+    takes_tags = False
+
+    def plan(
+        self,
+        model: Model,
+        photos: Sequence[Photo],
+        regions: Tensor,
+        sightings: Sequence[Sequence[Sighting]],
+        constraints: Constraints,
+    ) -> list[Plan]:
+        return Planner(model, regions, constraints).plans(sightings)
+
+    def write(
+        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
+    ) -> list[Draft]:
+        return in_groups(
+            [len(plan.forced) for plan in plans],
+            lambda group: _search(model, regions[group], [plans[photo] for photo in group], constraints),
         )
-        for plan, (best, alternatives) in zip(plans, found, strict=True)
-    ]
-
-
-def _retrieved(plan: Plan) -> tuple[Retrieved, ...]:
-    slots = sorted(plan.slots, key=lambda slot: -round(slot.score, 3))
-    return tuple(Retrieved(it.entry.name, round(it.score, 2)) for it in slots if it.entry and it.score > -torch.inf)
-
-
-def _mentions(plan: Plan, sentence: Sentence) -> tuple[Mention, ...]:
-    said = [(plan.slots[token // 2], span) for token, span in sentence.spans.items() if token // 2 < len(plan.slots)]
-    return tuple(
-        Mention(slot.entry.name, slot.entry.id, *span, round(slot.confidence, 3))
-        for slot, span in said
-        if slot.entry and is_own(slot.entry)
-    )
 
 
 def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
@@ -70,23 +60,17 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
-def _doubts(model: Model, support: Tensor, things: Tensor, prefix: Prefix, briefs: list[Brief]) -> Tensor:
+def _penalties(model: Model, support: Tensor, things: Tensor, prefix: Prefix, briefs: list[Brief]) -> Tensor:
     """Compute each token's penalties (2, photos, tokens). A taught entry has its last word's; a constraint none."""
-    words, last = doubts(support, things, model.lexicon, model.settings.decoding), prefix.words(-1)
+    words, last = support_penalties(support, things, model.lexicon, model.settings.decoding), prefix.words(-1)
     tokens = torch.cat([words, words.gather(2, last.expand(2, -1, -1)) * (last != UNKNOWN)], 2)
-    for own, brief in zip(tokens.unbind(1), briefs, strict=True):
-        own[:, [token for pair in brief.wanted for token in pair]] = 0
+    for photo, brief in zip(tokens.unbind(1), briefs, strict=True):
+        photo[:, [token for pair in brief.wanted for token in pair]] = 0
     return tokens
 
 
-def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Constraints) -> list[Found]:
-    words, briefs = len(model.lexicon.words), []
-    for plan in plans:
-        wanted = [(token, token) for token in constraints.word_tokens]
-        for place, slot in enumerate(plan.slots):
-            if slot.must_say:
-                wanted.append((words + 2 * place + slot.must_say[0], words + 2 * place + slot.must_say[1]))
-        briefs.append(Brief(tuple(slot.wording for slot in plan.slots), tuple(wanted), frozenset(plan.avoided)))
+def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Constraints) -> list[Draft]:
+    briefs = [Brief.of(plan, len(model.lexicon.words), constraints.word_tokens) for plan in plans]
     prefix = _prefix(regions, plans, model.network.config.key_width)
     confidence = (prefix.scores / CONFIDENT_SCORE).clamp(0, 1) * ~prefix.new
     decoder, lexicon, config = CachedDecoder(model.network, prefix), model.lexicon, model.settings.decoding
@@ -95,7 +79,7 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
         return search(model, step, briefs, constraints, regions.device)
     support = model.grounding.support(regions, model.settings.extractor)
     things = model.grounding.things.to(regions.device)
-    doubted = _doubts(model, support, things, prefix, briefs)
-    step = with_preferences(decoder, lexicon, confidence, config, doubts=doubted)
+    penalties = _penalties(model, support, things, prefix, briefs)
+    step = with_preferences(decoder, lexicon, confidence, config, unsupported=penalties)
     step = with_whole_endings(step, things, lexicon, config)
     return search(model, step, briefs, constraints, regions.device, support)

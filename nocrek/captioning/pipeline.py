@@ -1,8 +1,11 @@
 """The one way to caption: `Captioner`, the command line, the server and validation all come through here."""
 
 import os
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice, repeat
 
 import torch
 from torch import Tensor
@@ -12,13 +15,16 @@ from nocrek.captioning.constraints import Constraints, resolve
 from nocrek.captioning.families import family_of
 from nocrek.captioning.options import CaptionOptions
 from nocrek.common.hardware import pick_device, usable_cores
+from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
-from nocrek.photos.images import ImageSource, load_images
-from nocrek.vision.regions import Scenes
+from nocrek.photos.images import ImageSource, load_image
+from nocrek.recognition.recogniser import Recogniser
+from nocrek.vision.photo import Photo, first_pass
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
 from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.segment import Segment
@@ -41,6 +47,7 @@ class Pipeline:
     ) -> None:
         self.model, self.device, self.family = model, device, family_of(model)
         self.encoder = Encoder(*model.settings.encoding, device)
+        self.recogniser = Recogniser(model)
         self._sync = (
             VocabularySync(knowledge, model, self.encoder, device) if isinstance(knowledge, EntryTable) else None
         )
@@ -69,42 +76,84 @@ class Pipeline:
         return self._fixed
 
     def _vocabulary_of(self, embedded: EmbeddedEntries) -> Vocabulary:
-        parts = (Part(Segment.build(embedded, self.model, self.device)),) if embedded.entries else ()
+        parts = (Part(build_segment(embedded, self.model, self.device)),) if embedded.entries else ()
         return Vocabulary(embedded.version, parts)
 
     def constraints(self, options: CaptionOptions, vocabulary: Vocabulary) -> Constraints:
         """Resolve the options' words against one version of the knowledge."""
 
         def temporary(entry: Entry) -> Segment:
-            return Segment.build(embed_entries([entry], self.encoder), self.model, self.device)
+            return build_segment(embed_entries([entry], self.encoder), self.model, self.device)
 
         if options.tags is not None and not self.family.takes_tags:
             raise NocrekError("this model retrieves its own words, and takes no tags; require a word instead")
         return resolve(options, vocabulary, self.model, temporary)
 
-    def generate(self, scenes: Scenes, constraints: Constraints) -> list[Caption]:
-        """Caption photos whose regions have been extracted."""
-        captions = []
-        for start in range(0, len(scenes.regions), BATCH):
-            regions = scenes.regions[start : start + BATCH].to(self.device, torch.float32)
-            detected = scenes.detected[start : start + BATCH]
-            tags = [own if constraints.tags is None else constraints.tags for own in detected]
-            captions += self.family.generate(self.model, regions, tags, constraints)
-        return captions
+    @torch.no_grad()
+    def run(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
+        """Caption photos: the first pass, recognition, planning and writing. No other code runs these steps.
+
+        A photo whose pixels can no longer be read gets the error. Constraints that no caption can meet raise it.
+        """
+        results: dict[Photo, Caption | NocrekError] = {}
+        for start in range(0, len(photos), BATCH):
+            first_pass(batch := photos[start : start + BATCH], self.encoder.extractor)
+            gallery, among, sightings = constraints.vocabulary.gallery, constraints.recognisable, {}
+            for photo in batch:
+                try:
+                    sightings[photo] = self.recogniser.sightings(photo, gallery, among)
+                except NocrekError as error:
+                    results[photo] = error
+                photo.release()
+            if not (batch := list(sightings)):
+                continue
+            regions = torch.stack([photo.regions for photo in batch]).to(self.device, torch.float32)
+            plans = self.family.plan(self.model, batch, regions, list(sightings.values()), constraints)
+            drafts = self.family.write(self.model, batch, regions, plans, constraints)
+            for photo, plan, draft in zip(batch, plans, drafts, strict=True):
+                results[photo] = plan.caption(draft, constraints.vocabulary.version)
+        return [results[photo] for photo in photos]
 
     def caption_regions(
         self, regions: Tensor, force: bool = True, tags: list[list[str]] | None = None
     ) -> list[Caption]:
         """Caption regions (photos, regions, width) as shards hold them, with the latest knowledge."""
-        scenes = Scenes(regions, tags or [[] for _ in regions])
-        return self.generate(scenes, self.constraints(CaptionOptions(force=force), self.vocabulary()))
+        photos = list(map(Photo, regions, tags or repeat([])))
+        return all_captions(self.run(photos, self.constraints(CaptionOptions(force=force), self.vocabulary())))
 
     def caption_photos(self, images: Iterable[ImageSource], options: CaptionOptions) -> Iterator[Caption | NocrekError]:
         """Yield a caption for each image, or the reason why it has none. All use one version of the knowledge."""
-        constraints, extractor = self.constraints(options, self.vocabulary()), self.encoder.extractor
-        remaining = iter(images)
+        constraints, remaining = self.constraints(options, self.vocabulary()), iter(images)
         while batch := list(islice(remaining, BATCH)):
-            loaded = load_images(batch, extractor.reduce, min(usable_cores(), _MOST_DECODERS))
-            photos = [it for it in loaded if not isinstance(it, NocrekError)]
-            captions = iter(self.generate(extractor.scenes(photos), constraints) if photos else ())
-            yield from (it if isinstance(it, NocrekError) else next(captions) for it in loaded)
+            opened = self.open_photos(batch)
+            results = iter(self.run([photo for photo in opened if isinstance(photo, Photo)], constraints))
+            yield from (next(results) if isinstance(photo, Photo) else photo for photo in opened)
+
+    def open_photo(self, image: ImageSource | Upload) -> Photo:
+        """Decode an image for `run`. Raises NocrekError if it can't be read."""
+        return Photo.open(partial(load_image, image), self.encoder.extractor)
+
+    def open_photos(self, images: Sequence[ImageSource]) -> list[Photo | NocrekError]:
+        """Decode images side by side. One that can't be read gives its error."""
+
+        def attempt(image: ImageSource) -> Photo | NocrekError:
+            try:
+                return self.open_photo(image)
+            except NocrekError as error:
+                return error
+
+        distinct = {id(image): image for image in images}  # Two threads can't read one Pillow image.
+        # The threads save and restore the warning filters in any order, so the caller's are kept here.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS)) as pool:
+            opened = dict(zip(distinct, pool.map(attempt, distinct.values()), strict=True))
+        return [opened[id(image)] for image in images]
+
+
+def all_captions(results: Iterable[Caption | NocrekError]) -> list[Caption]:
+    """Return the results as captions, or raise the first error among them."""
+    captions = []
+    for result in results:
+        if isinstance(result, NocrekError):
+            raise result
+        captions.append(result)
+    return captions

@@ -9,20 +9,21 @@ from torch import Tensor
 
 from nocrek.captioning.caption import Alternative
 from nocrek.captioning.constraints import Constraints
+from nocrek.captioning.plan import Draft, Plan
 from nocrek.decoding.beam import Step, beam_search
-from nocrek.decoding.grammar import with_grammar
 from nocrek.decoding.lexicon import Sentence
+from nocrek.decoding.names import with_grammar
 from nocrek.decoding.phrases import PhraseTokens
 from nocrek.decoding.places import without_doubted_place
 from nocrek.decoding.rules import Tokens, banned_runs, spellings, with_rules
 from nocrek.errors import NocrekError
+from nocrek.language.grammar import Wording
 from nocrek.language.words import Phrase, split_words
 from nocrek.models.bundle import Model
-from nocrek.vocabulary.naming import Wording
 
 
 class Brief(NamedTuple):
-    """What one photo's caption may and must say."""
+    """A plan in the model's tokens."""
 
     entries: tuple[Wording, ...]
     """Those that have tokens, in the order of their slots."""
@@ -30,18 +31,25 @@ class Brief(NamedTuple):
     """The constraints. Either token of a pair meets it."""
     avoided: frozenset[Phrase] = frozenset()
     """Words that would say a named thing a second time."""
+    classes: int = 0
+    """How many of the entries come before the plan's slots."""
+
+    @classmethod
+    def of(cls, plan: Plan, words: int, required: Sequence[int], classes: Sequence[Wording] = ()) -> "Brief":
+        """Number a plan's slots after the model's `words` and its `classes`. The `required` tokens must be said too."""
+        wanted = [(token, token) for token in required]
+        for place, slot in enumerate(plan.slots, len(classes)):
+            if slot.must_say:
+                wanted.append((words + 2 * place + slot.must_say[0], words + 2 * place + slot.must_say[1]))
+        entries = (*classes, *(slot.wording for slot in plan.slots))
+        return cls(entries, tuple(wanted), frozenset(plan.avoided), len(classes))
 
 
-class Found(NamedTuple):
-    best: Sentence
-    alternatives: tuple[Alternative, ...]
-
-
-def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[Found]]) -> list[Found]:
+def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[Draft]]) -> list[Draft]:
     """Search photos with equally many constraints together, since each constraint doubles the search."""
-    found: dict[int, Found] = {}
+    found: dict[int, Draft] = {}
     for size in set(sizes):
-        group = [photo for photo, own in enumerate(sizes) if own == size]
+        group = [photo for photo, other in enumerate(sizes) if other == size]
         found |= zip(group, search_group(group), strict=True)
     return [found[photo] for photo in range(len(sizes))]
 
@@ -53,7 +61,7 @@ def search(
     constraints: Constraints,
     device: torch.device,
     support: Tensor | None = None,
-) -> list[Found]:
+) -> list[Draft]:
     """Find each photo's best caption. All briefs have equally many constraints; required phrases are added here.
 
     `support` (photos, words) has the log-probabilities of the model's grounding.
@@ -89,22 +97,24 @@ def search(
 
     doubted = None if support is None else (support.exp() < config.least_place_support).cpu()
 
-    def render(own: list[int], photo: int) -> Sentence:
+    def render(caption: list[int], photo: int) -> Sentence:
         brief = briefs[photo]
         if doubted is not None:
-            own = without_doubted_place(own, doubted[photo], {token for token, _ in brief.wanted}, lexicon)
+            caption = without_doubted_place(caption, doubted[photo], {token for token, _ in brief.wanted}, lexicon)
         entries = [*brief.entries, *[Wording("", "", None)] * (slots - len(brief.entries))]
         texts = [text for entry in entries for text in (entry.singular, entry.plural)] + constraints.phrases
         grammars = [entry.usage.grammar if entry.usage else "count" for entry in entries for _ in range(2)]
-        return lexicon.sentence(tokens.merged(own), texts, grammars + ["count"] * len(phrases))
+        return lexicon.sentence(tokens.merged(caption), texts, grammars + ["count"] * len(phrases))
 
     found = []
-    for photo in range(len(briefs)):
-        own = slice(photo * keep, (photo + 1) * keep)
-        ranked = zip(captions[own], scores[own].tolist(), strict=True)
+    for photo, brief in enumerate(briefs):
+        kept = slice(photo * keep, (photo + 1) * keep)
+        ranked = zip(captions[kept], scores[kept].tolist(), strict=True)
         sentences = [(render(caption, photo), score) for caption, score in ranked if score > -torch.inf]
         different: dict[str, Alternative] = {}
         for sentence, score in sentences:
             different.setdefault(sentence.text, Alternative(sentence.text, round(score, 3)))
-        found.append(Found(sentences[0][0], tuple(different.values())[: constraints.alternatives]))
+        best, planned = sentences[0][0], range(brief.classes, len(brief.entries))
+        spans = {token // 2 - brief.classes: span for token, span in best.spans.items() if token // 2 in planned}
+        found.append(Draft(best.text, spans, tuple(different.values())[: constraints.alternatives]))
     return found

@@ -2,91 +2,93 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from nocrek.captioning.caption import Caption
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.options import MAX_CONSTRAINTS
-from nocrek.captioning.search import Brief, Found, in_groups, search
+from nocrek.captioning.plan import Draft, Plan, Slot, wording_of
+from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.decoding.preferences import with_preferences
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
-from nocrek.language.words import split_words
+from nocrek.language.words import Phrase, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.updown import UpDownDecoder
-from nocrek.vocabulary.naming import wording_of
+from nocrek.recognition.sightings import Sighting
+from nocrek.vision.photo import Photo
 
 
-@dataclass
-class _Plan:
-    entries: list[Entry]
-    """The known classes, then the novel entries."""
-    keys: list[Tensor] = field(default_factory=list)
-    """Of the novel ones."""
-    token_pairs: list[tuple[int, int]] = field(default_factory=list)
-    forced: list[str] = field(default_factory=list)
+class _Classes:
+    """The classes that a model was trained with. Their tokens follow the words', and novel entries' follow theirs."""
+
+    def __init__(self, model: Model) -> None:
+        self._lexicon = model.lexicon
+        self.entries = [Entry(name, plural=plural) for name, plural in model.network.config.classes]
+        forms = list(enumerate((form for entry in self.entries for form in entry.forms), len(model.lexicon.words)))
+        self.tokens = {form: token for token, form in reversed(forms)}
+
+    def token_of(self, form: Phrase) -> int | None:
+        """Return the token by which the model says these words with no converter, if it has one."""
+        return self.tokens.get(form) if self.entries else self._lexicon.ids.get(" ".join(form))
 
 
-@torch.no_grad()
-def generate(model: Model, regions: Tensor, tags: Sequence[Sequence[str]], constraints: Constraints) -> list[Caption]:
-    """Caption regions (photos, regions, width). `tags` has each photo's objects by class, most prominent first."""
-    known = [Entry(name, plural=plural) for name, plural in model.network.config.classes]
-    words = len(model.lexicon.words)
-    forms = [form for entry in known for form in entry.forms]
-    class_tokens = {form: words + place for place, form in reversed(list(enumerate(forms)))}
+class UpDownFamily:
+    title = "UpDown"
+    takes_tags = True
 
-    def add(plan: _Plan, entry: Entry, key: Tensor, allowed: tuple[int, int]) -> None:
-        first = words + 2 * len(plan.entries)
-        plan.entries.append(entry)
-        plan.keys.append(key)
-        plan.token_pairs.append((first + allowed[0], first + allowed[1]))
-
-    def plan_for(own: Sequence[str]) -> _Plan:
-        plan = _Plan(list(known), forced=list(constraints.required))
-        for token in constraints.word_tokens:
-            plan.token_pairs.append((class_tokens.get((model.lexicon.words[token],), token),) * 2)
+    def plan(
+        self,
+        model: Model,
+        photos: Sequence[Photo],
+        regions: Tensor,
+        sightings: Sequence[Sequence[Sighting]],
+        constraints: Constraints,
+    ) -> list[Plan]:
+        """Give a slot to each required entry and novel tag that the model has no token for."""
+        classes, decoding, required, plans = _Classes(model), model.settings.decoding, [], []
         for item in constraints.entries:
-            form = item.spelt.forms[item.plural]
-            if own_token := class_tokens.get(form) if known else model.lexicon.ids.get(" ".join(form)):
-                plan.token_pairs.append((own_token, own_token))
-            elif known:
-                add(plan, item.spelt, item.segment.keys.token[0].float(), (item.plural, item.plural))
-            else:
+            if classes.token_of(item.spelt.forms[item.plural]):
+                continue
+            if not classes.entries:
                 raise NocrekError(f"plain UpDown has no converters, so it can't learn to say {item.spelt.name!r}")
-        room = min(model.settings.decoding.tag_constraints, MAX_CONSTRAINTS - len(plan.forced))
-        for row, instances in _novel(own, constraints, set(forms))[:room] if known and constraints.may_force else ():
-            segment, place = constraints.vocabulary.locate(row)
-            plural = instances > 1 and model.settings.decoding.plural_tags
-            add(plan, segment.entries[place], segment.keys.token[place].float(), (0, plural))
-            plan.forced.append(segment.entries[place].name)
-        return plan
+            required.append(Slot(wording_of(item.spelt), item.segment, 0, must_say=(item.plural, item.plural)))
+        room = min(decoding.tag_constraints, MAX_CONSTRAINTS - len(constraints.required))
+        for photo in photos:
+            plans.append(plan := Plan(list(required), list(constraints.required)))
+            tags = photo.tags if constraints.tags is None else constraints.tags
+            for row, count in _novel(tags, constraints, classes)[:room] if constraints.may_force else ():
+                entry, forms = constraints.vocabulary.entry(row), (0, count > 1 and decoding.plural_tags)
+                plan.slots.append(Slot(wording_of(entry), *constraints.vocabulary.locate(row), must_say=forms))
+                plan.forced.append(entry.name)
+        return plans
 
-    def search_group(group: list[int]) -> list[Found]:
-        some = [plans[photo] for photo in group]
-        keys = [torch.stack(plan.keys) for plan in some if plan.keys]
-        novel = torch.stack(keys) if keys else regions.new_zeros(len(some), 0, 1)
-        no_bonus = regions.new_zeros(len(some), len(some[0].entries))
-        decoder = UpDownDecoder(model.network, regions[group], novel)
-        step = with_preferences(decoder, model.lexicon, no_bonus, model.settings.decoding, normalised=False)
-        briefs = [Brief(tuple(map(wording_of, plan.entries)), tuple(plan.token_pairs)) for plan in some]
-        return search(model, step, briefs, constraints, regions.device)
+    def write(
+        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
+    ) -> list[Draft]:
+        classes, words = _Classes(model), model.lexicon.words
+        known = [classes.tokens.get((words[token],), token) for token in constraints.word_tokens]
+        known += filter(None, (classes.token_of(item.spelt.forms[item.plural]) for item in constraints.entries))
+        wordings = tuple(map(wording_of, classes.entries))
 
-    plans = [plan_for(own) for own in tags]
-    found = in_groups([len(plan.token_pairs) for plan in plans], search_group)
-    version = constraints.vocabulary.version
-    return [
-        Caption(best.text, (), tuple(plan.forced), version, alternatives=alternatives)
-        for (best, alternatives), plan in zip(found, plans, strict=True)
-    ]
+        def search_group(group: list[int]) -> list[Draft]:
+            slots = [plans[photo].slots for photo in group]
+            keys = [torch.stack([slot.segment.keys.token[slot.row].float() for slot in some]) for some in slots if some]
+            novel = torch.stack(keys) if keys else regions.new_zeros(len(group), 0, 1)
+            no_bonus = regions.new_zeros(len(group), len(wordings) + len(slots[0]))
+            decoder = UpDownDecoder(model.network, regions[group], novel)
+            step = with_preferences(decoder, model.lexicon, no_bonus, model.settings.decoding, normalised=False)
+            briefs = [Brief.of(plans[photo], len(words), known, wordings) for photo in group]
+            return search(model, step, briefs, constraints, regions.device)
+
+        return in_groups([len(plan.slots) for plan in plans], search_group)
 
 
-def _novel(tags: Sequence[str], constraints: Constraints, known: set[tuple[str, ...]]) -> list[tuple[int, int]]:
+def _novel(tags: Sequence[str], constraints: Constraints, classes: _Classes) -> list[tuple[int, int]]:
     """List (row, instances) for each usable entry that the tags name and the model has no class for."""
-    vocabulary = constraints.vocabulary
-    instances = Counter(vocabulary.find(tag) for tag in tags if split_words(tag) not in known)
+    vocabulary, known = constraints.vocabulary, classes.tokens
+    instances = Counter(vocabulary.find(tag) for tag in tags if known and split_words(tag) not in known)
 
     def allowed(row: int) -> bool:
         segment, place = vocabulary.locate(row)

@@ -44,8 +44,16 @@ def _photos_leave_the_table(columns: Values) -> Values:
     return {renamed.get(name, name): column for name, column in columns.items()}
 
 
+def _recognition_replaces_photo_keys(settings: Values) -> Values:
+    """Version 3 has no settings for retrieving by example photos, which recognition does."""
+    if not isinstance(retrieval := settings.get("retrieval"), dict):
+        return settings
+    return settings | {"retrieval": {key: value for key, value in retrieval.items() if not key.startswith("photo_")}}
+
+
 SHARD_MANIFEST = Format()
-MODEL_SETTINGS = Format((dict,))  # Version 2 may have a grounding among its weights. Its values are the same.
+# Version 2 may have a grounding among its weights. Its values are those of version 1.
+MODEL_SETTINGS = Format((dict, _recognition_replaces_photo_keys))
 LEXICON = Format()
 KNOWLEDGE = Format((_photos_leave_the_table,))
 TRAINING_PROGRESS = Format()

@@ -4,17 +4,17 @@ The output vocabulary is whole words, not word pieces: a word then has one spell
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from nocrek.language.word_lists import ARTICLES
 from nocrek.language.words import Phrase, article_for, find_phrases
 
 END, UNKNOWN = 0, 1
 """END also starts a caption."""
 SPECIAL_WORDS = ("<end>", "<unknown>")
-ARTICLES = ("a", "an")
 _UNSEEN_SHARE = 0.001
 _EVERYDAY_SHARE = 0.3
 
@@ -40,6 +40,10 @@ class Lexicon:
         """Words such as "a" and "on", which describe a large share of all photos and may well come twice."""
         enough = _EVERYDAY_SHARE * max(self.familiar.values(), default=1)
         return [token for word, token in self.ids.items() if self.familiar.get(word, 0) >= enough]
+
+    def tokens_of(self, words: Iterable[str]) -> list[int]:
+        """List the tokens of those of the words that the model has."""
+        return [self.ids[word] for word in words if word in self.ids]
 
     def knows(self, phrase: Phrase) -> bool:
         return " ".join(phrase) in self.familiar

@@ -6,20 +6,13 @@ import torch
 from torch import Tensor
 
 from nocrek.decoding.beam import Step
-from nocrek.decoding.grammar import after_names
 from nocrek.decoding.lexicon import UNKNOWN, Lexicon
-from nocrek.language.words import DETERMINERS, PREPOSITIONS, Phrase, split_words
+from nocrek.decoding.names import after_names
+from nocrek.language.grammar import takes_no_article
+from nocrek.language.word_lists import DETERMINERS
+from nocrek.language.words import Phrase, split_words
 
-_OPENERS = (*PREPOSITIONS, *DETERMINERS, "while")
 _LEAST_LOG_PROBABILITY = -12.0  # A phrase's words are said even if they are unknown or a rule is against them.
-
-
-def takes_no_article(words: Phrase) -> bool:
-    """Whether the words start as no noun does: "on a sunny day", "my boat", "next to it", "moored in Oslo"."""
-    if len(words) < 2:
-        return False
-    links = words[0] in ("next", "close") or words[0].endswith(("ing", "ed"))
-    return words[0] in _OPENERS or (links and words[1] in _OPENERS and words[1] != "of")
 
 
 def is_phrase(text: str, lexicon: Lexicon) -> bool:
@@ -53,8 +46,7 @@ class PhraseTokens:
         words, opening, bare = (torch.tensor(own, device=device) for own in (self._words, self._opening, self._bare))
         as_word = torch.cat([torch.arange(self._start, device=device), words])
         tokens = self._start + torch.arange(len(words), device=device)
-        known = [self._lexicon.ids[word] for word in DETERMINERS if word in self._lexicon.ids]
-        determiners = torch.tensor(known, dtype=torch.long, device=device)
+        determiners = torch.tensor(self._lexicon.tokens_of(DETERMINERS), dtype=torch.long, device=device)
         not_after_name = torch.ones(self._start, dtype=torch.bool, device=device)
         not_after_name[after_names(self._lexicon)] = False
 

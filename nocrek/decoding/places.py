@@ -9,12 +9,9 @@ from collections.abc import Collection
 from torch import Tensor
 
 from nocrek.decoding.lexicon import Lexicon
-from nocrek.decoding.rules import ends_badly
-from nocrek.language.words import DETERMINERS
+from nocrek.language.grammar import ends_badly
+from nocrek.language.word_lists import PLACE_LINKS, PLACE_OPENERS, WHOLE_PARTICIPLES
 
-_OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", "inside", "outside", "along", "down")
-_LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")
-_WHOLE_PARTICIPLES = ("parked", "docked", "stopped", "seated")  # Unlike "covered" or "dressed", they need no sequel.
 _SHORTEST = 3
 
 
@@ -25,9 +22,9 @@ def without_doubted_place(tokens: list[int], doubted: Tensor, wanted: Collection
         token, word, before = tokens[place], words[place], words[place - 1]
         if token >= len(lexicon.words) or token in wanted:
             break
-        if word in _OPENERS:
-            needs_more = ends_badly(before) or (before.endswith("ed") and before not in _WHOLE_PARTICIPLES)
+        if word in PLACE_OPENERS:
+            needs_more = ends_badly(before) or (before.endswith("ed") and before not in WHOLE_PARTICIPLES)
             return tokens if needs_more or place == len(tokens) - 1 else tokens[:place]
-        if not (doubted[token] or (word in _LINKS and place < len(tokens) - 1)):
+        if not (doubted[token] or (word in PLACE_LINKS and place < len(tokens) - 1)):
             break
     return tokens

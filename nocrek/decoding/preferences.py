@@ -13,11 +13,11 @@ def with_preferences(
     confidence: Tensor,
     config: DecodingConfig,
     normalised: bool = True,
-    doubts: Tensor | None = None,
+    unsupported: Tensor | None = None,
 ) -> Step:
     """Favour entries by their confidence (photos, slots) from 0 to 1, and discourage saying a word again.
 
-    Of `doubts` (2, photos, tokens), the first is taken off before the probabilities are normalised, the second after.
+    Of `unsupported` (2, photos, tokens), the first is taken off before the probabilities are normalised, the second after.
     """
     words, device = len(lexicon.words), confidence.device
     bonus = config.entry_bonus * confidence.repeat_interleave(2, 1)[:, None]
@@ -28,10 +28,10 @@ def with_preferences(
     def nudged(history: Tensor, parents: Tensor) -> Tensor:
         log_probs = step(history, parents)
         log_probs[..., words:] += bonus
-        if doubts is not None:
-            log_probs -= doubts[0, :, None]
+        if unsupported is not None:
+            log_probs -= unsupported[0, :, None]
         log_probs.scatter_add_(-1, history, penalty[history])
         log_probs = log_probs.log_softmax(-1) if normalised else log_probs
-        return log_probs if doubts is None else log_probs - doubts[1, :, None]
+        return log_probs if unsupported is None else log_probs - unsupported[1, :, None]
 
     return nudged

@@ -6,20 +6,14 @@ import torch
 from torch import Tensor
 
 from nocrek.decoding.beam import Step
-from nocrek.decoding.lexicon import ARTICLES, END, UNKNOWN, Lexicon
-from nocrek.language.words import Phrase, split_words
+from nocrek.decoding.lexicon import END, UNKNOWN, Lexicon
+from nocrek.language.word_lists import ARTICLES, NEVER_LAST
+from nocrek.language.words import Phrase
 
-_NEVER_LAST = (*ARTICLES, "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "is", "are", "its", "his")
-_DANGLING = (*_NEVER_LAST, "her", "their", "by", "from", "near", "next", "while", "as", "that", "into", "has", "some")
 _SHORTEST_HALF = 3
 _ANY = -1
 
 Tokens = tuple[int, ...]
-
-
-def ends_badly(caption: str) -> bool:
-    """Whether it ends on a function word. This knows more of them than the rule forbids, since a few can be right."""
-    return split_words(caption)[-1:] in [(), *((word,) for word in _DANGLING)]
 
 
 def spellings(phrase: Phrase, lexicon: Lexicon, entry_forms: Sequence[Phrase]) -> Iterator[Tokens]:
@@ -55,7 +49,7 @@ def banned_runs(lexicon: Lexicon, entry_forms: Sequence[Phrase], forbidden: Coll
     # An entry in the prefix is said by its token; else forcing it gives "a dog and a dog".
     names = {other for form in entry_forms for other in _respaced(form, lexicon)}
     runs |= {run for name in names for run in spellings(name, lexicon, ())}
-    articles = [lexicon.ids[word] for word in ARTICLES if word in lexicon.ids]
+    articles = lexicon.tokens_of(ARTICLES)
     return runs | {(article, len(lexicon.words) + n) for article in articles for n in range(1, len(entry_forms), 2)}
 
 
@@ -63,7 +57,7 @@ def with_rules(
     step: Step, lexicon: Lexicon, runs: Sequence[Collection[Tokens]], device: torch.device, guards: bool = True
 ) -> Step:
     """Return the step with -inf for each token that would break a rule. `runs` has an item for each photo."""
-    never_last = [END, *(lexicon.ids[word] for word in _NEVER_LAST if guards and word in lexicon.ids)]
+    never_last = [END, *lexicon.tokens_of(NEVER_LAST if guards else ())]
     common = [(UNKNOWN,), *((token, END) for token in never_last)]
     longest = max(len(run) for own in (*runs, common) for run in own)
     most = max(map(len, runs))

@@ -8,14 +8,13 @@ from torch.nn.functional import pad
 
 from nocrek.decoding.beam import DecodingConfig, Step
 from nocrek.decoding.lexicon import END, Lexicon
+from nocrek.language.word_lists import COLOURS, COUNTS
 
-_COLOURS = ("black", "blue", "brown", "gray", "green", "grey", "orange", "pink", "purple", "red", "white", "yellow")
-_COUNTS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _LEAST_ENDING = math.log(0.1)
 _MOST_ABRUPT = 100.0  # Finite, so that a penalty of 0 gives no NaN.
 
 
-def doubts(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Tensor:
+def support_penalties(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Tensor:
     """Turn the log-probabilities (photos, words) that a person would use each word into penalties, in nats.
 
     Returns (2, photos, words). The first penalty makes a word give way to another. The second is for things, which
@@ -23,7 +22,7 @@ def doubts(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingCo
     """
     checked, details = torch.ones_like(support[0]), things.clone()
     checked[[END, *lexicon.everyday_tokens]] = 0
-    details[[lexicon.ids[word] for word in (*_COLOURS, *_COUNTS) if word in lexicon.ids]] = 1
+    details[lexicon.tokens_of((*COLOURS, *COUNTS))] = 1
     swap, drop = ((math.log(own) - support).clamp(min=0) for own in (config.least_support, config.least_detail_support))
     return checked * torch.stack([config.doubt_penalty * swap, config.detail_penalty * details * drop])
 
@@ -35,7 +34,7 @@ def with_whole_endings(step: Step, things: Tensor, lexicon: Lexicon, config: Dec
     """
     nouns = pad(things, (0, 1), value=1).bool()  # The last stands for all entries.
     colours = torch.zeros_like(nouns)
-    colours[[lexicon.ids[word] for word in _COLOURS if word in lexicon.ids]] = True
+    colours[lexicon.tokens_of(COLOURS)] = True
 
     def ended(history: Tensor, parents: Tensor) -> Tensor:
         log_probs, last = step(history, parents), history[..., -1].clamp(max=len(things))

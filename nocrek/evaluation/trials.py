@@ -4,13 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
 from PIL import Image
-from torch import Tensor
 
 from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
-from nocrek.captioning.pipeline import Pipeline
+from nocrek.captioning.pipeline import Pipeline, all_captions
 from nocrek.common.folders import files_in
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
@@ -18,11 +16,11 @@ from nocrek.knowledge.entry import Entry, folder_key, identity
 from nocrek.knowledge.snapshot import Snapshot
 from nocrek.language.words import holds, split_words
 from nocrek.photos.images import is_photo, load_image
-from nocrek.vision.regions import Scenes
+from nocrek.recognition.roles import role_of
+from nocrek.vision.photo import Photo, first_pass
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import gather_vectors
 from nocrek.vocabulary.key_cache import KeyCache
-from nocrek.vocabulary.naming import is_own
-from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.vocabulary import Vocabulary
 
 
@@ -39,7 +37,7 @@ class Case:
 @dataclass(frozen=True)
 class Batch:
     cases: list[Case]
-    scenes: Scenes
+    photos: list[Photo]
     left_out: frozenset[str] = frozenset()
     """The digests of the examples that are on trial, and so may not teach."""
 
@@ -71,7 +69,7 @@ class Examiner:
         if not entries:
             return base
         embedded = gather_vectors(base.version, entries, self._vectors, self._pipeline.encoder)
-        segment = Segment.build(embedded, self._pipeline.model, self._pipeline.device)
+        segment = build_segment(embedded, self._pipeline.model, self._pipeline.device)
         return base.changed(base.version, [entry.name for entry in entries], segment)
 
     def own_examples(self) -> Iterator[Batch]:
@@ -83,15 +81,16 @@ class Examiner:
             regions = self._pipeline.model.settings.extractor.regions
             if due := [(entry, key) for entry, key in due if len(cells.get(key, ())) == regions]:
                 cases = [Case(f"example {turn + 1} of {it.name}", it, partial(self._photo, it, key)) for it, key in due]
-                scenes = Scenes(torch.stack([cells[key] for _, key in due]), [[] for _ in due])
-                yield Batch(cases, scenes, frozenset(key for _, key in due))
+                photos = [Photo(cells[key], load=case.load) for case, (_, key) in zip(cases, due, strict=True)]
+                yield Batch(cases, photos, frozenset(key for _, key in due))
 
     def _photo(self, entry: Entry, key: str) -> Image.Image:
         return load_image(self._snapshot.photos(entry)[key])
 
     def trials(self, batches: Sequence[Batch], options: CaptionOptions) -> list[Trial]:
         # Mentions leave out the words of the default vocabulary, which count here if a folder has their name.
-        words = {case.truth for batch in batches for case in batch.cases if case.truth and not is_own(case.truth)}
+        truths = {case.truth for batch in batches for case in batch.cases}
+        words = {truth for truth in truths if truth and not role_of(truth).is_users}
         trials = []
         for batch in batches:
             lessened = [
@@ -100,7 +99,8 @@ class Examiner:
                 if batch.left_out.intersection(entry.photos)
             ]
             constraints = self._pipeline.constraints(options, self._changed(self._vocabulary, lessened))
-            for case, caption in zip(batch.cases, self._pipeline.generate(batch.scenes, constraints), strict=True):
+            captions = all_captions(self._pipeline.run(batch.photos, constraints))
+            for case, caption in zip(batch.cases, captions, strict=True):
                 said = {word.name for word in words if holds(split_words(caption.caption), word.forms)}
                 trials.append(Trial(case, caption, frozenset(said | {mention.name for mention in caption.mentions})))
         return trials
@@ -128,17 +128,13 @@ def cases_in(folder: Location, entries: Collection[Entry], warn: Callable[[str],
 
 
 def extracted(cases: Iterable[Case], pipeline: Pipeline, warn: Callable[[str], None]) -> list[Batch]:
-    """Compute the photos' regions, as one batch or none. A photo that can't be read is left out."""
-    read, detected = [], []
-    regions: list[Tensor] = []
+    """Open the photos, as one batch or none. A photo that can't be read is left out."""
+    photos = {}
     for case in cases:
         try:
-            image = case.load()
+            photos[case] = Photo.open(case.load, pipeline.encoder.extractor)
         except NocrekError as error:
             warn(f"{error}; it is left out")
-            continue
-        scenes = pipeline.encoder.extractor.scenes([pipeline.encoder.extractor.reduce(image)])
-        read.append(case)
-        regions.append(scenes.regions)
-        detected += scenes.detected
-    return [Batch(read, Scenes(torch.cat(regions), detected))] if read else []
+        else:
+            first_pass([photos[case]], pipeline.encoder.extractor)  # Now, so that only its regions stay in memory.
+    return [Batch(list(photos), list(photos.values()))] if photos else []

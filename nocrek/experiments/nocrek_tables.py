@@ -10,7 +10,7 @@ from nocrek.evaluation.chair import Objects
 from nocrek.evaluation.f1 import mentions
 from nocrek.experiments.bench import Bench, markdown, overall
 from nocrek.knowledge.entry import identity
-from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.building import build_segment
 
 _CUTS = (25, 50, 75)
 
@@ -52,7 +52,7 @@ def retrieval(bench: Bench) -> Iterator[str]:
         raise NocrekError(f"{bench.split.folder}: no reference holds a held-out word; prepare it with --held-out")
     for name, model in bench.models.items():
         snapshot, drawn = bench.knowledge(model), model.settings.retrieval.top_k
-        usable = Segment.build(snapshot, model, bench.device).keys.usable.tolist()
+        usable = build_segment(snapshot, model, bench.device).keys.usable.tolist()
         names = [entry.name for entry, own in zip(snapshot.entries, usable, strict=True) if own]
         captions = bench.captions(model, snapshot, only=[key for own in photos.values() for key in own])
         recall, chance = {}, {}

@@ -8,12 +8,6 @@ from typing import Any
 
 Phrase = tuple[str, ...]
 
-DETERMINERS = ("a", "an", "the", "some", "my", "our", "your", "his", "her", "its", "their", "this", "these", "those")
-PREPOSITIONS = (
-    *("in", "on", "at", "of", "with", "to", "for", "by", "from", "near", "under", "over", "above", "below", "behind"),
-    *("beside", "between", "inside", "outside", "into", "onto", "through", "across", "along", "around", "against"),
-    *("atop", "underneath", "beneath", "among", "during", "after", "before", "without", "past", "towards", "as"),
-)
 _RAREST_WORD = 2.0  # On the Zipf scale: once in ten million words.
 _WORD = re.compile(r"(?<=\w)'s\b|[^\W_]+(?:'(?!s\b)[^\W_]+)?")
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
-from PIL import Image
 
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.example import Example
@@ -21,7 +21,8 @@ from nocrek.data.shards import read_shard, write_shard
 from nocrek.errors import NocrekError
 from nocrek.library.record import Basis, Record, as_text
 from nocrek.photos.files import PhotoFile
-from nocrek.photos.images import MAX_BYTES, decode_image
+from nocrek.photos.images import MAX_BYTES, load_image
+from nocrek.vision.photo import Photo
 from nocrek.vision.regions import Scenes
 
 _READERS = 4
@@ -51,7 +52,8 @@ class Features:
             return {example.id: example for example in read_shard(self.work / shard, rows)}
         return {}
 
-    def write(self, digests: Sequence[str], scenes: Scenes) -> str:
+    def write(self, digests: Sequence[str], photos: Sequence[Photo]) -> str:
+        scenes = Scenes(torch.stack([photo.regions for photo in photos]), [list(photo.tags) for photo in photos])
         shard = f"{self.folder}/{uuid.uuid4().hex}-{len(digests)}.parquet"
         write_shard(self.work / shard, [AnnotatedPhoto(digest, "") for digest in digests], scenes)
         return shard
@@ -63,13 +65,14 @@ class Worker:
 
     def __call__(self, tasks: Sequence[Task]) -> list[Record]:
         """Return a record for each task. A file that can't be read gets one with its error."""
-        extractor, read_kept = self._pipeline.encoder.extractor, cache(self._features.read)
+        read_kept = cache(self._features.read)
 
-        def fetch(task: Task) -> tuple[Record, Example | Image.Image | None]:
-            """Return the photo's record, with its kept regions or its pixels if it needs a caption."""
+        def fetch(task: Task) -> tuple[Record, Photo | None]:
+            """Return the photo's record, and the photo itself if it needs a caption."""
             (_, location, stamp), old = task.photo, task.old
             earlier = list(dict.fromkeys(filter(None, [*old.earlier, old.caption]))) if old else []
             record, data = Record(as_text(location), stamp, self._basis, earlier=earlier), None
+            load = partial(load_image, location)
             try:
                 if old and old.caption is not None and stamp and stamp == old.stamp:
                     record = replace(record, sha256=old.sha256)
@@ -79,26 +82,28 @@ class Worker:
                     return replace(old, stamp=stamp), None
                 shard = self._features.shards.get(record.sha256 or "")
                 if shard and (kept := read_kept(shard).get(record.sha256 or "")):
-                    return replace(record, features=shard), kept
-                image = decode_image(location.read(MAX_BYTES) if data is None else data, str(location))
+                    return replace(record, features=shard), Photo(kept.regions, kept.detected, load)
+                photo = self._pipeline.open_photo(location if data is None else Upload(str(location), data))
+                return record, replace(photo, load=load)  # Without the file's bytes, which a batch must not hold.
             except NocrekError as error:
                 return replace(record, error=as_text(error)), None
-            return record, extractor.reduce(image)
 
         # Threads hide the wait for S3 or a NAS. With only kept regions to read, they would load a shard twice.
         all_kept = all(task.old and task.old.features and task.old.stamp == task.photo.stamp for task in tasks)
         with ThreadPoolExecutor(1 if all_kept else _READERS) as pool:
             fetched = list(pool.map(fetch, tasks))
         records = [record for record, _ in fetched]
-        scenes = {place: (it.regions, it.detected) for place, (_, it) in enumerate(fetched) if isinstance(it, Example)}
-        if images := {place: it for place, (_, it) in enumerate(fetched) if isinstance(it, Image.Image)}:
-            new = extractor.scenes(list(images.values()))
-            shard = self._features.write([records[place].sha256 or "" for place in images], new)
-            for place, regions, detected in zip(images, new.regions, new.detected, strict=True):
-                records[place], scenes[place] = replace(records[place], features=shard), (regions, detected)
-        if scenes:
-            joined = Scenes(torch.stack([own for own, _ in scenes.values()]), [own for _, own in scenes.values()])
-            for place, result in zip(scenes, self._pipeline.generate(joined, self._constraints), strict=True):
+        photos = {place: photo for place, (_, photo) in enumerate(fetched) if photo}
+        new = {place: photo for place, photo in photos.items() if photo.reduced}
+        results = self._pipeline.run(list(photos.values()), self._constraints)
+        if new:
+            shard = self._features.write([records[place].sha256 or "" for place in new], list(new.values()))
+            for place in new:
+                records[place] = replace(records[place], features=shard)
+        for place, result in zip(photos, results, strict=True):
+            if isinstance(result, NocrekError):
+                records[place] = replace(records[place], error=as_text(result))
+            else:
                 mentions = [asdict(mention) for mention in result.mentions]
                 records[place] = replace(records[place], caption=result.caption, mentions=mentions)
         return records

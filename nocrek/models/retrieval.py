@@ -1,4 +1,4 @@
-"""Scoring entries against photos, on one scale for names, definitions and example photos.
+"""Scoring entries against photos, on one scale for names and definitions.
 
 A score is in points: 100 × a cosine, less what that photo scores with the training vocabulary anyway,
 plus an offset of the entry. It does not depend on which other entries there are.
@@ -35,12 +35,9 @@ class RetrievalConfig:
     generality_penalty: float = 1.5
     """The part of a new name's score on similar training photos that is taken off: nobody called those "mammal"."""
     crowding_penalty: float = 0.5
-    """The part of a definition's or photo key's score on the most similar training photos that is taken off."""
+    """The part of a definition's score on the most similar training photos that is taken off."""
     definition_offset: float = -0.5
     """Added to an entry that is known by its definition alone; with a key map, to every new entry."""
-    photo_scale: float = 30.0
-    """Points for each unit of cosine with a photo key."""
-    photo_offset: float = -7.5
     learned_weight: float = 1.0
     """The weight of step 1's log-probability, for words that training taught. 0 is frozen retrieval."""
     learned_weight_new: float = 0.7
@@ -97,9 +94,6 @@ class Calibration:
         """Score text keys against the background, as (keys, background)."""
         return torch.addmm(self._background_level, keys, self.background.T, beta=-POINTS, alpha=POINTS)
 
-    def centred_photos(self, photos: Tensor) -> Tensor:
-        return normalize(photos - self.photo_mean, dim=-1)
-
     def centred(self, names: Tensor, definitions: Tensor, photos: Tensor) -> Tensor:
         """Centre the vectors of names, definitions and photos, and stack them as (3, entries, width). Zeros stay."""
         kinds = torch.stack([names, definitions, photos])
@@ -118,10 +112,7 @@ class Keys:
 
     text: Tensor
     text_offset: Tensor
-    photo: Tensor
-    """Only the rows of the entries that have photos."""
     has_photo: Tensor
-    photo_offset: Tensor
     trust: Tensor
     """From 0 to 1: how far the text key stands for the name rather than the definition."""
     token: Tensor
@@ -131,7 +122,7 @@ class Keys:
 
     @property
     def usable(self) -> Tensor:
-        return self.text_offset.isfinite() | self.photo_offset.isfinite()
+        return self.text_offset.isfinite() | self.has_photo
 
     @classmethod
     def joined(cls, parts: Sequence["Keys"]) -> "Keys":
@@ -141,14 +132,7 @@ class Keys:
         return Keys(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
     def only(self, rows: list[int]) -> "Keys":
-        photo_rows = (self.has_photo.cumsum(0) - 1)[rows][self.has_photo[rows]]
-        return Keys(**{name: tensor[photo_rows if name == "photo" else rows] for name, tensor in vars(self).items()})
-
-    def photo_cosines(self, vectors: Tensor) -> Tensor:
-        """Compare unit vectors (n, width) with the photo keys, as (n, entries). An entry without photos gets 0."""
-        cosines = vectors.new_zeros(len(vectors), len(self.has_photo))
-        cosines[:, self.has_photo] = vectors @ self.photo.T
-        return cosines
+        return Keys(**{name: tensor[rows] for name, tensor in vars(self).items()})
 
 
 def _crowding(points: Tensor) -> tuple[Tensor, Tensor]:
@@ -195,17 +179,12 @@ def calibrate(
     text_offset = torch.lerp(by_definition, by_name, trust)
     has_text = has_definition | fits_photos
 
-    photo, photo_offset = centred[2][has_photos], torch.full_like(text_offset, -torch.inf)
-    crowding, _ = _crowding(config.photo_scale * photo @ calibration.centred_photos(calibration.background).T)
-    photo_offset[has_photos] = config.photo_offset - config.crowding_penalty * crowding
     token = normalize(torch.lerp(centred[1], centred[0], name_share), dim=-1)
     token[~has_text] = centred[2][~has_text]
     return Keys(
         text=text.half(),
         text_offset=text_offset.masked_fill(~has_text, -torch.inf),
-        photo=photo,
         has_photo=has_photos,
-        photo_offset=photo_offset,
         trust=trust,
         token=token.half(),
         new=(seen == 0) | (trust < 0.5) | has_photos,
@@ -230,6 +209,4 @@ def score_entries(
         learned.append((logits - total).logsumexp(1).clamp(max=0) - NEUTRAL_LOG_PROBABILITY)
     # Step 1 was trained against names, so it has no say about a bare definition.
     weight = keys.trust * torch.where(keys.new, config.learned_weight_new, config.learned_weight)
-    scores = torch.cat(frozen, 1) + keys.text_offset + weight * torch.cat(learned, 1)
-    by_photo = config.photo_scale * keys.photo_cosines(calibration.centred_photos(regions[:, 0]))
-    return torch.maximum(scores, by_photo + keys.photo_offset)
+    return torch.cat(frozen, 1) + keys.text_offset + weight * torch.cat(learned, 1)

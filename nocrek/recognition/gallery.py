@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from nocrek.models.retrieval import RetrievalConfig
+from nocrek.knowledge.entry import Entry
 from nocrek.recognition.appearance import Appearance, ridge_weights
+from nocrek.recognition.config import CONFIG
+from nocrek.recognition.sightings import Match, Sighting
 from nocrek.vision.regions import overlaps
 
-DEFAULT_CONFIDENCE = 0.55
-"""Above even odds, since a wrong name is worse than none. The page's slider starts here too."""
-LEAST_CONFIDENCE = 0.05
-"""Below this, an entry is not even a candidate."""
 _MOST_THINGS = 3
 _MOST_RIVALS = 8
 _RIVAL_RANGE = 0.25  # An entry whose cosine is further below the leader's is no rival.
@@ -30,43 +28,29 @@ _LEAST_LEAD = 0.11
 # better than the whole photo, and more so beside another thing: (slope, at most).
 _FIRST_RELIEF, _LATER_RELIEF = (1.0, 0.15), (6.0, 0.25)
 _LEAST_THRESHOLD = 0.36
-_TEXT_SLOPE, _TEXT_MIDPOINT = 0.6, 2.0
-
-Sighting = list[tuple[int, float]]
-"""One thing in a photo: the rows that it may be, each with its confidence. The likeliest is first."""
-
-
-def text_confidence(points: float) -> float:
-    """Estimate the probability that an entry which was found by its name or its definition is right."""
-    return 0.5 + 0.5 * math.tanh(_TEXT_SLOPE * (points - _TEXT_MIDPOINT) / 2)
-
-
-def leniency_of(config: RetrievalConfig) -> float:
-    """Return the cosine by which a model's `photo_offset` lowers every threshold."""
-    return (config.photo_offset - RetrievalConfig.photo_offset) / (config.photo_scale or RetrievalConfig.photo_scale)
 
 
 class Gallery:
-    """The appearances of a vocabulary's entries, by row."""
+    """The entries that have example photos, with their appearances."""
 
-    def __init__(self, appearances: Mapping[int, Appearance]) -> None:
-        self.rows, self._appearances = list(appearances), list(appearances.values())
-        self.keys = torch.stack([own.key for own in self._appearances]) if appearances else torch.zeros(0, 0)
-        self.thresholds = torch.tensor([own.threshold for own in self._appearances])
+    def __init__(self, appearances: Mapping[Entry, Appearance]) -> None:
+        # By name, so that ties do not depend on the order in which entries were added.
+        self.entries = sorted(appearances, key=lambda entry: entry.name)
+        self._appearances = [appearances[entry] for entry in self.entries]
+        self.keys = torch.stack([look.key for look in self._appearances]) if appearances else torch.zeros(0, 0)
+        self.thresholds = torch.tensor([look.threshold for look in self._appearances])
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.entries)
 
-    def recognise(
-        self, cells: Tensor, corners: Tensor, among: Collection[int | None] | None = None, leniency: float = 0.0
-    ) -> list[Sighting]:
+    def recognise(self, cells: Tensor, corners: Tensor, among: Collection[Entry] | None = None) -> list[Sighting]:
         """Find up to three things in a photo's whitened regions (regions, width), whose corners are (regions, 4).
 
-        Each thing is in a part of its own. With `among`, only those rows are considered.
+        Each thing is in a part of its own. With `among`, only those entries are considered.
         """
-        cosines = cells @ self.keys.T + leniency  # (regions, entries)
+        cosines = cells @ self.keys.T  # (regions, entries)
         if among is not None:
-            cosines[:, [place for place, row in enumerate(self.rows) if row not in among]] = -torch.inf
+            cosines[:, [place for place, entry in enumerate(self.entries) if entry not in among]] = -torch.inf
         free = torch.ones(len(cells), dtype=torch.bool)
         found: list[int] = []
         sightings: list[Sighting] = []
@@ -75,7 +59,7 @@ class Gallery:
             fits = self._fits(best, cosines[0], _LATER_RELIEF if found else _FIRST_RELIEF)
             margins = (best - self.thresholds).index_fill(0, torch.tensor(found, dtype=torch.long), -torch.inf)
             leader = int(margins.argmax())
-            if leader in found or fits[leader].sigmoid() < LEAST_CONFIDENCE:
+            if leader in found or fits[leader].sigmoid() < CONFIG.candidate_confidence:
                 break
             ranked = cosines[:, leader].masked_fill(~free, -torch.inf).argsort(descending=True, stable=True)
             part = ranked[: min(_POOLED_REGIONS, int(free.sum()))]
@@ -83,11 +67,12 @@ class Gallery:
             for earlier in found:
                 confidences *= _apart(cosines[free], cosines[~free], rivals, earlier)
             order = confidences.argsort(descending=True, stable=True).tolist()
-            sighting = [(self.rows[rivals[n]], float(confidences[n])) for n in order if rivals[n] not in found]
-            sightings.append(sighting)
+            matches = (Match(self.entries[rivals[n]], float(confidences[n])) for n in order if rivals[n] not in found)
+            left, top, right, bottom = corners[part[0]].tolist()
+            sightings.append(Sighting((left, top, right, bottom), tuple(matches)))
             found.append(next(rivals[n] for n in order if rivals[n] not in found))
             free &= _outside(cosines[:, found[-1]].masked_fill(~free, -torch.inf), corners)
-        return sorted(sightings, key=lambda sighting: -sighting[0][1])
+        return sorted(sightings, key=lambda sighting: -sighting.best.confidence)
 
     def _fits(self, best: Tensor, whole: Tensor, relief: tuple[float, float]) -> Tensor:
         """Compute each entry's log-odds from its cosines with the best region and with the whole photo."""

@@ -5,7 +5,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from nocrek.captioning.families import Family, NocRekFamily, UpDownFamily
+from nocrek.captioning.families import Family
+from nocrek.captioning.nocrek import NocRekFamily
+from nocrek.captioning.updown import UpDownFamily
 from nocrek.common.hub import config_of
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
@@ -21,9 +23,9 @@ from nocrek.training.objectives.vis2w import UpDownObjective, initial_updown
 from nocrek.training.recipe import LossConfig, Recipe
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.scorers import scorer_for
-from nocrek.vocabulary.segment import Segment
 
 
 class TrainableFamily(Family, Protocol):
@@ -90,7 +92,7 @@ class TrainableNocRek(NocRekFamily):
     def objective(
         self, model: Model, entries: EmbeddedEntries, example_photos: Tensor, loss: LossConfig, device: torch.device
     ) -> Objective:
-        segment = Segment.build(entries, model, device)
+        segment = build_segment(entries, model, device)
         vectors = entries.names.to(device), entries.definitions.to(device), example_photos.to(device)
         tokens = scorer_for(model.settings.keys).training_tokens(model, vectors, segment.keys)
         return Objective(model, segment, tokens, loss)

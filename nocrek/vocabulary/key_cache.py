@@ -36,20 +36,11 @@ class KeyCache:
         if not (missing := wanted.difference(vectors)):
             return vectors
         lacking = [entry for entry in entries if not missing.isdisjoint(needs(entry))]
-        if adopted := self._adopt(missing):
-            self.write(adopted, lacking)
-            vectors |= adopted
         for chunk in _chunks(progress(lacking, "Computing keys"), lambda entry: len(needs(entry))):
             fresh = embedding.missing_vectors(chunk, vectors, self._encoder, read_photos)
             self.write(fresh, chunk)
             vectors |= fresh
         return vectors
-
-    def _adopt(self, keys: set[str]) -> embedding.Vectors:
-        """Take over what format 1 cached. Zeros may come from damage or a missing tokenizer, and are left out."""
-        found, width = self._files.read_unchecked(keys), self._encoder.width
-        whole = {key: embedding.as_rows([data], width) for key, data in found.items() if len(data or b"") == 2 * width}
-        return {key: found[key] for key, it in whole.items() if it.isfinite().all() and (it == 0).float().mean() < 0.5}
 
     def write(self, vectors: embedding.Vectors, entries: Iterable[Entry] = ()) -> None:
         """Save vectors that belong to these entries. A prune drops those whose entry is not given."""

@@ -10,8 +10,6 @@ from nocrek.language.words import is_made_up
 from nocrek.models.bundle import Model
 from nocrek.recognition.appearance import keys_without_each
 from nocrek.recognition.whitening import whitening_for
-from nocrek.vocabulary.kinds import kind_of
-from nocrek.vocabulary.naming import grammar_of
 from nocrek.vocabulary.vocabulary import Vocabulary
 
 _MOST_RIVALS = 3
@@ -33,9 +31,9 @@ def review_entry(model: Model, vocabulary: Vocabulary, name: str) -> Review:
     row = vocabulary.named(name)
     if row is None:
         raise NotFound(f"the knowledge has no entry named {name[:200]!r}")
-    entry, kind = vocabulary.entry(row), kind_of(model, vocabulary, row).name
+    entry, role = vocabulary.entry(row), vocabulary.role(row)
     warnings = (*_unfindable(vocabulary, row), *_better_fits(model, vocabulary, row))
-    return Review(kind, kind != entry.kind, grammar_of(entry), warnings)
+    return Review(role.kind, role.kind != entry.kind, role.grammar, warnings)
 
 
 def _unfindable(vocabulary: Vocabulary, row: int) -> list[str]:
@@ -54,7 +52,7 @@ def _better_fits(model: Model, vocabulary: Vocabulary, row: int) -> list[str]:
         return []
     points = whitening_for(model)(segment.appearances[own].views)
     cosines = points @ gallery.keys.T
-    cosines[:, gallery.rows.index(row)] = -torch.inf
+    cosines[:, gallery.entries.index(vocabulary.entry(row))] = -torch.inf
     best, places = cosines.masked_fill(cosines < gallery.thresholds, -torch.inf).max(1)
     misfits = best > torch.linalg.vecdot(points, keys_without_each(points)) + _LEAST_LEAD
     # Copies of another entry's photos agree with each other as well as they do with it.
@@ -62,7 +60,7 @@ def _better_fits(model: Model, vocabulary: Vocabulary, row: int) -> list[str]:
         misfits = best.isfinite()
     name = vocabulary.entry(row).name
     return [
-        f"{count} of the {len(points)} photos of {name!r} fit {vocabulary.entry(gallery.rows[place]).name!r} "
+        f"{count} of the {len(points)} photos of {name!r} fit {gallery.entries[place].name!r} "
         "better, so the two may be confused; check the photos, or add more"
         for place, count in Counter(places[misfits].tolist()).most_common(_MOST_RIVALS)
     ]

@@ -4,8 +4,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import chain
-from typing import TYPE_CHECKING
+from itertools import accumulate, chain
 
 import torch
 from torch import Tensor
@@ -14,14 +13,7 @@ from nocrek.knowledge.entry import Entry, identity
 from nocrek.language.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.models.retrieval import Keys
 from nocrek.recognition.appearance import Appearance
-from nocrek.recognition.whitening import whitening_for
-from nocrek.vocabulary.frequencies import frequency_of
-from nocrek.vocabulary.naming import is_name, is_particular
-from nocrek.vocabulary.scorers import scorer_for
-
-if TYPE_CHECKING:
-    from nocrek.models.bundle import Model
-    from nocrek.vocabulary.embedding import EmbeddedEntries
+from nocrek.recognition.roles import Role, role_of
 
 
 class Names:
@@ -57,50 +49,27 @@ class Segment:
     """(entries, 2, 2), as in `Prefix`, which reads none of a new entry's."""
     root_priors: Tensor
     """(entries, 2)"""
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
     appearances: Mapping[int, Appearance] = field(default_factory=dict)
     """For the rows that have example photos. Always on the CPU."""
-    kinds: Mapping[str, "Segment"] = field(default_factory=dict)
-    """Each kind that an entry gives, as a segment of one row. Always on the CPU."""
+    kinds: Mapping[int, "Segment"] = field(default_factory=dict)
+    """For the rows that have a kind which the model can read, that noun as a segment of one row. Always on the CPU."""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __getstate__(self) -> dict[str, object]:
         # Without the cached properties, which another thread may be adding while the segment is sent to a replica.
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @classmethod
-    def build(cls, embedded: "EmbeddedEntries", model: "Model", device: torch.device) -> "Segment":
-        lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
-        known = embedded.frequencies
-        facts = [
-            [known[entry.name] if entry.name in known else frequency_of(entry.name) for entry in embedded.entries],
-            [lexicon.knows(singular[-1:]) for singular, _ in forms],
-            [lexicon.knows(singular) or lexicon.knows(plural) for singular, plural in forms],
-        ]
-        keys = scorer_for(model.settings.keys).keys(
-            model,
-            (embedded.names.to(device), embedded.definitions.to(device), embedded.photos.to(device)),
-            torch.tensor(facts, dtype=torch.float32, device=device),
-        )
-        roots, taught = torch.zeros(len(forms), 2, 3, device=device), (~keys.new).nonzero()[:, 0].tolist()
-        roots[taught] = roots.new_tensor([lexicon.roots(forms[row]) for row in taught]).view(-1, 2, 3)
-        segment = cls(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2])
-        return replace(segment, appearances=_appearances(embedded, model), kinds=_kinds(embedded, model))
-
-    @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
-        appearances: dict[int, Appearance] = {}
-        start = 0
-        for part in parts:
-            appearances |= {start + row: own for row, own in part.appearances.items()}
-            start += len(part.entries)
+        starts = list(zip(accumulate((len(part.entries) for part in parts), initial=0), parts, strict=False))
         return cls(
             tuple(entry for part in parts for entry in part.entries),
             tuple(forms for part in parts for forms in part.forms),
             Keys.joined([part.keys for part in parts]),
             torch.cat([part.root_words for part in parts]),
             torch.cat([part.root_priors for part in parts]),
-            appearances=appearances,
-            kinds={kind: own for part in parts for kind, own in part.kinds.items()},
+            appearances={start + row: look for start, part in starts for row, look in part.appearances.items()},
+            kinds={start + row: noun for start, part in starts for row, noun in part.kinds.items()},
         )
 
     def to(self, device: torch.device) -> "Segment":
@@ -119,8 +88,11 @@ class Segment:
             self.root_words[kept],
             self.root_priors[kept],
             appearances={new: self.appearances[row] for new, row in enumerate(kept) if row in self.appearances},
-            kinds={entry.kind: self.kinds[entry.kind] for entry in entries if entry.kind in self.kinds},
+            kinds={new: self.kinds[row] for new, row in enumerate(kept) if row in self.kinds},
         )
+
+    def role(self, row: int) -> Role:
+        return role_of(self.entries[row], self.appearances[row].nouns if row in self.appearances else ())
 
     @cached_property
     def text_keys(self) -> Keys:
@@ -130,11 +102,9 @@ class Segment:
         """
         if not self.appearances:
             return self.keys
-        text_offset, photo_offset = self.keys.text_offset.clone(), self.keys.photo_offset.clone()
-        photo_offset[list(self.appearances)] = -torch.inf
-        trusted = (self.keys.trust >= 0.5).tolist()
-        text_offset[[row for row in self.appearances if is_name(self.entries[row]) or not trusted[row]]] = -torch.inf
-        return replace(self.keys, text_offset=text_offset, photo_offset=photo_offset)
+        text_offset, trusted = self.keys.text_offset.clone(), (self.keys.trust >= 0.5).tolist()
+        text_offset[[row for row in self.appearances if self.role(row).is_name or not trusted[row]]] = -torch.inf
+        return replace(self.keys, text_offset=text_offset)
 
     @cached_property
     def names(self) -> Names:
@@ -152,31 +122,3 @@ class Segment:
             for word in singular:
                 rows.setdefault(word, []).append(row)
         return rows
-
-
-def _appearances(embedded: "EmbeddedEntries", model: "Model") -> dict[int, Appearance]:
-    appearances = {}
-    for row, entry in enumerate(embedded.entries if embedded.cells else ()):
-        if photos := [embedded.cells[key] for key in entry.photos if key in embedded.cells]:
-            others = [embedded.cells[key] for key in entry.not_photos if key in embedded.cells]
-            appearances[row] = Appearance.learn(photos, others, whitening_for(model))
-    if not appearances:
-        return {}
-    from nocrek.vocabulary.kinds import nouns_for  # Here, so that the training step runs without the store.
-
-    nouns = nouns_for(torch.stack([own.views.float().mean(0) for own in appearances.values()]), model)
-    return {
-        row: replace(own, nouns=words, particular=is_particular(embedded.entries[row], words))
-        for (row, own), words in zip(appearances.items(), nouns, strict=True)
-    }
-
-
-def _kinds(embedded: "EmbeddedEntries", model: "Model") -> dict[str, Segment]:
-    readable = {kind: vector for kind, vector in embedded.kinds.items() if vector.any()}
-    if not readable:
-        return {}
-    names = torch.stack(list(readable.values())).float()
-    entries, nothing = tuple(Entry(kind).over() for kind in readable), torch.zeros_like(names)
-    nouns = replace(embedded, entries=entries, names=names, definitions=nothing, photos=nothing, cells={}, kinds={})
-    together = Segment.build(nouns, model, torch.device("cpu"))
-    return {kind: together.only([row]) for row, kind in enumerate(readable)}

@@ -14,6 +14,7 @@ from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.progress import Progress
 from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model
+from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries, gather_vectors
 from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.key_cache import FrequencyCache, KeyCache
@@ -89,6 +90,6 @@ class VocabularySync:
         frequencies, parts = self._frequencies.of(entry.name for entry in entries), []
         for start in range(0, len(entries), _CALIBRATED_AT_ONCE):
             chunk = gather_vectors(latest.version, entries[start : start + _CALIBRATED_AT_ONCE], vectors, self._encoder)
-            parts.append(Segment.build(replace(chunk, frequencies=frequencies), self.model, self._device))
+            parts.append(build_segment(replace(chunk, frequencies=frequencies), self.model, self._device))
         del vectors  # They take as much memory as the joined keys will.
         return Segment.joined(parts)

@@ -11,6 +11,7 @@ from torch import Tensor
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.language.words import Phrase, holds, split_words
 from nocrek.recognition.gallery import Gallery
+from nocrek.recognition.roles import Role
 from nocrek.vocabulary.segment import Segment
 
 _COMPARED_AT_ONCE = 2048  # keys; so that no large copy in fp32 is made
@@ -65,8 +66,23 @@ class Vocabulary:
         raise IndexError(row)
 
     def entry(self, row: int) -> Entry:
-        segment, own = self.locate(row)
-        return segment.entries[own]
+        segment, place = self.locate(row)
+        return segment.entries[place]
+
+    def role(self, row: int) -> Role:
+        segment, place = self.locate(row)
+        return segment.role(place)
+
+    def kind(self, row: int) -> Segment | None:
+        """Return the noun of an entry's kind as a segment of one row. None if it has no kind that the model reads."""
+        segment, place = self.locate(row)
+        return segment.kinds.get(place)
+
+    def row_of(self, entry: Entry) -> int:
+        """Return the row of one of this vocabulary's entries."""
+        row = self.named(entry.name)
+        assert row is not None
+        return row
 
     def _rows(self, find: Callable[[Segment], Iterable[int | None]]) -> list[int]:
         rows, start = [], 0
@@ -114,10 +130,8 @@ class Vocabulary:
     @cached_property
     def gallery(self) -> Gallery:
         """The entries that are recognised by their example photos."""
-        located = {row: self.locate(row) for row in self._rows(lambda segment: segment.appearances)}
-        # By name, so that ties do not depend on the order in which entries were added.
-        rows = sorted(located, key=lambda row: self.entry(row).name)
-        return Gallery({row: located[row][0].appearances[located[row][1]] for row in rows})
+        located = map(self.locate, self._rows(lambda segment: segment.appearances))
+        return Gallery({segment.entries[place]: segment.appearances[place] for segment, place in located})
 
     @cached_property
     def unusable(self) -> list[str]:
@@ -145,14 +159,12 @@ class Vocabulary:
         row = self.named(name)
         if row is None or self.entry(row).name in self.unusable:
             return []
-        home, own = self.locate(row)
-        alone = home.keys.only([own])
-        probes = torch.cat([alone.token.float(), alone.photo])
+        home, place = self.locate(row)
+        probe = home.keys.token[place].float()
 
         def cosines(segment: Segment) -> Tensor:
-            tokens = torch.cat([probes @ some.float().T for some in segment.keys.token.split(_COMPARED_AT_ONCE)], 1)
-            each = torch.cat([tokens, segment.keys.photo_cosines(probes)])
-            return each.amax(0).masked_fill(~segment.keys.usable, -torch.inf)
+            each = torch.cat([some.float() @ probe for some in segment.keys.token.split(_COMPARED_AT_ONCE)])
+            return each.masked_fill(~segment.keys.usable, -torch.inf)
 
         scores = self.columns(cosines)
         scores[row] = -torch.inf

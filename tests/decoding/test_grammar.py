@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nocrek.decoding.beam import DecodingConfig, beam_search
-from nocrek.decoding.grammar import Usage, with_grammar
 from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
+from nocrek.decoding.names import with_grammar
 from nocrek.decoding.phrases import PhraseTokens, is_phrase
 from nocrek.decoding.rules import banned_runs, with_rules
+from nocrek.language.grammar import Usage
 
 LEXICON = Lexicon((*SPECIAL_WORDS, "a", "an", "the", "two", "orange", "bed", "of", "on", "that", "lying", "day"), {})
 NAME, CPU, CONFIG = len(LEXICON.words), torch.device("cpu"), DecodingConfig(beam=2, max_words=7, length_penalty=1)

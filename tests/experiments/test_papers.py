@@ -26,6 +26,7 @@ from nocrek.training.objectives.masking import choose_masked, pack_masked
 from nocrek.training.objectives.packing import generators
 from nocrek.training.recipe import load_recipe
 from nocrek.vision.detr import Detr, pool
+from nocrek.vision.photo import Photo
 from nocrek.vision.regions import Scenes, as_regions
 from nocrek.vision.spec import ExtractorSpec
 
@@ -174,7 +175,7 @@ def test_vis2w_says_a_novel_word_only_for_its_tag(vis2w, rois, cli, tmp_path):
 
     def asked(**options):
         request = pipeline.constraints(CaptionOptions(**options), pipeline.vocabulary())
-        return pipeline.generate(Scenes(examples[4].regions[None], [[]]), request)[0].caption.split()
+        return pipeline.run([Photo(examples[4].regions)], request)[0].caption.split()
 
     assert "zebra" in asked(tags=("zebra",), require=("two",))  # One instance allows no plural.
     assert "zebras" in asked(tags=("zebra", "zebra"), require=("two",))

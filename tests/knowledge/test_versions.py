@@ -125,7 +125,7 @@ def test_another_encoder_computes_its_own_keys_and_counts_what_it_cannot_use(sto
     store.add("熊猫")
     RED.save(tmp_path / "red.png")
     widths = [
-        Pipeline.open(model, store.uri).vocabulary().parts[0].rows.keys.photo.shape[1] for model in (None, tiny_model)
+        Pipeline.open(model, store.uri).vocabulary().parts[0].rows.keys.token.shape[1] for model in (None, tiny_model)
     ]
     assert (widths, store.version) == ([768, 32], 3)
     assert torch.all(

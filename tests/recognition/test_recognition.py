@@ -12,7 +12,6 @@ from nocrek.recognition.gallery import Gallery
 from nocrek.recognition.whitening import Whitening
 from nocrek.vision.regions import corners_of
 from nocrek.vision.spec import ExtractorSpec
-from nocrek.vocabulary.naming import grammar_of, is_particular, kind_wording, wording_of
 
 WIDTH = 512
 PLAIN = Whitening(torch.zeros(WIDTH), torch.eye(WIDTH))
@@ -38,9 +37,10 @@ def taught(thing, others=(), photos=3):
     return Appearance.learn([photo(thing) for _ in range(photos)], [photo(other) for other in others], PLAIN)
 
 
-def named(appearances, regions, **options):
-    sightings = Gallery(dict(enumerate(appearances))).recognise(regions, CORNERS, **options)
-    return {row for sighting in sightings for row, confidence in sighting if confidence >= 0.5}
+def named(appearances, regions, among=None):
+    gallery = Gallery({Entry(str(number)): look for number, look in enumerate(appearances)})
+    sightings = gallery.recognise(regions, CORNERS, among and {Entry(str(number)) for number in among})
+    return {int(entry.name) for sighting in sightings for entry, confidence in sighting.matches if confidence >= 0.5}
 
 
 def test_a_lone_thing_turns_strangers_away_and_a_class_lets_them_in():
@@ -71,8 +71,8 @@ def test_counter_examples_turn_a_look_alike_away_but_not_its_own_entry():
 
 def test_a_tie_names_neither_and_lists_both():
     luna = taught(LUNA)
-    sighting = Gallery({4: luna, 7: luna}).recognise(photo(LUNA), CORNERS)[0]
-    assert [row for row, _ in sighting] == [4, 7]
+    sighting = Gallery({Entry("a"): luna, Entry("b"): luna}).recognise(photo(LUNA), CORNERS)[0].matches
+    assert [entry.name for entry, _ in sighting] == ["a", "b"]
     assert all(0.2 < confidence < 0.5 for _, confidence in sighting)
 
 
@@ -88,30 +88,3 @@ def test_two_things_are_each_found_in_their_own_part():
 def test_one_example_and_a_boxs_single_feature_are_enough():
     assert named([taught(LUNA, photos=1)], photo(LUNA)) == {0}
     assert named([Appearance.learn([photo(LUNA), photo(LUNA)[:1]], [], PLAIN)], photo(LUNA)) == {0}
-
-
-@pytest.mark.parametrize(
-    ("fields", "grammar", "plural"),
-    [
-        ({"name": "Luna", "photos": ("x",)}, "proper", "Luna"),
-        ({"name": "Conference", "kind": "pear"}, "proper", "Conference"),
-        ({"name": "Fiat 500", "kind": "car", "plural": "Fiat 500s"}, "count", "Fiat 500s"),
-        ({"name": "Oatly", "kind": "milk", "grammar": "mass"}, "mass", "Oatly"),
-        ({"name": "gerenuk", "photos": ("x",)}, "count", "gerenuks"),
-    ],
-)
-def test_an_entrys_grammar_follows_from_its_fields(fields, grammar, plural):
-    entry = Entry(**fields).over()
-    assert (grammar_of(entry), wording_of(entry).plural) == (grammar, plural)
-
-
-def test_an_entry_with_no_kind_means_one_thing_only_if_such_things_have_names():
-    assert is_particular(Entry("Luna"), ["dog"])
-    assert is_particular(Entry("Gerry", kind="antelope"), ["deer"])
-    assert not is_particular(Entry("gerenuk"), ["deer"])
-    assert not is_particular(Entry("dalmatian", grammar="count"), ["dog"])
-
-
-def test_an_unsure_product_is_not_a_yoghurt():
-    assert kind_wording(Entry("yoghurt").over(), Entry("Yoggi")).usage.grammar == "mass"
-    assert kind_wording(Entry("dog").over(), Entry("Luna")).usage is None

@@ -16,12 +16,13 @@ from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
 from nocrek.decoding.places import without_doubted_place
-from nocrek.decoding.support import doubts, with_whole_endings
+from nocrek.decoding.support import support_penalties, with_whole_endings
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
 from nocrek.training.grounding import adapted, fit_grounding
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
+from nocrek.vision.photo import Photo
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
 
@@ -71,7 +72,7 @@ def test_only_things_and_colours_cost_the_whole_caption_and_an_article_is_never_
     config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2, detail_penalty=3)
     support = torch.tensor([[0.25], [0.125]]).log().expand(-1, len(LEXICON.words))
     things = torch.tensor([float(word == "yak") for word in LEXICON.words])
-    halvings = doubts(support, things, LEXICON, config) / torch.tensor(2.0).log()
+    halvings = support_penalties(support, things, LEXICON, config) / torch.tensor(2.0).log()
     columns = [LEXICON.ids[word] for word in ("<end>", "a", "red", "ox", "yak")]
     expected = [[[0.0, 0, 0, 0, 0], [0, 0, 2, 2, 2]], [[0, 0, 3, 0, 3], [0, 0, 6, 0, 6]]]
     torch.testing.assert_close(halvings[..., columns], torch.tensor(expected))
@@ -83,7 +84,7 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     def words(model, *required):
         pipeline = Pipeline(model, job.knowledge, torch.device("cpu"))
         constraints = pipeline.constraints(CaptionOptions(require=required, force=False), pipeline.vocabulary())
-        return pipeline.generate(Scenes(regions, [[]]), constraints)[0].caption.split()
+        return pipeline.run([Photo(regions[0])], constraints)[0].caption.split()
 
     model.network.eval().word_bias.data[model.lexicon.ids["red"]] += 10
     model = replace(model, lexicon=replace(model.lexicon, familiar={**model.lexicon.familiar, "a": 10**6}))

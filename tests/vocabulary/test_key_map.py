@@ -9,7 +9,7 @@ from nocrek.models.bundle import Model
 from nocrek.models.key_map import fit_key_map
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
-from nocrek.vocabulary.segment import Segment
+from nocrek.vocabulary.building import build_segment
 
 CPU = torch.device("cpu")
 
@@ -49,6 +49,6 @@ def test_a_mapped_model_scores_as_it_did_before_it_was_saved(tiny_settings, tiny
     assert job.objective(CPU)(batch[:4], (0, 0))["loss"].isfinite()
     assert "star" not in [entry.name for entry in job.training_knowledge.entries]
     job.model.save(Location.parse(tmp_path))
-    before, after = (Segment.build(job.knowledge, model, CPU).keys for model in (job.model, Model.load(tmp_path)))
+    before, after = (build_segment(job.knowledge, model, CPU).keys for model in (job.model, Model.load(tmp_path)))
     assert before.usable.all()
     torch.testing.assert_close(after.text, before.text, rtol=0.05, atol=0.05)

@@ -15,14 +15,13 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
 from nocrek.language.words import article_for, holds, number_forms, split_words
-from nocrek.photos.images import load_image
 from nocrek.serving.deployments.calls import answering, call, listen_on_this_node_only
 from nocrek.serving.deployments.lanes import Lanes
 from nocrek.serving.settings import BATCH, ServerSettings
-from nocrek.vision.regions import Scenes
+from nocrek.vision.photo import Photo
 from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
-Task = tuple[Image.Image, CaptionOptions]
+Task = tuple[Photo, CaptionOptions]
 Result = dict[str, Any] | NocrekError
 
 
@@ -39,7 +38,7 @@ class Captioning:
         # Two decoders bound the memory that huge photos can take.
         self._decoders, self._lanes = ThreadPoolExecutor(2), Lanes(threads)
         self._pipeline = self._lanes.whole.submit(_load, settings).result()
-        self._extractor, self._knowledge = self._pipeline.encoder.extractor, knowledge
+        self._knowledge = knowledge
         self._vocabulary, self._syncing = Vocabulary(0), asyncio.Lock()
 
     async def _latest(self) -> Vocabulary:
@@ -61,8 +60,8 @@ class Captioning:
     @answering
     async def caption(self, photo: Upload, options: CaptionOptions) -> Result:
         # Decoded before it joins a batch, so that a bad image fails alone.
-        image = await asyncio.wrap_future(self._decoders.submit(lambda: self._extractor.reduce(load_image(photo))))
-        result: Result = await self._batched((image, options))
+        opened = await asyncio.wrap_future(self._decoders.submit(self._pipeline.open_photo, photo))
+        result: Result = await self._batched((opened, options))
         return result
 
     @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.01, max_concurrent_batches=2)
@@ -74,22 +73,27 @@ class Captioning:
         return [result | served if isinstance(result, dict) else result for result in results]
 
     def _caption_all(self, tasks: list[Task], vocabulary: Vocabulary) -> list[Result]:
-        scenes = self._extractor.scenes([image for image, _ in tasks])
         results: dict[int, Result] = {}
         for options in {options for _, options in tasks}:
             places = [place for place, task in enumerate(tasks) if task[1] == options]
-            results |= zip(places, self._caption_alike(scenes.of(places), options, vocabulary), strict=True)
+            photos = [tasks[place][0] for place in places]
+            results |= zip(places, self._caption_alike(photos, options, vocabulary), strict=True)
         return [results[place] for place in range(len(tasks))]
 
-    def _caption_alike(self, scenes: Scenes, options: CaptionOptions, vocabulary: Vocabulary) -> list[Result]:
+    def _caption_alike(self, photos: list[Photo], options: CaptionOptions, vocabulary: Vocabulary) -> list[Result]:
         try:
-            captions = self._pipeline.generate(scenes, self._pipeline.constraints(options, vocabulary))
+            captions = self._pipeline.run(photos, self._pipeline.constraints(options, vocabulary))
         except NocrekError as error:
-            if len(scenes.regions) == 1:
+            if len(photos) == 1:
                 return [error]
-            return [self._caption_alike(scenes.of([n]), options, vocabulary)[0] for n in range(len(scenes.regions))]
+            return [self._caption_alike([photo], options, vocabulary)[0] for photo in photos]
         model = self._pipeline.model.id
-        return [asdict(caption) | {"met": _met(caption, vocabulary), "model": model} for caption in captions]
+        return [
+            asdict(result) | {"met": _met(result, vocabulary), "model": model}
+            if isinstance(result, Caption)
+            else result
+            for result in captions
+        ]
 
 
 def _met(caption: Caption, vocabulary: Vocabulary) -> list[str]:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from nocrek.data.example import Example
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS
-from nocrek.decoding.rules import ends_badly
 from nocrek.decoding.sampling import likeliest, sample
 from nocrek.evaluation.cider import CiderD
+from nocrek.language.grammar import ends_badly
 from nocrek.language.words import Phrase, split_words
 from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import Prefix

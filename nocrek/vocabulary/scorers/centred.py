@@ -33,10 +33,9 @@ class CentredKeys:
         """Make keys from vectors (entries, width). Most of a BERT vector or a pooled feature is their mean."""
         present = vectors.any(-1)
         keys = normalize(vectors - mean.to(vectors.device), dim=-1) * present[:, None]
-        never = vectors.new_full(present.shape, -torch.inf)
-        offset = never.masked_fill(present, 0)
+        offset = vectors.new_zeros(present.shape).masked_fill(~present, -torch.inf)
         halved, new = keys.half(), name_facts[2] == 0
-        return Keys(halved, offset, keys[:0].clone(), torch.zeros_like(present), never, present.float(), halved, new)
+        return Keys(halved, offset, torch.zeros_like(present), present.float(), halved, new)
 
     def training_tokens(self, model: "Model", vectors: Vectors, keys: Keys) -> Tensor:
         return keys.token.float().expand(3, -1, -1)

@@ -45,7 +45,7 @@ class KeyScorer(Protocol):
     """Turns entries into keys, and scores keys against a photo's regions. It holds no state."""
 
     recognises: bool
-    """Whether captions find entries with photos by `recognition/gallery.py`, and not by `score`."""
+    """Whether captions find entries with photos by `recognition/`, and not by `score`."""
 
     def sources(self, entry: Entry) -> KeySources:
         """Choose the parts of an entry to embed."""

@@ -5,56 +5,34 @@ no adjective before it and no noun after it, so that rendering can drop the arti
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from nocrek.decoding.beam import Step
-from nocrek.decoding.lexicon import ARTICLES, END, Lexicon
-from nocrek.language.words import PREPOSITIONS
+from nocrek.decoding.lexicon import END, Lexicon
+from nocrek.language.grammar import Usage, can_follow_name
+from nocrek.language.word_lists import ARTICLES, PREPOSITIONS
 
-_PLACES = tuple(word for word in PREPOSITIONS if word != "of")  # "Luna of a dog" would say the thing twice.
-_LINKS = ("and", "or", "while", "'s", "next", "close", "up", "down", "out", "asleep", "full")
-_VERBS = ("is", "are", "has", "sits", "stands", "lies", "lays", "rests", "looks", "sleeps", "runs", "walks", "holds")
-_ING_NOUNS = ("building", "ceiling", "clothing", "painting", "ring", "earring", "string", "swing", "thing", "wing")
-_ED_NOUNS = ("bed", "feed", "red", "shed", "sled", "stuffed", "themed", "shaped", "colored")
 # In nats. Without it the model describes the thing in its own words first, and then adds the name as a second thing.
 _LATE_PENALTY = 4.0
 
 
-class Usage(NamedTuple):
-    """How a name is used in a sentence."""
-
-    grammar: str
-    """"proper", "count" or "mass"."""
-    has_plural: bool
-    leads: bool = False
-    """Whether the caption should start with it, unless another place suits it far better."""
-
-
-def _tokens(lexicon: Lexicon, words: Sequence[str]) -> list[int]:
-    return [lexicon.ids[word] for word in words if word in lexicon.ids]
-
-
 def _before(usage: Usage, lexicon: Lexicon) -> tuple[list[int], list[int]]:
     """List the tokens that may stand before the name's singular token, and before its plural token."""
-    articles = _tokens(lexicon, (*ARTICLES, "the"))
-    bare = [END, *_tokens(lexicon, ["and", *_PLACES])]
-    amount = _tokens(lexicon, ["of"])  # "a carton of", "a bunch of"
+    articles = lexicon.tokens_of((*ARTICLES, "the"))
+    bare = [END, *lexicon.tokens_of(["and", *(word for word in PREPOSITIONS if word != "of")])]
+    amount = lexicon.tokens_of(["of"])  # "a carton of", "a bunch of"
     if usage.grammar == "proper":
         return articles + bare, []
     if usage.grammar == "mass":
-        return articles + bare + amount + _tokens(lexicon, ["some"]), amount
+        return articles + bare + amount + lexicon.tokens_of(["some"]), amount
     return articles + amount or bare, list(range(len(lexicon.words))) if usage.has_plural else amount
 
 
 def after_names(lexicon: Lexicon) -> list[int]:
-    """List the tokens that may follow a name. None is a noun, which would make "Luna bed" of "a dog bed"."""
-    participles = [
-        word for word in lexicon.words if word.endswith(("ing", "ed")) and word not in (*_ING_NOUNS, *_ED_NOUNS)
-    ]
-    return [END, *_tokens(lexicon, [*_PLACES, *_LINKS, *_VERBS, *participles])]
+    """List the tokens that may follow a name."""
+    return [END, *(token for word, token in lexicon.ids.items() if can_follow_name(word))]
 
 
 def with_grammar(step: Step, lexicon: Lexicon, usages: Sequence[Sequence[Usage | None]], device: torch.device) -> Step:

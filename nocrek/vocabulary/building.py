@@ -1,0 +1,112 @@
+"""Builds a segment from embedded entries: their keys, their appearances, and the nouns of their kinds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.exchange.files import default_entries
+from nocrek.models.bundle import Model
+from nocrek.recognition.appearance import Appearance
+from nocrek.recognition.roles import role_of
+from nocrek.recognition.whitening import whitening_for
+from nocrek.vision.spec import ExtractorSpec
+from nocrek.vocabulary.embedding import EmbeddedEntries, default_encoder, embed_entries
+from nocrek.vocabulary.frequencies import frequency_of
+from nocrek.vocabulary.scorers import scorer_for
+from nocrek.vocabulary.segment import Segment
+
+_CPU = torch.device("cpu")
+_MOST_NOUNS = 5
+# A further noun is another word for the thing if it scores nearly as well as the best, or is related and scores well.
+# The others name the surroundings, which a caption may still say.
+_NEAR_TIE, _RELATED_POINTS, _RELATED_COSINE = 1.0, 1.0, 0.3
+# For each network that is loaded, the default vocabulary as its model sees it.
+_DEFAULT_NOUNS: WeakKeyDictionary[torch.nn.Module, Segment] = WeakKeyDictionary()
+
+
+def build_segment(embedded: EmbeddedEntries, model: Model, device: torch.device) -> Segment:
+    lexicon, forms = model.lexicon, tuple(entry.forms for entry in embedded.entries)
+    known = embedded.frequencies
+    facts = [
+        [known[entry.name] if entry.name in known else frequency_of(entry.name) for entry in embedded.entries],
+        [lexicon.knows(singular[-1:]) for singular, _ in forms],
+        [lexicon.knows(singular) or lexicon.knows(plural) for singular, plural in forms],
+    ]
+    keys = scorer_for(model.settings.keys).keys(
+        model,
+        (embedded.names.to(device), embedded.definitions.to(device), embedded.photos.to(device)),
+        torch.tensor(facts, dtype=torch.float32, device=device),
+    )
+    roots, taught = torch.zeros(len(forms), 2, 3, device=device), (~keys.new).nonzero()[:, 0].tolist()
+    roots[taught] = roots.new_tensor([lexicon.roots(forms[row]) for row in taught]).view(-1, 2, 3)
+    appearances = _appearances(embedded, model)
+    kinds = _kinds(embedded, appearances, model)
+    return Segment(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2], appearances, kinds)
+
+
+def _appearances(embedded: EmbeddedEntries, model: Model) -> dict[int, Appearance]:
+    appearances = {}
+    for row, entry in enumerate(embedded.entries if embedded.cells else ()):
+        if photos := [embedded.cells[key] for key in entry.photos if key in embedded.cells]:
+            others = [embedded.cells[key] for key in entry.not_photos if key in embedded.cells]
+            appearances[row] = Appearance.learn(photos, others, whitening_for(model))
+    if not appearances:
+        return {}
+    nouns = nouns_for(torch.stack([look.views.float().mean(0) for look in appearances.values()]), model)
+    return {
+        row: replace(look, nouns=words, particular=role_of(embedded.entries[row], words).is_individual)
+        for (row, look), words in zip(appearances.items(), nouns, strict=True)
+    }
+
+
+def _kinds(embedded: EmbeddedEntries, appearances: Mapping[int, Appearance], model: Model) -> dict[int, Segment]:
+    """For each row that gives a kind which the model can read, or whose photos suggest one, make that noun's segment."""
+    given, inferred = _given_kinds(embedded, model), dict[str, Segment]()
+    kinds = {row: given[entry.kind] for row, entry in enumerate(embedded.entries) if entry.kind in given}
+    for row, look in appearances.items():
+        if look.nouns and not embedded.entries[row].kind:
+            nouns, noun = _default_nouns(model), look.nouns[0]
+            kinds[row] = inferred.setdefault(noun, nouns.only([nouns.by_identity[noun]]))
+    return kinds
+
+
+def _given_kinds(embedded: EmbeddedEntries, model: Model) -> dict[str, Segment]:
+    readable = {kind: vector for kind, vector in embedded.kinds.items() if vector.any()}
+    if not readable:
+        return {}
+    names = torch.stack(list(readable.values())).float()
+    entries, nothing = tuple(Entry(kind).over() for kind in readable), torch.zeros_like(names)
+    together = build_segment(EmbeddedEntries(embedded.version, entries, names, nothing, nothing), model, _CPU)
+    return {kind: together.only([row]) for row, kind in enumerate(readable)}
+
+
+def _default_nouns(model: Model) -> Segment:
+    if model.network not in _DEFAULT_NOUNS:
+        embedded = embed_entries(default_entries(), default_encoder(_CPU))
+        _DEFAULT_NOUNS[model.network] = build_segment(embedded, model, _CPU)
+    return _DEFAULT_NOUNS[model.network]
+
+
+@torch.no_grad()
+def nouns_for(things: Tensor, model: Model) -> list[tuple[str, ...]]:
+    """List the default vocabulary's words for each of the things (things, width), the best first.
+
+    The words' keys ship for the default checkpoint only. With another, no word is found.
+    """
+    spec = model.settings.extractor
+    if spec.space != ExtractorSpec().space:
+        return [()] * len(things)
+    device, nouns = next(model.network.parameters()).device, _default_nouns(model)
+    regions = normalize(things.to(device, torch.float32), dim=-1)[:, None].expand(-1, spec.regions, -1)
+    features, keys = model.network.region_features(regions), nouns.to(device).keys
+    points, rows = scorer_for(model.settings.keys).score(model, regions, features, keys).topk(_MOST_NOUNS)
+    related = torch.linalg.vecdot(keys.token[rows].float(), keys.token[rows[:, :1]].float()) > _RELATED_COSINE
+    kept = (points > points[:, :1] - _NEAR_TIE) | (related & (points > _RELATED_POINTS))
+    return [
+        tuple(nouns.entries[row].name for row in best[keep].tolist()) for best, keep in zip(rows, kept, strict=True)
+    ]
