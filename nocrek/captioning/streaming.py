@@ -1,6 +1,7 @@
 """Captions any number of photos and folders, and hands each result over as soon as its batch is done."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from itertools import tee
 
@@ -8,7 +9,7 @@ from nocrek.captioning.caption import Caption
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.errors import NocrekError
-from nocrek.photos.files import find_photos
+from nocrek.photos.files import list_photos
 from nocrek.photos.images import ImageSource
 
 
@@ -29,8 +30,14 @@ def _with_folders_listed(images: Iterable[ImageSource]) -> Iterator[tuple[ImageS
             yield image, image
             continue
         try:
-            found = find_photos(image)
+            listing = list_photos(image)
         except NocrekError as error:
             yield image, error
-        else:
-            yield from ((image if photo.path == os.fspath(image) else photo.path, photo.location) for photo in found)
+            continue
+        for note in listing.notes():
+            warnings.warn(note, stacklevel=3)
+        for folder, message in zip(listing.unreadable, listing.errors(), strict=True):
+            yield folder, NocrekError(message)
+        if not (listing.photos or listing.unreadable):
+            yield image, NocrekError(f"{os.fspath(image)}: this folder holds no photos")
+        yield from ((image if photo.path == os.fspath(image) else photo.path, photo) for photo in listing.photos)

@@ -28,6 +28,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--alternatives", type=int, default=0, metavar="N", help="list the N best captions (up to 10)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.add_argument("--draw", metavar="FOLDER", help="write a copy of each photo there, with its names' boxes")
     add_library_options(parser)
     parser.set_defaults(run=run)
 
@@ -49,8 +50,10 @@ def _loading() -> Iterator[None]:
 
 def run(options: argparse.Namespace) -> int:
     with _loading():
+        from nocrek.captioning.drawing import Drawings
         from nocrek.captioning.options import CaptionOptions
         from nocrek.captioning.pipeline import Pipeline
+        from nocrek.common.storage import Location
         from nocrek.library.sidecars import Captioned, Sidecars
         from nocrek.photos.files import find_photos
 
@@ -88,11 +91,15 @@ def run(options: argparse.Namespace) -> int:
         report_unusable(vocabulary.unusable)
     places = [file.location for file in files]
     sidecars = Sidecars(options.sidecar, places)
-    for (path, place, _), result in zip(files, pipeline.caption_photos(places, asked), strict=True):
+    drawings = Drawings(Location.parse(options.draw), files) if options.draw else None
+    for file, result in zip(files, pipeline.caption_photos(files, asked), strict=True):
+        path, place = file.path, file.location
         if isinstance(result, NocrekError):
             fail(path, str(result))
         else:
             print(json.dumps({"image": path, **asdict(result)}) if options.json else _lines(path, result), flush=True)
             sidecars.write([Captioned(place, result.caption, [mention.name for mention in result.mentions])])
+            if drawings:
+                drawings.write(file, result.detections)
     report_sidecars(sidecars)
     return int(failed or bool(sidecars.problems))

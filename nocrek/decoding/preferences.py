@@ -17,7 +17,7 @@ def with_preferences(
 ) -> Step:
     """Favour entries by their confidence (photos, slots) from 0 to 1, and discourage saying a word again.
 
-    Of `unsupported` (2, photos, tokens), the first is taken off before the probabilities are normalised, the second after.
+    `unsupported` (2, photos, tokens) has two penalties: one before the probabilities are normalised, and one after.
     """
     words, device = len(lexicon.words), confidence.device
     bonus = config.entry_bonus * confidence.repeat_interleave(2, 1)[:, None]

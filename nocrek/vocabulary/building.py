@@ -65,7 +65,7 @@ def _appearances(embedded: EmbeddedEntries, model: Model) -> dict[int, Appearanc
 
 
 def _kinds(embedded: EmbeddedEntries, appearances: Mapping[int, Appearance], model: Model) -> dict[int, Segment]:
-    """For each row that gives a kind which the model can read, or whose photos suggest one, make that noun's segment."""
+    """Make the segment of each row's kind: the one that it gives, or else the one that its photos suggest."""
     given, inferred = _given_kinds(embedded, model), dict[str, Segment]()
     kinds = {row: given[entry.kind] for row, entry in enumerate(embedded.entries) if entry.kind in given}
     for row, look in appearances.items():
