@@ -135,8 +135,7 @@ def _prepare_texts(options: argparse.Namespace, source: "Location", output: "Loc
     if not options.overwrite:
         plan.refuse_to_replace(folder, manifest)
     output.check_writable()
-    present = set(folder.children())
-    if to_do := [job for job in jobs if job.target.name not in present]:
+    if to_do := plan.unfinished(jobs):
         extraction.extract(to_do, None, spec, len(splits[name]) - sum(len(job.photos) for job in to_do))
     plan.publish(folder, manifest)
     print(f"{folder}: {len(splits[name])} texts in {len(jobs)} shard(s); train on them with text.split={name}")
@@ -208,7 +207,7 @@ def _extract(
 ) -> "dict[str, Manifest]":
     """Extract the shards that are missing, and return each split's manifest."""
     from nocrek.data.captions.folders import locate_photos
-    from nocrek.data.plan import old_manifest, plan_shards, shard_precision
+    from nocrek.data.plan import old_manifest, plan_shards, shard_precision, unfinished
 
     asked, photos = shard_precision(spec), [photo for own in splits.values() for photo in own]
     locate_photos(photos, images, print)
@@ -224,7 +223,7 @@ def _extract(
         jobs = plan_shards(output / name, good, digests, spec, options.shard_size, hidden, precision)
         # This may refuse, which it should do now and not after hours of extraction.
         manifests[name] = manifest_of(name, {job.target.name: len(job.photos) for job in jobs}, precision)
-        to_do += [job for job in jobs if job.target.name not in present]
+        to_do += unfinished(jobs)
     done = len(digests) - sum(len(job.photos) for job in to_do)
     if done:
         print(f"Resuming: {done} of {len(digests)} photos are already extracted")

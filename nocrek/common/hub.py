@@ -4,10 +4,11 @@ Files are fetched at a fixed revision, and transformers only ever sees their fol
 cache loads with no request, and transformers can't take a file that it failed to fetch for one that doesn't exist.
 """
 
+import hashlib
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -157,6 +158,34 @@ def fetch_weights(checkpoint: str) -> Path:
     folder = _fetch(checkpoint, (_WEIGHTS,), ["model*.safetensors*"])
     # Many repositories hold the same weights in both formats.
     return folder if any(folder.glob("model*.safetensors")) else _fetch(checkpoint, (), ["pytorch_model*.bin*"])
+
+
+def weights_digest(checkpoint: str) -> str:
+    """Identify the weights that a name stands for now. Empty for a pinned name, whose weights never change."""
+    if checkpoint in PINS and not Path(checkpoint).is_dir():
+        return ""
+    folder = fetch_weights(checkpoint)
+    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    with _named_errors(checkpoint):
+        return hashlib.sha256(b"".join(map(_file_digest, files))).hexdigest()[:16]
+
+
+def _file_digest(file: Path) -> bytes:
+    """Return a file's SHA-256. It is kept in the user's cache, so that a large file is read once after each change."""
+    import platformdirs
+
+    status = file.stat()
+    state = repr((file.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    kept = platformdirs.user_cache_path("nocrek") / "digests" / hashlib.sha256(state.encode()).hexdigest()
+    with suppress(OSError):
+        if len(digest := kept.read_bytes()) == hashlib.sha256().digest_size:
+            return digest
+    with file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").digest()
+    with suppress(OSError):  # The cache may be read-only.
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_bytes(digest)
+    return digest
 
 
 def fetch_tokenizer(checkpoint: str) -> Path:

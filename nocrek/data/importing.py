@@ -15,6 +15,7 @@ from nocrek.data.features.oscar import is_oscar, read_oscar
 from nocrek.data.features.rows import FeatureRow, key_of
 from nocrek.data.features.tsv import read_tsv
 from nocrek.data.held_out import LeakFilter
+from nocrek.data.parquet import is_whole
 from nocrek.data.shards import write_shard
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes, as_regions
@@ -47,7 +48,7 @@ class _Shards:
         described = json.dumps([[asdict(photo) for photo in photos], scenes.detected]).encode()
         digest = hashlib.sha256(described + regions.numpy().tobytes()).hexdigest()[:16]
         target = self._folder / f"part-{len(self.written):05d}-{digest}.parquet"
-        if not target.exists():
+        if not is_whole(target, len(photos)):
             write_shard(target, photos, scenes)
         self.written[target.name] = len(photos)
         self._pending.clear()

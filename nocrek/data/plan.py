@@ -14,6 +14,7 @@ from nocrek.common.documents import read_document
 from nocrek.common.storage import Location
 from nocrek.data.captions.photo import AnnotatedPhoto, split_name, split_of_file, split_of_folder
 from nocrek.data.held_out import HeldOutWords
+from nocrek.data.parquet import is_whole
 from nocrek.data.shards import MANIFEST, Manifest
 from nocrek.data.texts import is_text
 from nocrek.errors import NocrekError
@@ -103,7 +104,7 @@ def plan_shards(
     for number, start in enumerate(range(0, len(photos), shard_size)):
         chunk = list(photos[start : start + shard_size])
         content: list[object] = [
-            asdict(spec),
+            {key: value for key, value in asdict(spec).items() if value != ""},
             [(p.id, p.file, p.captions, p.tags, p.boxes, digests[p.id]) for p in chunk],
         ]
         content += [[photo.domain for photo in chunk]] if any(photo.domain for photo in chunk) else []
@@ -112,6 +113,13 @@ def plan_shards(
         digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
         jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk, hidden))
     return jobs
+
+
+def unfinished(jobs: Sequence[ShardJob]) -> list[ShardJob]:
+    """Return the jobs whose shards are missing or damaged."""
+    with ThreadPoolExecutor(4) as pool:
+        whole = list(pool.map(lambda job: is_whole(job.target, len(job.photos)), jobs))
+    return [job for job, done in zip(jobs, whole, strict=True) if not done]
 
 
 def old_manifest(folder: Location) -> Manifest | None:
@@ -126,6 +134,8 @@ def refuse_to_replace(folder: Location, manifest: Manifest) -> None:
         what = "other photos or settings" if old.extractor == manifest.extractor else f"features of {old.extractor}"
         if old.extractor == manifest.extractor and old.precision not in ("", manifest.precision):
             what = f"features made with other settings: in {old.precision}, not {manifest.precision}"
+        if old.extractor == manifest.extractor and old.extractor.weights != manifest.extractor.weights:
+            what = f"features that may come from other weights of {old.extractor.checkpoint}"
         raise NocrekError(f"{folder}: already holds {what}; choose another --output, or pass --overwrite")
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 
 from nocrek.common import formats
@@ -12,7 +11,7 @@ from nocrek.common.documents import read_document, write_document
 from nocrek.common.storage import Location
 from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.example import Example
-from nocrek.data.parquet import naming_damage, read_table
+from nocrek.data.parquet import naming_damage, read_captions, read_table, write_table
 from nocrek.errors import NocrekError
 from nocrek.vision.regions import Scenes
 from nocrek.vision.spec import ExtractorSpec
@@ -66,9 +65,7 @@ def write_shard(target: Location, photos: Sequence[AnnotatedPhoto], scenes: Scen
         }
         for photo, features, detected in zip(photos, scenes.regions, scenes.detected, strict=True)
     ]
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, use_dictionary=False, write_statistics=False)
-    target.write(sink.getvalue().to_pybytes())
+    write_table(target, pa.Table.from_pylist(rows, SCHEMA))
 
 
 def examples_of(table: pa.Table) -> list[Example]:
@@ -112,10 +109,8 @@ class Split:
 
     def captions(self) -> Iterator[str]:
         """Yield every caption, without reading the features."""
-        for source in (self.folder / name for name in self.manifest.shards):
-            with naming_damage(source), source.filesystem.open_input_file(source.path) as file:
-                column = pq.ParquetFile(file).read(["captions"], use_threads=False)["captions"]
-            yield from (caption for own in column.to_pylist() for caption in own)
+        for name in self.manifest.shards:
+            yield from (caption for captions in read_captions(self.folder / name) for caption in captions)
 
     def shards(self) -> Iterator[list[Example]]:
         for name, rows in self.manifest.shards.items():

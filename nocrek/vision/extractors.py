@@ -1,13 +1,14 @@
 """What an image encoder must offer, and the list of those that nocrek has."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from nocrek.common.hub import config_of
+from nocrek.common.hub import config_of, weights_digest
 from nocrek.errors import NocrekError
 from nocrek.vision.detr import Detr
 from nocrek.vision.dinov2 import Dinov2
@@ -57,6 +58,9 @@ EXTRACTORS: dict[str, type[Extractor]] = {
 def open_extractor(spec: ExtractorSpec, device: torch.device, precision: str = "fp32") -> Extractor:
     if spec.kind not in EXTRACTORS:
         raise NocrekError(f"this release has no extractor for {spec}")
+    if spec.weights and spec.present_weights() not in ("", spec.weights):
+        cause = "holds other weights than those that the features or the model were made with"
+        raise NocrekError(f"{spec.checkpoint}: {cause}; put those back, or prepare and train again")
     return EXTRACTORS[spec.kind](spec, device, precision)
 
 
@@ -66,4 +70,4 @@ def spec_of(checkpoint: str, side: int) -> ExtractorSpec:
     known = [name for name, extractor in EXTRACTORS.items() if extractor.reads_photos]
     if kind not in known:
         raise NocrekError(f"{checkpoint}: is a {kind} model, and an extractor must be one of {', '.join(known)}")
-    return EXTRACTORS[kind].spec_for(checkpoint, side)
+    return replace(EXTRACTORS[kind].spec_for(checkpoint, side), weights=weights_digest(checkpoint))

@@ -1,10 +1,12 @@
 """The names of kinds of features and keys. Shards and models both carry them, and must agree."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from nocrek.errors import NocrekError
+from nocrek.common.hub import weights_digest
+from nocrek.errors import MissingCheckpoint, NocrekError
 
 ROIS = 50
 BOX_VALUES = 6
@@ -16,6 +18,12 @@ def anchored(checkpoint: str) -> str:
     return str(Path(checkpoint).resolve()) if Path(checkpoint).is_dir() else checkpoint
 
 
+def _present_weights(checkpoint: str) -> str:
+    with suppress(MissingCheckpoint):  # Whoever needs the weights says so when loading them.
+        return weights_digest(checkpoint)
+    return ""
+
+
 @dataclass(frozen=True)
 class ExtractorSpec:
     kind: str = "siglip"
@@ -25,6 +33,8 @@ class ExtractorSpec:
     preprocessing: str = "upright-rgb-squash-bicubic"
     grids: tuple[int, ...] = (1, 2, 3)
     """Each n adds the cells of an n × n grid as regions. The first region is the whole photo."""
+    weights: str = field(default="", compare=False)
+    """The checkpoint's `weights_digest` when the features were made. Empty if it is pinned, or was not recorded."""
 
     @classmethod
     def named(cls, checkpoint: str) -> "ExtractorSpec":
@@ -55,9 +65,15 @@ class ExtractorSpec:
     def regions(self) -> int:
         return ROIS if self.has_boxes else sum(n * n for n in self.grids)
 
+    def present_weights(self) -> str:
+        """Identify the weights that the checkpoint holds now. It belongs in the key of all that is cached from them."""
+        return "" if self.kind == "imported" else _present_weights(self.checkpoint)
+
     def require(self, found: "ExtractorSpec", where: object) -> None:
         if found != self:
             raise NocrekError(f"{where}: these features come from {found}, but {self} is needed; prepare them again")
+        if found.weights and self.weights and found.weights != self.weights:
+            raise NocrekError(f"{where}: these features come from other weights of {self.checkpoint} than are needed")
 
 
 @dataclass(frozen=True)
@@ -66,3 +82,7 @@ class KeySpec:
     """A scorer in `vocabulary/scorers`: the extractor's keys, BERT's as published or with a key map, or examples."""
     checkpoint: str = ""
     """BERT's."""
+
+    def present_weights(self, regions: ExtractorSpec) -> str:
+        """Identify the weights that keys are computed with now."""
+        return _present_weights(self.checkpoint) if self.checkpoint else regions.present_weights()
