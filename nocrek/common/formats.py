@@ -55,7 +55,7 @@ SHARD_MANIFEST = Format()
 # Version 2 may have a grounding among its weights. Its values are those of version 1.
 MODEL_SETTINGS = Format((dict, _recognition_replaces_photo_keys))
 LEXICON = Format()
-KNOWLEDGE = Format((_photos_leave_the_table,))
+KNOWLEDGE = Format((_photos_leave_the_table, dict))  # In version 3, "Bear" may have a row beside "bear".
 TRAINING_PROGRESS = Format()
 SWEEP_RESULTS = Format()
 LIBRARY_JOURNAL = Format()

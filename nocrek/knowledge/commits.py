@@ -13,7 +13,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_r
 
 from nocrek.common.storage import Location
 from nocrek.errors import Unavailable, reason
-from nocrek.knowledge import tables
+from nocrek.knowledge import head, tables, transactions
 from nocrek.knowledge.differences import Difference, counted
 from nocrek.knowledge.snapshot import Snapshot
 
@@ -118,7 +118,10 @@ class Commits:
     def history(self, latest: Snapshot, limit: int, offset: int) -> list[dict[str, Any]]:
         """A page of the versions, newest first."""
         with tables.lance_errors(self._location):
-            page = latest.table.versions(offset=offset, limit=limit, descending=True) if offset < latest.version else []
+            if latest.covered is not None:
+                offset += sum(item["version"] > latest.version for item in latest.table.versions())
+            last = latest.covered.version if latest.covered is not None else latest.version
+            page = latest.table.versions(offset=offset, limit=limit, descending=True) if offset < last else []
         notes = self.notes(latest, [item["version"] for item in page])
         return [
             {
@@ -155,6 +158,9 @@ class Commits:
         def attempt() -> int:
             nonlocal base
             try:
+                if base.covered is not None:
+                    self._settle_copy(base, base.covered)
+                    base = Snapshot.latest(self._location)
                 done = self._requests(base, since).get(request) if base.version > since else None
                 return done or self._commit_on(base, plan, request)
             except tables.FAILURES as error:
@@ -167,17 +173,28 @@ class Commits:
         return Retrying(retry=racing, stop=stop_after_delay(_RACE_SECONDS), wait=pause, reraise=True)(attempt)
 
     def _commit_on(self, base: Snapshot, plan: Plan, request: str) -> int:
-        import lance
-
         transaction, note = plan(base)
         if note.action == "prune":
             note = replace(note, earlier=self._requests(base, max(0, base.version - REMEMBERED_REQUESTS)))
-        written = {key: value for key, value in asdict(note).items() if value not in ({}, "", None)}
-        transaction.transaction_properties = {_PROPERTY: json.dumps(written | {"request": request})}
-        if not isinstance(transaction.operation, lance.LanceOperation.Overwrite):
-            return int(lance.LanceDataset.commit(base.table, transaction).version)
-        # Lance would put an overwrite on top of other commits, and so undo them. With no retries it takes the
-        # next version or fails. That version may be free again after a prune, hence the check.
-        if base.table.latest_version != base.version:
-            raise Unavailable("other changes keep coming first")
-        return int(lance.LanceDataset.commit(base.table, transaction, max_retries=0).version)
+        return _commit(
+            base, transaction, replace(note, request=request), head.announce(self._location, base.version + 1)
+        )
+
+    def _settle_copy(self, copied: Snapshot, covered: Snapshot) -> None:
+        """Commit the version that was copied in on top of the higher ones, which stay in the history."""
+        note = Note("restore", restored=copied.version)
+        _commit(covered, transactions.restore(covered, copied), note, head.properties_of(copied.table))
+
+
+def _commit(base: Snapshot, transaction: Any, note: Note, properties: dict[str, str]) -> int:
+    import lance
+
+    written = {key: value for key, value in asdict(note).items() if value not in ({}, "", None)}
+    transaction.transaction_properties = properties | {_PROPERTY: json.dumps(written)}
+    if not isinstance(transaction.operation, lance.LanceOperation.Overwrite):
+        return int(lance.LanceDataset.commit(base.table, transaction).version)
+    # Lance would put an overwrite on top of other commits, and so undo them. With no retries it takes the
+    # next version or fails. That version may be free again after a prune, hence the check.
+    if base.table.latest_version != base.version:
+        raise Unavailable("other changes keep coming first")
+    return int(lance.LanceDataset.commit(base.table, transaction, max_retries=0).version)

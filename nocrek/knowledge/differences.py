@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from nocrek.errors import Stale
 from nocrek.knowledge.entry import FIELDS, Entry, describe, identity
 
 MAX_LISTED = 1000
@@ -34,6 +36,30 @@ def between(before: Iterable[Entry], after: Iterable[Entry]) -> list[Difference]
     return [Difference(old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)]
 
 
+def reverted(change: Difference, now: Entry | None) -> Entry | None:
+    """Take one change back out of an entry, and keep what was changed in it since. Raises Stale if the two clash."""
+    before, after = change
+    if now in (before, after):
+        return before
+    if not (before and after and now):
+        raise Stale(f"{change.name!r} was changed again later; undo that first")
+    values: dict[str, Any] = {}
+    for key in change.fields:
+        old, new, present = (getattr(entry, key) for entry in (before, after, now))
+        if isinstance(present, tuple):
+            kept = [item for item in present if item in old or item not in new]
+            values[key] = tuple(dict.fromkeys([*kept, *(item for item in old if item not in new)]))
+        elif present in (old, new):
+            values[key] = old
+        else:
+            raise Stale(f"the {key} of {change.name!r} was changed again later; undo that first")
+    entry = replace(now, **values)
+    if len(set(entry.all_photos)) < len(entry.all_photos):
+        raise Stale(f"a photo of {change.name!r} was given again later, as the opposite; undo that first")
+    entry.check_photo_count(max(len(entry.photos), len(entry.not_photos)))
+    return entry
+
+
 def counted(differences: Iterable[Difference]) -> dict[str, int]:
     counts = Counter(difference.change for difference in differences)
     return {change: counts[change] for change in ("added", "changed", "removed")}
@@ -43,12 +69,12 @@ def report(differences: Sequence[Difference]) -> dict[str, Any]:
     """Count the differences and list them, as replies show them. If there are too many, additions are cut first."""
     listed = [
         {
-            "name": it.name,
-            "change": it.change,
-            "fields": it.fields,
-            "before": it.before and describe(it.before),
-            "after": it.after and describe(it.after),
+            "name": difference.name,
+            "change": difference.change,
+            "fields": difference.fields,
+            "before": difference.before and describe(difference.before),
+            "after": difference.after and describe(difference.after),
         }
-        for it in sorted(differences, key=lambda it: it.before is None)[:MAX_LISTED]
+        for difference in sorted(differences, key=lambda pair: pair.before is None)[:MAX_LISTED]
     ]
     return {**counted(differences), "differences": listed}

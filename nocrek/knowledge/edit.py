@@ -20,10 +20,10 @@ class Condition:
     none_match: tuple[str, ...] = ()
 
     def check(self, name: str, present: Entry | None) -> None:
-        own = {ANY, present.etag} if present else set()
-        if self.match and own.isdisjoint(self.match):
+        etags = {ANY, present.etag} if present else set()
+        if self.match and etags.isdisjoint(self.match):
             raise Stale(f"{name!r} was {'changed' if present else 'removed'} by someone else meanwhile")
-        if present and not own.isdisjoint(self.none_match):
+        if present and not etags.isdisjoint(self.none_match):
             raise Stale(f"an entry named {present.name!r} exists already")
 
 
@@ -55,11 +55,11 @@ class Edit:
         stored: dict[str, bytes] = {}
         for key, examples in {"photos": list(photos), "not_photos": list(not_photos)}.items():
             entry.check_photo_count(len(examples), key)
-            own = {digest(data): data for data in map(stored_bytes, examples)}
-            if own.keys() & stored.keys():
+            encoded = {digest(data): data for data in map(stored_bytes, examples)}
+            if encoded.keys() & stored.keys():
                 raise NocrekError(f"{entry.name!r} has one photo both as an example and as a counter-example")
-            digests[key] = tuple(own)
-            stored |= own
+            digests[key] = tuple(encoded)
+            stored |= encoded
         return cls(replace(entry, **digests), stored, cleared)
 
     def applied_to(self, old: Entry | None) -> Entry:

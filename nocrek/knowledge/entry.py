@@ -1,9 +1,12 @@
 """An entry: one name that captions can use, and what is known about it."""
 
+import csv
 import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from nocrek.errors import NocrekError
@@ -18,14 +21,32 @@ FEATURE_MARK = b"nocrek feature\n"
 _PHOTO_HEADINGS = ("photo", "image", "images", "picture", "pictures", "photo path", "image path", "image file")
 
 
-def identity(name: str) -> str:
-    """The key of a name. Names that differ only in case, spacing or Unicode form have the same key."""
+def folded(name: str) -> str:
+    """A name without its case, spacing and Unicode form."""
     return tidy(name).casefold()
+
+
+def identity(name: str) -> str:
+    """The key that tells entries apart: the folded name, except that a dog called Bear is not the word "bear"."""
+    key = folded(name)
+    return key.capitalize() if name != name.lower() and key in built_in_words() else key
+
+
+@cache
+def built_in_words() -> dict[str, dict[str, str]]:
+    """The rows of the default vocabulary, by name. All names are in lower case."""
+    with (Path(__file__).parent / "exchange/default_vocabulary.csv").open(encoding="utf-8", newline="") as file:
+        return {row["name"]: row for row in csv.DictReader(file)}
+
+
+def is_namesake(name: str) -> bool:
+    """Whether the name is a built-in word with a capital, and so an entry beside that word."""
+    return identity(name) != folded(name)
 
 
 def folder_key(name: str) -> str:
     """The key by which a folder's name matches an entry's. Case doesn't count, and "-" and "_" match spaces."""
-    return identity(name.replace("-", " ").replace("_", " "))
+    return folded(name.replace("-", " ").replace("_", " "))
 
 
 def digest(content: str | bytes) -> str:
@@ -34,8 +55,8 @@ def digest(content: str | bytes) -> str:
 
 
 def _declare(*described: Any, **options: Any) -> Any:
-    own = Field(*described, **options)
-    return field(default="" if own.shape == "text" else (), metadata={"field": own})
+    spec = Field(*described, **options)
+    return field(default="" if spec.shape == "text" else (), metadata={"field": spec})
 
 
 @dataclass(frozen=True)
@@ -75,8 +96,7 @@ class Entry:
         if self.definition not in ("", old.definition):
             values["attribution"] = self.attribution
         merged = Entry(self.name, **values)
-        was_given = old.name == self.name and old.plural and old.plural != _automatic_plural(old)
-        return replace(merged, plural=self.plural or (old.plural if was_given else "") or _automatic_plural(merged))
+        return replace(merged, plural=self.plural or _given_plural(old, self.name) or _automatic_plural(merged))
 
     @property
     def forms(self) -> tuple[Phrase, Phrase]:
@@ -100,18 +120,31 @@ class Entry:
 
 def _automatic_plural(entry: Entry) -> str:
     """Proper and mass names get none. Nor does a product or other named thing, which has a kind or an id."""
-    return "" if entry.kind or entry.id or entry.grammar in ("proper", "mass") else plural_of(entry.name)
+    is_named_thing = (entry.kind or entry.id) and entry.name not in built_in_words()
+    return "" if is_named_thing or entry.grammar in ("proper", "mass") else plural_of(entry.name)
 
 
-FIELDS: dict[str, Field] = {it.name: replace(it.metadata["field"], name=it.name) for it in fields(Entry)[1:]}
+def _given_plural(entry: Entry, new_name: str) -> str:
+    """The plural that the user gave, if any. A regular one follows a change of the name."""
+    if not entry.plural or entry.plural == _automatic_plural(entry):
+        return ""
+    return plural_of(new_name) if entry.plural == plural_of(entry.name) else entry.plural
+
+
+FIELDS: dict[str, Field] = {f.name: replace(f.metadata["field"], name=f.name) for f in fields(Entry)[1:]}
 """Every field but the name."""
-TEXT_FIELDS = {key: own for key, own in FIELDS.items() if own.shape != "photos"}
-PHOTO_FIELDS = {key: own for key, own in FIELDS.items() if own.shape == "photos"}
+TEXT_FIELDS = {key: spec for key, spec in FIELDS.items() if spec.shape != "photos"}
+PHOTO_FIELDS = {key: spec for key, spec in FIELDS.items() if spec.shape == "photos"}
+
+
+def built_in_entry(name: str) -> Entry:
+    row = built_in_words()[name]
+    return Entry(name, row["definition"], row["plural"], tuple(filter(None, row["synonyms"].split("|")))).over()
 
 
 def describe(entry: Entry) -> dict[str, Any]:
     """An entry as listings, replies and exports show it: with the number of its photos, not their digests."""
-    counts = {own.count_key: len(getattr(entry, key)) for key, own in PHOTO_FIELDS.items()}
+    counts = {spec.count_key: len(getattr(entry, key)) for key, spec in PHOTO_FIELDS.items()}
     return {key: getattr(entry, key) for key in ("name", *TEXT_FIELDS)} | counts
 
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from nocrek.common.storage import Location
 from nocrek.errors import Conflict, NocrekError, Stale
-from nocrek.knowledge import tables, transactions
+from nocrek.knowledge import head, tables, transactions
 from nocrek.knowledge.commits import Commits, Note
-from nocrek.knowledge.differences import Difference, between
+from nocrek.knowledge.differences import Difference, between, reverted
 from nocrek.knowledge.edit import ALWAYS, Condition, Edit, no_entry
-from nocrek.knowledge.entry import Entry, identity
+from nocrek.knowledge.entry import Entry, folded, identity
 from nocrek.knowledge.snapshot import Snapshot, as_rows
 
 T = TypeVar("T")
@@ -25,8 +25,9 @@ def can_create(location: Location) -> bool:
 
     def is_leftover(name: str) -> bool:
         if name not in _LEFT_BY_INIT or not (location / name).is_folder():
-            return bool(re.fullmatch(r"\.probe-\w{32}|\.\w{32}\.partial", name))
-        return all(re.fullmatch(rf"(\.tmp.*|{_LEFT_BY_INIT[name]}(#\d+)?)", it) for it in (location / name).children())
+            return name == head.FILE or bool(re.fullmatch(r"\.probe-\w{32}|\.\w{32}\.partial", name))
+        pattern = rf"(\.tmp.*|{_LEFT_BY_INIT[name]}(#\d+)?)"
+        return all(re.fullmatch(pattern, child) for child in (location / name).children())
 
     return not location.exists() or (location.is_folder() and all(map(is_leftover, location.children())))
 
@@ -82,7 +83,7 @@ class EntryTable:
             found = "a knowledge store" if tables.has_table(location) else "other files"
             raise NocrekError(f"{location}: already holds {found}")
         location.check_writable()
-        tables.create_table(location, as_rows(list(entries), {}))
+        tables.create_table(location, as_rows(list(entries), {}), head.announce(location, 1))
 
     def latest(self) -> Snapshot:
         return Snapshot.latest(self.location)
@@ -105,14 +106,14 @@ class EntryTable:
 
     def changes(self, version: int) -> list[Difference]:
         """What a version changed in the one before it."""
+        return self.read(lambda latest: self._changes(latest, version))
 
-        def compare(latest: Snapshot) -> list[Difference]:
-            after, note = latest.at(version), self.commits.notes(latest, [version])[version]
-            names = note.names if note.is_complete else None
-            before = latest.at(version - 1).entries(names) if version > 1 and names != [] else []
-            return between(before, after.entries(names))
-
-        return self.read(compare)
+    def _changes(self, latest: Snapshot, version: int) -> list[Difference]:
+        after, note = latest.at(version), self.commits.notes(latest, [version])[version]
+        # Before format 3, adding "Bear" also changed "bear".
+        names = [*note.names, *map(folded, note.names)] if note.is_complete else None
+        before = latest.at(version - 1).entries(names) if version > 1 and names != [] else []
+        return between(before, after.entries(names))
 
     def apply(self, action: str, edits: Sequence[Edit], request: str = "") -> int:
         names = [name for edit in edits for name in (edit.entry.name, edit.rename_to) if name]
@@ -126,13 +127,14 @@ class EntryTable:
 
     def remove(self, names: Sequence[str], request: str = "", condition: Condition = ALWAYS) -> int:
         def plan(base: Snapshot) -> tuple[Any, Note]:
-            present = {identity(entry.name): entry for entry in base.entries(names)}
-            for name in names:
-                condition.check(name, present.get(identity(name)))
-                if identity(name) not in present:
+            found = base.find(names)
+            for name, entry in found.items():
+                condition.check(name, entry)
+                if not entry:
                     raise no_entry(name)
-            differences = between(present.values(), ())
-            return transactions.change(base, differences, {}), Note.about("remove", names, differences)
+            differences = between(filter(None, found.values()), ())
+            note = Note.about("remove", [difference.name for difference in differences], differences)
+            return transactions.change(base, differences, {}), note
 
         return self.commits.commit(plan, request)
 
@@ -147,9 +149,42 @@ class EntryTable:
         def plan(base: Snapshot) -> tuple[Any, Note]:
             if latest not in (None, base.version):
                 raise Stale(f"the knowledge was changed meanwhile: it is at version {base.version}, not {latest}")
-            differences = rolled_back(base, version, names)
-            files = transactions.files_for(base, base.at(version), [it.after for it in differences if it.after])
-            note = Note.about("rollback", [it.name for it in differences], differences)
-            return transactions.change(base, differences, files), replace(note, restored=version)
+            return _from_version(base, base.at(version), rolled_back(base, version, names), "rollback", version)
 
         return self.commits.commit(plan, request)
+
+    def undone(self, base: Snapshot, version: int) -> list[Difference]:
+        """Work out what taking back one version's change would do. Later changes stay; one that clashes is Stale."""
+        changes = self._changes(base, version)
+        if version == 1:
+            raise NocrekError("version 1 made the store, and can't be undone")
+        if self.commits.notes(base, [version])[version].action == "rename" and len(changes) == 2:
+            added, removed = sorted(changes, key=lambda change: change.after is None)
+            changes = [Difference(removed.before, added.after)]
+        names = [entry.name for change in changes for entry in change if entry]
+        present = {identity(entry.name): entry for entry in base.entries(names)}
+        result = dict(present)
+        for change in changes:
+            if entry := reverted(change, result.pop(identity(change.name), None)):
+                if identity(entry.name) in result:
+                    raise Conflict(f"an entry named {entry.name!r} exists already")
+                result[identity(entry.name)] = entry
+        return between(present.values(), result.values())
+
+    def undo(self, version: int, request: str = "") -> int:
+        """Commit the reverse of one version's change as a new version."""
+
+        def plan(base: Snapshot) -> tuple[Any, Note]:
+            differences = self.undone(base, version)
+            return _from_version(base, base.at(version - 1), differences, "undo", version)
+
+        return self.commits.commit(plan, request)
+
+
+def _from_version(
+    base: Snapshot, source: Snapshot, differences: Sequence[Difference], action: str, version: int
+) -> tuple[Any, Note]:
+    """Plan a change that brings back photos of an older version, `source`."""
+    files = transactions.files_for(base, source, [after for _, after in differences if after])
+    note = Note.about(action, [difference.name for difference in differences], differences)
+    return transactions.change(base, differences, files), replace(note, restored=version)

@@ -1,6 +1,7 @@
 """Example photos, cropped and encoded as the store keeps them."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -9,8 +10,8 @@ from PIL import Image
 
 from nocrek.common.records import Upload
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import FEATURE_MARK
+from nocrek.errors import NocrekError, NotFound
+from nocrek.knowledge.entry import FEATURE_MARK, digest
 from nocrek.photos.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
 
 _PHOTO_SIDE = 768
@@ -45,6 +46,16 @@ def stored_bytes(example: Example) -> bytes:
     image.save(data, "JPEG", quality=95, subsampling=0)
     # A photo that comes back from an export keeps its bytes, and so is not added a second time.
     return given if isinstance(given, bytes) and _same_header(given, data.getvalue()) else data.getvalue()
+
+
+def photo_id(example: Example, ids: Sequence[str], name: str) -> str:
+    """Return which of an entry's photos is meant: by its id, the start of that, or the photo as it was added."""
+    is_id = isinstance(example, str) and re.fullmatch(r"[0-9a-f]{6,32}", example)
+    start = str(example) if is_id else digest(stored_bytes(example))
+    if len(found := [key for key in ids if key.startswith(start)]) != 1:
+        listed_ids = ", ".join(key[:12] for key in ids) or "none"
+        raise NotFound(f"{name!r} has no such photo; the ids of its photos are: {listed_ids}")
+    return found[0]
 
 
 def preview(photo: Upload) -> bytes:

@@ -68,14 +68,6 @@ class KeyFiles:
             names = [name for name in listed if name not in index or not wanted.isdisjoint(index[name])]
             list(pool.map(read_file, names))
 
-    def read_unchecked(self, keys: Collection[str]) -> dict[str, bytes]:
-        """Return vectors from the Lance table that format 1 used as its cache. It has no checksums."""
-        with suppress(NocrekError), tables.lance_errors(self._folder):
-            if keys and tables.has_table(self._folder):
-                rows = tables.select(tables.open_table(self._folder), ["digest", "vector"], "digest", keys)
-                return dict(zip(rows["digest"].to_pylist(), rows["vector"].to_pylist(), strict=True))
-        return {}
-
     def write(self, rows: Sequence[KeyRow]) -> None:
         with suppress(NocrekError):
             if rows and tables.has_table(self._store):  # A deleted store's folder must not come back.

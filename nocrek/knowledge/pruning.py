@@ -90,14 +90,15 @@ def _oldest_kept(commits: Commits, latest: Snapshot, keep: int) -> int:
 def _in_use(commits: Commits, latest: Snapshot) -> _InUse:
     notes = commits.notes(latest, range(latest.oldest, latest.version + 1))
     in_use = _InUse(set(), set(), {note.commit for note in notes.values()})
+    copied = {note.restored for note in notes.values() if note.action == "restore"}  # Another store's versions follow.
     for version, note in notes.items():
         snapshot = latest.at(version)
         for fragment in snapshot.table.get_fragments():
             in_use.files.update(f"data/{file.path}" for file in fragment.metadata.files)
             if deletions := fragment.metadata.deletion_file:
                 in_use.files.add(deletions.path(fragment.fragment_id))
-        # A migration gives files to entries that its note does not name.
-        whole = version == latest.oldest or not note.is_complete or latest.at(version - 1).format < snapshot.format
+        whole = version == latest.oldest or not note.is_complete or version - 1 in copied
+        whole = whole or latest.at(version - 1).format < snapshot.format  # A migration gives files to all entries.
         rows = snapshot.rows(None if whole else note.names)
         in_use.files.update(f"{PHOTO_FOLDER}/{file}" for file in pc.list_flatten(rows["files"]).to_pylist())
         in_use.sources.update(*map(sources_of, as_entries(rows)))

@@ -1,6 +1,7 @@
 """Reads one version of a store: its entries and their photos."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -10,18 +11,20 @@ import pyarrow.compute as pc
 from nocrek.common import formats
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, NotFound, Unavailable
-from nocrek.knowledge import tables
-from nocrek.knowledge.entry import FIELDS, Entry, digest, identity
+from nocrek.knowledge import head, tables
+from nocrek.knowledge.entry import FIELDS, Entry, built_in_entry, digest, folded, identity, is_namesake
 
 FORMAT, OLDEST, EPOCH = "nocrek:format_version", "nocrek:oldest", "nocrek:epoch"
 """Keys of the schema's metadata."""
 PHOTO_FOLDER = "_photos"
+_NAMESAKES_SINCE = 3  # format
 KEY = "name_key"
+"""The folded name. A built-in word shares it with its namesake."""
 SCHEMA = pa.schema(
     [
         pa.field(KEY, pa.string(), nullable=False),
         ("name", pa.string()),
-        *((key, pa.string() if own.shape == "text" else pa.list_(pa.string())) for key, own in FIELDS.items()),
+        *((key, pa.string() if spec.shape == "text" else pa.list_(pa.string())) for key, spec in FIELDS.items()),
         ("files", pa.list_(pa.string())),  # One for each photo: EPOCH/DIGEST, under PHOTO_FOLDER.
     ],
     metadata={FORMAT: str(formats.KNOWLEDGE.version)},
@@ -39,10 +42,17 @@ class Snapshot:
         """The first version that has not been pruned."""
         self.epoch = int(metadata.get(EPOCH, 0))
         """The version that the last prune made."""
+        self.covered: Snapshot | None = None
+        """If this version was copied over a store with higher version numbers: that store's last version."""
 
     @classmethod
     def latest(cls, location: Location) -> "Snapshot":
-        return cls(location, tables.open_table(location))
+        newest = cls(location, tables.open_table(location))
+        if (copied := head.copied_version(location, newest.table)) is not None:
+            snapshot = cls(location, copied)
+            snapshot.covered = newest
+            return snapshot
+        return newest
 
     def at(self, version: int) -> "Snapshot":
         """Open this version or an earlier one."""
@@ -55,22 +65,30 @@ class Snapshot:
             return Snapshot(self.location, self.table.checkout_version(version))
 
     def __len__(self) -> int:
-        return int(self.table.count_rows())
+        return len(self.rows()) if self.format < _NAMESAKES_SINCE else int(self.table.count_rows())
 
     def rows(self, names: Collection[str] | None = None) -> pa.Table:
-        """The rows with these names, or all, in today's columns and in the order of their names."""
+        """The rows with these names in any case, or all, in today's columns and in the order of their names."""
         inline = self.format == 1  # It kept the photos' bytes in the table.
         columns = [column for column in self.table.schema.names if not (inline and column == "photos")]
-        keys = None if names is None else {identity(name) for name in names}
+        keys = None if names is None else set(map(folded, names))
         with tables.lance_errors(self.location):
             rows = tables.select(self.table, columns, "id" if inline else KEY, keys)
         found = formats.KNOWLEDGE.migrate(dict(zip(rows.column_names, rows.columns, strict=True)), self.format)
-        empty = {it.name: pa.nulls(len(rows), it.type) for it in SCHEMA if it.name not in found}
-        return pa.table(found | empty).sort_by(KEY)
+        rows = pa.table({key: found.get(key, pa.nulls(len(rows), SCHEMA.field(key).type)) for key in SCHEMA.names})
+        rows = _with_words_restored(rows) if self.format < _NAMESAKES_SINCE else rows
+        return rows.sort_by([(KEY, "ascending"), ("name", "descending")])
 
     def entries(self, names: Collection[str] | None = None) -> list[Entry]:
         """The entries with these names, or all, in the order of their names."""
-        return as_entries(self.rows(names))
+        entries, wanted = as_entries(self.rows(names)), set(map(identity, names or ()))
+        return entries if names is None else [entry for entry in entries if identity(entry.name) in wanted]
+
+    def find(self, names: Collection[str]) -> dict[str, Entry | None]:
+        """Look up names that a user typed. "Bear" finds "bear", or the reverse, where only one of them exists."""
+        entries = as_entries(self.rows(names))
+        loosely, exactly = ({key(entry.name): entry for entry in entries} for key in (folded, identity))
+        return {name: exactly.get(identity(name)) or loosely.get(folded(name)) for name in names}
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -88,7 +106,7 @@ class Snapshot:
         if self.format > 1:
             return {key: self._photo(key, entry) for key in entry.all_photos}
         with tables.lance_errors(self.location):
-            (row,) = tables.select(self.table, ["photo_digests", "photos"], "id", [identity(entry.name)]).to_pylist()
+            (row,) = tables.select(self.table, ["photo_digests", "photos"], "id", [folded(entry.name)]).to_pylist()
         return dict(zip(row["photo_digests"], row["photos"], strict=True))
 
     def _photo(self, key: str, entry: Entry) -> bytes:
@@ -107,25 +125,48 @@ class Snapshot:
         return ((entry, self.photos(entry)) for entry in entries)
 
     def search(self, text: str, offset: int, limit: int) -> tuple[int, list[Entry]]:
-        """Count the entries that hold the text, and return a page of them. Matches of the name come first."""
-        rows = self.rows()
-        if needle := identity(text):
-            others = (rows["plural"], pc.binary_join(rows["synonyms"], "\n"), rows["id"], rows["kind"])
-            tiers = [
-                pc.equal(rows[KEY], needle),
-                pc.match_substring(rows[KEY], needle),
-                reduce(pc.or_kleene, (pc.match_substring(column, needle, ignore_case=True) for column in others)),
-                pc.match_substring(rows["definition"], needle, ignore_case=True),
-            ]
-            tier = pc.case_when(pc.make_struct(*tiers), *range(len(tiers)))
-            rows = rows.append_column("tier", tier).filter(pc.is_valid(tier)).sort_by("tier")  # The sort is stable.
+        """Count the entries that `matching` finds, and return a page of them."""
+        rows = matching(self.rows(), text)
         return len(rows), as_entries(rows.slice(min(offset, len(rows)), limit))
+
+
+def matching(rows: pa.Table, text: str) -> pa.Table:
+    """The rows that hold every word of the text, whatever the order, case and accents. Matches of the name lead."""
+
+    def plain(*columns: Any) -> Any:
+        joined = pc.binary_join_element_wise(*columns, " ", null_handling="replace")
+        return pc.utf8_lower(pc.replace_substring_regex(pc.utf8_normalize(joined, "NFKD"), r"\p{Mn}+", ""))
+
+    if not (words := plain(pa.array([text.encode(errors="replace").decode()]))[0].as_py().split()):
+        return rows
+    name = plain(rows["name"])
+    labels = plain(rows[KEY], name, rows["plural"], pc.binary_join(rows["synonyms"], " "), rows["id"], rows["kind"])
+    places = name, labels, plain(labels, rows["definition"])
+    tiers = [pc.equal(name, " ".join(words))]
+    tiers += [reduce(pc.and_, (pc.match_substring(place, word) for word in set(words))) for place in places]
+    tier = pc.case_when(pc.make_struct(*tiers), *range(len(tiers)))
+    return rows.append_column("tier", tier).filter(pc.is_valid(tier)).sort_by("tier")  # The sort is stable.
+
+
+def _with_words_restored(rows: pa.Table) -> pa.Table:
+    """Split the rows in which an earlier format merged a name into a built-in word, as "Bear" into "bear"."""
+    namesakes = rows.filter(pa.array(map(is_namesake, rows["name"].to_pylist()), pa.bool_()))
+    files = {file.partition("/")[2]: file for file in pc.list_flatten(namesakes["files"]).to_pylist()}
+    split: list[Entry] = []
+    for entry in as_entries(namesakes):
+        if entry.definition == (word := built_in_entry(folded(entry.name))).definition:
+            synonyms = () if entry.synonyms == word.synonyms else entry.synonyms
+            split += [word, replace(entry, definition="", synonyms=synonyms)]
+            rows = rows.filter(pc.not_equal(rows["name"], entry.name))
+    # Format 1 has no photo files.
+    restored = as_rows(split, {key: files.get(key, "") for entry in split for key in entry.all_photos})
+    return pa.concat_tables([rows, restored.cast(rows.schema)])
 
 
 def as_entries(rows: pa.Table) -> list[Entry]:
     def column(key: str) -> list[Any]:
         values = rows[key].to_pylist()
-        return [it or "" for it in values] if FIELDS[key].shape == "text" else [tuple(it or ()) for it in values]
+        return [v or "" for v in values] if FIELDS[key].shape == "text" else [tuple(v or ()) for v in values]
 
     return list(map(Entry, rows["name"].to_pylist(), *map(column, FIELDS)))
 
@@ -133,7 +174,6 @@ def as_entries(rows: pa.Table) -> list[Entry]:
 def as_rows(entries: Collection[Entry], files: Mapping[str, str]) -> pa.Table:
     """Turn entries into rows. `files` gives the file of each photo, by digest."""
     rows = [
-        vars(entry) | {KEY: identity(entry.name), "files": [files[key] for key in entry.all_photos]}
-        for entry in entries
+        vars(entry) | {KEY: folded(entry.name), "files": [files[key] for key in entry.all_photos]} for entry in entries
     ]
     return pa.Table.from_pylist(rows, SCHEMA)

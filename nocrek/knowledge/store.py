@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Iterable
 
 from nocrek.common.storage import Location
-from nocrek.knowledge.edit import Edit
+from nocrek.knowledge.edit import Edit, no_entry
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.knowledge.examples import Example, listed
+from nocrek.knowledge.examples import Example, listed, photo_id
 from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.pruning import prune
@@ -84,6 +84,17 @@ class KnowledgeStore:
     def remove(self, *names: str) -> int:
         """Remove all of the names, or none if one is unknown."""
         return self._table.remove(names) if names else self.version
+
+    def remove_photo(self, name: str, photo: Example) -> int:
+        """Remove one example or counter-example. Pass its id, as in `Entry.photos`, or the photo as it was added."""
+        if not (entry := self._table.read(lambda latest: latest.find([name])[name])):
+            raise no_entry(name)
+        edit = Edit(Entry(entry.name), removed_photos=[photo_id(photo, entry.all_photos, entry.name)])
+        return self._table.apply("add", [edit])
+
+    def undo(self, version: int) -> int:
+        """Take back the change that made one version, and keep the later changes."""
+        return self._table.undo(version)
 
     def prune(self, keep: int) -> int:
         """Erase all but the newest `keep` versions, with the photos and keys that only they used."""

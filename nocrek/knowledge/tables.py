@@ -46,11 +46,11 @@ def open_table(location: Location) -> Any:
         return lance.dataset(str(location), storage_options=_options(location))
 
 
-def create_table(location: Location, rows: pa.Table) -> None:
+def create_table(location: Location, rows: pa.Table, properties: dict[str, str]) -> None:
     import lance
 
     with lance_errors(location):
-        lance.write_dataset(rows, str(location), storage_options=_options(location))
+        lance.write_dataset(rows, str(location), storage_options=_options(location), transaction_properties=properties)
 
 
 def select(table: Any, columns: Sequence[str], key: str, values: Collection[str] | None) -> pa.Table:

@@ -19,8 +19,8 @@ from nocrek.errors import NocrekError, Unavailable
 from nocrek.knowledge import tables
 from nocrek.knowledge.differences import Difference
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry import Entry, identity
-from nocrek.knowledge.snapshot import EPOCH, KEY, OLDEST, PHOTO_FOLDER, SCHEMA, Snapshot, as_rows
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.snapshot import EPOCH, OLDEST, PHOTO_FOLDER, SCHEMA, Snapshot, as_rows
 
 _MAX_FRAGMENTS = 16
 _MAX_REWRITTEN_BYTES = 1 << 20
@@ -58,11 +58,11 @@ def files_for(base: Snapshot, source: Snapshot, entries: Iterable[Entry]) -> dic
 
 def change(base: Snapshot, differences: Sequence[Difference], new_files: Mapping[str, str]) -> Any:
     """Make the transaction for the differences. `new_files` has the files of the photos that they bring in."""
-    gone = {identity(it.before.name) for it in differences if it.before}
-    entries = [it.after for it in differences if it.after]
+    gone = {before.name for before, _ in differences if before}
+    entries = [after for _, after in differences if after]
     if _is_outdated(base) or not len(base):
         old = base.entries()
-        entries += [entry for entry in old if identity(entry.name) not in gone]
+        entries += [entry for entry in old if entry.name not in gone]
         return _overwrite(base, as_rows(entries, {**files_for(base, base, old), **new_files}))
     files = {**base.files, **new_files} if any(entry.all_photos for entry in entries) else {}
     return _update(base, gone, as_rows(entries, files))
@@ -72,6 +72,12 @@ def start_epoch(base: Snapshot, oldest: int) -> Any:
     """Make the transaction that writes all entries anew, and marks the versions before `oldest` as pruned."""
     entries = base.entries()
     return _overwrite(base, as_rows(entries, files_for(base, base, entries)), oldest)
+
+
+def restore(base: Snapshot, source: Snapshot) -> Any:
+    """Make the transaction that replaces all entries with those of `source`."""
+    entries = source.entries()
+    return _overwrite(base, as_rows(entries, files_for(source, source, entries)))
 
 
 def _is_outdated(base: Snapshot) -> bool:
@@ -103,7 +109,7 @@ def _overwrite(base: Snapshot, rows: pa.Table, oldest: int = 0) -> Any:
 
 
 def _update(base: Snapshot, gone: Collection[str], rows: pa.Table) -> Any:
-    """Make the transaction that deletes the rows with the keys in `gone`, and adds `rows`.
+    """Make the transaction that deletes the rows with the names in `gone`, and adds `rows`.
 
     Lance's merge_insert does the same, but needs a filter of 64 KB in each commit to keep names unique.
     """
@@ -112,13 +118,13 @@ def _update(base: Snapshot, gone: Collection[str], rows: pa.Table) -> Any:
     fragments = {fragment.fragment_id: fragment for fragment in base.table.get_fragments()}
     changed: dict[int, Any] = {}  # The new metadata of fragments, or None for those that go.
     for fragment in _scattered(list(fragments.values())):
-        own = fragment.to_table()
-        kept = own.filter(pc.invert(pc.is_in(own[KEY], pa.array(list(gone), pa.string()))))
+        held = fragment.to_table()
+        kept = held.filter(pc.invert(pc.is_in(held["name"], pa.array(list(gone), pa.string()))))
         rows, changed[fragment.fragment_id] = pa.concat_tables([rows, kept.cast(rows.schema)]), None
     offsets = defaultdict(list)
-    for address in tables.select(base.table, ["_rowaddr"], KEY, gone)["_rowaddr"].to_pylist() if gone else ():
+    for address in tables.select(base.table, ["_rowaddr"], "name", gone)["_rowaddr"].to_pylist() if gone else ():
         offsets[address >> 32].append(address & 0xFFFFFFFF)
-    changed |= {number: fragments[number].delete_rows(own) for number, own in offsets.items() if number not in changed}
+    changed |= {number: fragments[number].delete_rows(offsets[number]) for number in offsets.keys() - changed.keys()}
     # Every transaction claims the first fragment, so that Lance refuses the later of two that race.
     changed.setdefault(min(fragments), fragments[min(fragments)].metadata)
     operation = lance.LanceOperation.Update(

@@ -122,6 +122,13 @@ class KnowledgeService:
         reply = self._write(lambda: self._store.roll_back(version, request, names, latest))
         return reply | report(self._made_in(reply["version"]))
 
+    def undo(self, version: int, request: str = "", dry_run: bool = False) -> Reply:
+        """Take back one version's change, and keep the later ones."""
+        if dry_run:
+            return self._store.read(lambda at: _state(at) | report(self._store.undone(at, version)))
+        reply = self._write(lambda: self._store.undo(version, request))
+        return reply | report(self._made_in(reply["version"]))
+
     def prune(self, keep: int) -> Reply:
         with self._committing:
             pruned = pruning.prune(self._store, keep)
@@ -131,8 +138,9 @@ class KnowledgeService:
         if self._sync and not (request and self._store.read(lambda at: self._store.commits.made_by(at, request))):
             # An edit that will be refused is refused here, before its keys are computed.
             changed = self._store.read(lambda latest: edited(latest, edits))
-            own = {identity(edit.rename_to or edit.entry.name): edit for edit in edits}
-            self._sync.prepare([_in_full(own[identity(it.name)], it.after) for it in changed if it.after], progress)
+            by_name = {identity(edit.rename_to or edit.entry.name): edit for edit in edits}
+            whole = [_in_full(by_name[identity(after.name)], after) for _, after in changed if after]
+            self._sync.prepare(whole, progress)
         return self._write(lambda: self._store.apply(action, edits, request))
 
     def _made_in(self, version: int) -> list[Difference]:
@@ -154,7 +162,7 @@ class KnowledgeService:
         from nocrek.vocabulary.review import review_entry  # It needs torch, which a plain `list` should not load.
 
         nearest = [
-            {"name": entry.name, "definition": entry.definition, "similarity": round(cosine, 2)}
+            {"name": entry.name, "definition": entry.definition, "kind": entry.kind, "similarity": round(cosine, 2)}
             for entry, cosine in vocabulary.nearest(name, _NEAREST)
         ]
         review = review_entry(self._sync.model, vocabulary, name)
@@ -162,9 +170,9 @@ class KnowledgeService:
 
 
 def _entry(snapshot: Snapshot, name: str) -> Entry:
-    if not (found := snapshot.entries([name])):
+    if not (entry := snapshot.find([name])[name]):
         raise no_entry(name)
-    return found[0]
+    return entry
 
 
 def _state(snapshot: Snapshot) -> Reply:

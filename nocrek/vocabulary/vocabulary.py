@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nocrek.knowledge.entry import Entry, identity
+from nocrek.knowledge.entry import Entry, folded, identity
 from nocrek.language.words import Phrase, holds, split_words
 from nocrek.recognition.gallery import Gallery
 from nocrek.recognition.roles import Role
@@ -92,7 +92,10 @@ class Vocabulary:
         return rows
 
     def named(self, name: str) -> int | None:
-        return next(iter(self._rows(lambda segment: [segment.by_identity.get(identity(name))])), None)
+        """Find the row with this name. "Bear" finds "bear", or the reverse, where only one of them exists."""
+        keys = identity(name), folded(name), folded(name).capitalize()
+        rows = self._rows(lambda segment: map(segment.by_identity.get, keys))
+        return min(rows, key=lambda row: identity(self.entry(row).name) != keys[0], default=None)
 
     def spelt(self, phrase: Phrase) -> list[int]:
         """List the rows with this name or plural, then those with this synonym."""

@@ -105,12 +105,12 @@ def test_photos_past_the_limit_are_left_out(store, shop):
 
 
 def test_the_command_says_what_changes_and_a_dry_run_changes_nothing(store, shop, cli, tiny_model):
-    store.add("banana", definition="a fruit")
-    table = shop("name,category,description,image\nBanana,fruit,bent,a.png\nGala,apple,,b.png\n", "a.png", "b.png")
+    store.add("quince", definition="a fruit")
+    table = shop("name,category,description,image\nQuince,fruit,bent,a.png\nGala,apple,,b.png\n", "a.png", "b.png")
     command = ["knowledge", "import", table, "--knowledge", store.uri, "--model", tiny_model]
     preview = cli(*command, "--dry-run")[1].splitlines()
     assert (store.version, json.loads(cli(*command, "--dry-run", "--json")[1])["changed"]) == (2, 1)
-    assert preview[1].startswith('changed\tBanana\tname: "banana" -> "Banana"; definition: "a fruit" -> "bent"; ')
+    assert preview[1].startswith('changed\tQuince\tname: "quince" -> "Quince"; definition: "a fruit" -> "bent"; ')
     assert preview[2:] == ["added\tGala\tphotos: 1", "1 added, 1 changed"]
     assert cli(*command)[1].splitlines()[1:] == preview[1:]
     assert cli("knowledge", "history", 3, "--knowledge", store.uri)[1].splitlines() == preview[1:]

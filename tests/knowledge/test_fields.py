@@ -3,13 +3,17 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from PIL import Image
 
 from nocrek import KnowledgeStore, NocrekError
+from nocrek.common.records import Upload
+from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import FIELDS, Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.exchange import exports, files
 
 RED, BLUE = Image.new("RGB", (9, 9), "red"), Image.new("RGB", (9, 9), "blue")
 
@@ -108,3 +112,53 @@ def test_a_name_that_can_never_be_found_gets_a_warning(store, cli, tiny_model, r
         store.add("Zorblax", **fields)
     store.add("zebra")
     assert not [warning for warning in recwarn if "never be found" in str(warning.message)]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "new_name", "plural"),
+    [
+        ("cactos", {"plural": "cacti"}, "cactus", "cacti"),
+        ("Tarn Mug", {"plural": "Tarn Mugs", "kind": "mug"}, "Fell Mug", "Fell Mugs"),
+        ("Lunna", {"kind": "dog"}, "Luna", ""),
+        ("yak", {}, "goose", "geese"),
+    ],
+)
+def test_a_rename_keeps_the_plural(name, fields, new_name, plural):
+    assert Edit(Entry(name), rename_to=new_name).applied_to(Entry.checked(name, **fields).over()).plural == plural
+
+
+def test_one_photo_is_removed_by_its_file_or_its_id(store, cli, tmp_path):
+    RED.save(tmp_path / "red.png")
+    green = Image.new("RGB", (9, 9), "green")
+    store.add("Luna", photos=[tmp_path / "red.png", green, (BLUE, (0, 0, 4, 4))], not_photos=BLUE)
+    (entry,), where = store.entries(), ["--knowledge", store.uri]
+    assert f"not_photo_ids\t{entry.not_photos[0]}" in cli("knowledge", "get", "luna", *where)[1]
+    remove = ["knowledge", "remove", "luna", *where, "--photo", tmp_path / "red.png"]
+    assert cli(*remove, "--photo", entry.not_photos[0][:8])[1].startswith("Removed 2 of the 4 photos of Luna")
+    assert f"no such photo; the ids of its photos are: {entry.photos[1][:12]}" in cli(*remove)[2]
+    store.remove_photo("Luna", (BLUE, (0, 0, 4, 4)))
+    assert store.entries() == [replace(entry, photos=entry.photos[1:2], not_photos=())]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("cafe noir", ["Noir Café", "Mocha"]),
+        ("CAFE\u0301", ["Noir Café", "Mocha"]),
+        ("007 noir", ["Noir Café"]),
+        ("mócha", ["Mocha"]),
+        ("noir tea", []),
+        (".*", []),
+    ],
+)
+def test_search_minds_neither_accents_nor_word_order(store, text, names):
+    store.add("Mocha", definition="like a café noir")
+    store.add("Noir Café", id="007", definition="black")
+    assert [entry.name for entry in EntryTable(store.uri).latest().search(text, 0, 9)[1]] == names
+
+
+@pytest.mark.parametrize(("id", "cell"), [("007", "'007"), ("4006381333931", "'4006381333931"), ("41", "41")])
+def test_an_exported_id_is_not_changed_by_a_spreadsheet(id, cell):
+    table = b"".join(exports.as_csv([Entry("ox", id=id)]))
+    assert f',"{cell}",' in table.decode()
+    assert files.read_entries(Upload("words.csv", table)) == [Entry("ox", id=id)]

@@ -13,8 +13,9 @@ from wordfreq import zipf_frequency
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
+from nocrek.knowledge import head
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry import Entry, fingerprint
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.key_files import KeyFiles, KeyRow
 from nocrek.vocabulary import embedding
@@ -63,18 +64,15 @@ def test_a_damaged_cache_is_computed_again_once(load, tmp_path, damage):
     assert [load(), load()] == [(vectors, set(vectors)), (vectors, set())]
 
 
-def test_the_first_formats_cache_is_taken_over_without_its_zeros(load, store, pipeline, tmp_path):
+def test_the_first_formats_cache_is_computed_again_and_pruned(load, store, pipeline, tmp_path):
     vectors, _ = load()
     folder = tmp_path / "store/_keys" / pipeline.encoder.id
     shutil.rmtree(folder)
-    zero, nan, *_ = keys = embedding.digests(store.entries()[1], pipeline.encoder)[:3]  # Name, definition and photo.
-    old = {key: torch.tensor(vectors[key]).half() * {zero: 0, nan: torch.nan}.get(key, 1) for key in keys}
-    lance.write_dataset(pa.table({"digest": keys, "vector": [it.numpy().tobytes() for it in old.values()]}), folder)
-    found, computed = load()
-    assert computed & set(keys) == {zero, nan}
-    assert all(found[key] == pytest.approx(vectors[key], abs=0.01) for key in keys)
+    zeros = [bytes(2 * len(vector)) for vector in vectors.values()]
+    lance.write_dataset(pa.table({"digest": list(vectors), "vector": zeros}), folder)
+    assert load() == (vectors, set(vectors))
     store.prune(1)
-    assert (load(), {path.suffix for path in folder.iterdir()}) == ((found, set()), {".arrow"})
+    assert (load(), {path.suffix for path in folder.iterdir()}) == ((vectors, set()), {".arrow"})
 
 
 def test_a_prune_drops_only_the_keys_of_what_is_gone(load, store, pipeline):
@@ -131,3 +129,49 @@ def test_a_backup_that_is_put_back_is_loaded_again(store, pipeline, tmp_path, lo
     store.add("direct")
     service.put(Edit(Entry("found")), "request 0")
     assert sorted(entry.name for entry in sync.current) == ["Rex", "direct", "found", "yak"]
+
+
+@pytest.mark.parametrize("source", ["a backup", "a younger store", "a store of the same age", "an older store"])
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_store_that_is_copied_over_an_open_one_replaces_it(store, pipeline, tmp_path, source, pruned):
+    table, other = EntryTable(store.uri), tmp_path / "other"
+    sync = VocabularySync(table, pipeline.model, pipeline.encoder, pipeline.device)
+    service = KnowledgeService(table, sync)
+    if source == "a backup":
+        shutil.copytree(store.uri, other)
+    else:
+        KnowledgeStore.create(other, empty=True)
+        for number in range({"a younger store": 1, "a store of the same age": 4 + pruned}.get(source, 8)):
+            KnowledgeStore(other).add(f"w{number % 2}", photos=[Image.new("RGB", (9, 9), (0, 20 * number, 0))])
+    for name in ("lost", "also lost"):
+        service.put(Edit(Entry(name)))
+    if pruned:
+        service.prune(2)
+    before, expected = sync.current, KnowledgeStore(other).entries()
+    shutil.copytree(other, store.uri, dirs_exist_ok=True)
+    assert fingerprint(sync.refresh()) == fingerprint(expected) != fingerprint(before)
+    assert store.entries() == expected
+    assert service.history(0, 1)["changes"][0]["version"] == KnowledgeStore(other).version
+    service.put(Edit(Entry("zorse")))
+    assert (
+        sorted(sync.current, key=lambda entry: entry.name.lower())
+        == store.entries()
+        == [*expected, Entry("zorse").over()]
+    )
+    store.prune(20)
+    latest = table.latest()
+    for version in range(latest.oldest, latest.version + 1):
+        assert all(len(photos) == len(entry.photos) for entry, photos in latest.at(version).with_photos())
+
+
+def test_a_newer_copy_over_an_older_backup_is_the_newer(store, tmp_path):
+    shutil.copytree(store.uri, tmp_path / "backup")
+    store.add("elk")
+    shutil.copytree(store.uri, tmp_path / "backup", dirs_exist_ok=True)
+    assert KnowledgeStore(tmp_path / "backup").entries() == store.entries()
+
+
+def test_a_writer_that_lost_a_race_or_was_killed_hides_no_version(store):
+    for version in (1, 2, 4):
+        head.announce(Location.parse(store.uri), version)
+        assert (store.version, len(store.entries())) == (3, 2)

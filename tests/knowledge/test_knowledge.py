@@ -19,7 +19,7 @@ from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.frequencies import shipped_frequencies
 from nocrek.vocabulary.sync import embed_store
 
-NAMES = ["ox", "OX", "Café", "Cafe\u0301", "it's", "a') OR ('1'='1", 'a "b"/c\\', "<script>", "100%_", "熊猫"]
+NAMES = ["yak", "YAK", "Café", "Cafe\u0301", "it's", "a') OR ('1'='1", 'a "b"/c\\', "<script>", "100%_", "熊猫"]
 
 
 @pytest.fixture

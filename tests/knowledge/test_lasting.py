@@ -85,8 +85,8 @@ def test_a_prune_keeps_the_newest_versions_whole_and_erases_the_rest(store, cli)
     assert (store.prune(1), store.prune(1), state(table.latest())) == (11, 11, states[6])
     files = contents(store)
     assert not any(b"secret" in data for data in files.values())
-    # The photos; a manifest, a transaction and the rows. On a disk, Lance also keeps a hint of the latest version.
-    assert sum("hint" not in str(name) for name in files) == 3 + 3
+    # The photos; a manifest, a transaction, the rows and _head. On a disk, Lance also keeps a hint.
+    assert sum("hint" not in str(name) for name in files) == 3 + 4
 
 
 def test_a_write_that_a_prune_overtakes_keeps_its_photo(store, monkeypatch):

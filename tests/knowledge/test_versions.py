@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -151,3 +152,27 @@ def test_of_racing_edits_that_saw_one_state_only_one_is_saved(store):
 
     with ThreadPoolExecutor(4) as pool:
         assert [version for version in pool.map(save, "abcd") if version] == [3]
+
+
+def test_one_older_change_is_undone_alone(store, cli):
+    blue, table = Image.new("RGB", (9, 9), "blue"), EntryTable(store.uri)
+    store.add("Rex", definition="a pug", photos=[RED])
+    mistake = store.add("Rex", definition="a cat", photos=[blue])
+    later = store.add("Rex", kind="dog", photos=[Image.new("RGB", (9, 9), "green")])
+    store.add("elk")
+    elk, rex = store.entries()
+    undo = ["knowledge", "undo", mistake, "--knowledge", store.uri]
+    assert ('definition: "a cat" -> "a pug"; photos: 3 -> 2' in cli(*undo, "--dry-run")[1], store.version) == (True, 5)
+    cli(*undo)
+    assert store.entries() == [elk, replace(rex, definition="a pug", photos=rex.photos[::2])]
+    store.add("Rex", kind="wolf")
+    with pytest.raises(Stale, match="the kind of 'Rex' was changed again later"):
+        store.undo(later)
+    renaming = table.apply("rename", [Edit(Entry("Rex"), rename_to="Max")])
+    store.add("Max", id="7")
+    store.undo(renaming)
+    store.undo(store.remove("Rex"))
+    assert [(entry.name, entry.id, len(photos)) for entry, photos in table.latest().with_photos()] == [
+        ("elk", "", 0),
+        ("Rex", "7", 2),
+    ]

@@ -17,13 +17,13 @@ def warn(warnings: Iterable[str]) -> None:
 
 def lines(reply: dict[str, Any]) -> Iterator[str]:
     """A line for each entry that differs, then the counts."""
-    for it in reply["differences"]:
-        if it["change"] == "changed":
-            detail = "; ".join(_field_change(key, it["before"], it["after"]) for key in it["fields"])
+    for item in reply["differences"]:
+        if item["change"] == "changed":
+            detail = "; ".join(_field_change(key, item["before"], item["after"]) for key in item["fields"])
         else:
-            counts = {key: (it["after"] or it["before"])[own.count_key] for key, own in PHOTO_FIELDS.items()}
+            counts = {key: (item["after"] or item["before"])[spec.count_key] for key, spec in PHOTO_FIELDS.items()}
             detail = "; ".join(f"{key}: {count}" for key, count in counts.items() if count)
-        yield f"{it['change']}\t{it['name']}\t{detail}".rstrip()
+        yield f"{item['change']}\t{item['name']}\t{detail}".rstrip()
     counts = {change: reply[change] for change in ("added", "changed", "removed")}
     unlisted = sum(counts.values()) - len(reply["differences"])
     summary = ", ".join(f"{count} {change}" for change, count in counts.items() if count or change != "removed")
@@ -47,7 +47,7 @@ def history_line(change: dict[str, Any]) -> str:
     if (change["count"] or 0) > _SHOWN_NAMES:
         what += f" and {change['count'] - _SHOWN_NAMES} more"
     if change["restored"]:
-        what = f"to version {change['restored']}{what and ': '}{what}"
+        what = f"{'of' if change['action'] == 'undo' else 'to'} version {change['restored']}{what and ': '}{what}"
     if change["fields"]:
         what += f" (changed: {', '.join(change['fields'])})"
     return f"{change['version']}\t{change['time']}\t{change['entries']} entries\t{change['action']} {what}".rstrip()

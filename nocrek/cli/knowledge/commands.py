@@ -11,6 +11,7 @@ from nocrek.cli.knowledge.entry_options import add_entry_options, edit_from
 from nocrek.cli.knowledge.target import add_target_options, open_target, write_with_keys
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import PHOTO_FIELDS, describe
 
 _EVERYTHING = 2**31
 _DRY_RUN = "Dry run: nothing was saved. This would change:"
@@ -24,7 +25,7 @@ def register(commands: Commands) -> None:
         parser = add_command(actions, name, summary)
         if run is not _init:
             add_target_options(parser, required=run is not _list, keys=run in (_add, _rename, _import))
-        if run in (_import, _roll_back):
+        if run in (_import, _roll_back, _undo):
             parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
         if run in (_add, _get, _list, _history, _import):
             parser.add_argument("--json", action="store_true", help="print one JSON object a line")
@@ -43,7 +44,10 @@ def register(commands: Commands) -> None:
     parser = action("rename", "Give an entry another name.", _rename)
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("new_name", metavar="NEW_NAME")
-    action("remove", "Remove words.", _remove).add_argument("names", nargs="+", metavar="NAME")
+    parser = action("remove", "Remove words, or single photos of one.", _remove)
+    parser.add_argument("names", nargs="+", metavar="NAME")
+    summary = "remove only this photo: the file that was added, or its id from `get`"
+    parser.add_argument("--photo", action="append", default=[], metavar="FILE|ID", help=summary)
     parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
     parser.add_argument("--search", default="", metavar="TEXT", help="only the entries that hold this text")
     parser = action("import", "Add or update all entries of tables and folders of photos, or none.", _import)
@@ -55,6 +59,8 @@ def register(commands: Commands) -> None:
     parser = action("history", "List the versions, newest first.", _history)
     parser.add_argument("version", nargs="?", type=count(1), metavar="VERSION", help="show what this one changed")
     parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back)
+    parser.add_argument("version", type=count(1), metavar="VERSION")
+    parser = action("undo", "Take back one version's change, and keep the later ones.", _undo)
     parser.add_argument("version", type=count(1), metavar="VERSION")
     parser = action("prune", "Erase old versions, with the photos and keys that only they used.", _prune)
     parser.add_argument("--keep", required=True, type=count(1), metavar="N", help="how many versions stay")
@@ -116,7 +122,24 @@ def _prune(options: argparse.Namespace) -> None:
 
 
 def _remove(options: argparse.Namespace) -> None:
+    if options.photo:
+        return _remove_photos(options)
     print(f"Removed {', '.join(options.names)} (version {open_target(options).remove(options.names)['version']})")
+
+
+def _remove_photos(options: argparse.Namespace) -> None:
+    from nocrek.knowledge.edit import Edit
+    from nocrek.knowledge.entry import Entry
+    from nocrek.knowledge.examples import photo_id
+
+    if len(options.names) > 1:
+        raise NocrekError("--photo goes with one name")
+    target = open_target(options)
+    details = target.details(options.names[0])
+    name, ids = details["entry"]["name"], [photo["id"] for key in PHOTO_FIELDS for photo in details[key]]
+    chosen = sorted({photo_id(photo, ids, name) for photo in options.photo})
+    reply = target.put(Edit(Entry(name), removed_photos=chosen))
+    print(f"Removed {len(chosen)} of the {len(ids)} photos of {name} (version {reply['version']})")
 
 
 def _roll_back(options: argparse.Namespace) -> None:
@@ -125,9 +148,18 @@ def _roll_back(options: argparse.Namespace) -> None:
     print(done, *changes.lines(reply), sep="\n")
 
 
+def _undo(options: argparse.Namespace) -> None:
+    reply = open_target(options).undo(options.version, dry_run=options.dry_run)
+    done = _DRY_RUN if options.dry_run else f"Took back the change of version {options.version} {_state(reply)}"
+    print(done, *changes.lines(reply), sep="\n")
+
+
 def _get(options: argparse.Namespace) -> None:
-    entry = open_target(options).get(options.name)
-    shown = entry | {"synonyms": ", ".join(entry["synonyms"])}
+    details = open_target(options).details(options.name)
+    entry = details["entry"] | {
+        f"{spec.item}_ids": [photo["id"] for photo in details[key]] for key, spec in PHOTO_FIELDS.items()
+    }
+    shown = {key: ", ".join(value) if isinstance(value, list | tuple) else value for key, value in entry.items()}
     print(json.dumps(entry) if options.json else "\n".join(f"{key}\t{value}" for key, value in shown.items() if value))
 
 
@@ -136,10 +168,10 @@ def _list(options: argparse.Namespace) -> None:
     if options.knowledge or options.server:
         entries = open_target(options).search(options.search, options.offset, options.limit)["entries"]
     else:
-        from nocrek.knowledge.entry import describe
         from nocrek.knowledge.exchange.files import default_entries
+        from nocrek.knowledge.snapshot import as_entries, as_rows, matching
 
-        found = [it for it in default_entries() if options.search.casefold() in "\n".join(it.texts).casefold()]
+        found = as_entries(matching(as_rows(default_entries(), {}), options.search))
         entries = map(describe, found[options.offset :][: options.limit])
     for entry in entries:
         photos = f" [photos: {entry['photo_count']}]" if entry["photo_count"] else ""

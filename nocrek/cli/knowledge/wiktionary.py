@@ -39,7 +39,7 @@ def register(actions: Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from nocrek.common.records import Upload
-    from nocrek.knowledge.entry import identity
+    from nocrek.knowledge.entry import folded
     from nocrek.knowledge.exchange.exports import as_jsonl
     from nocrek.vocabulary.definition_fit import SiglipLikeness
     from nocrek.wiktionary.senses import decent, most_visible
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
             cause = "has only senses that may be offensive" if any(s.offensive for s in found) else "has no such noun"
             print(f"nocrek: {name}: Wiktionary {cause}", file=sys.stderr)
             continue
-        place = chosen.get(identity(name))
+        place = chosen.get(folded(name))
         if place is None:
             place = most_visible(name, senses, lambda *arguments: likeness()(*arguments))
             if options.choose and len(senses) > 1:
@@ -76,25 +76,25 @@ def run(options: argparse.Namespace) -> int:
 
 def _names(options: argparse.Namespace) -> list[str]:
     from nocrek.common.storage import Location
-    from nocrek.knowledge.entry import identity
+    from nocrek.knowledge.entry import folded
     from nocrek.knowledge.exchange.files import read_names
     from nocrek.knowledge.fields import checked_name
 
     names = [*map(checked_name, options.names), *(read_names(Location.parse(options.list)) if options.list else ())]
     if not names:
         raise NocrekError("give some names, or a file of them with --names")
-    return list({identity(name): name for name in names}.values())
+    return list({folded(name): name for name in names}.values())
 
 
 def _chosen_senses(arguments: list[str], names: list[str]) -> dict[str, int]:
-    from nocrek.knowledge.entry import identity
+    from nocrek.knowledge.entry import folded
 
     chosen = {}
     for argument in arguments:
         name, _, number = argument.rpartition("=")
-        if not (number.isdecimal() and int(number) and identity(name) in map(identity, names)):
+        if not (number.isdecimal() and int(number) and folded(name) in map(folded, names)):
             raise NocrekError(f"--sense {argument}: expected NAME=N, with one of the names and a number from 1")
-        chosen[identity(name)] = int(number) - 1
+        chosen[folded(name)] = int(number) - 1
     return chosen
 
 

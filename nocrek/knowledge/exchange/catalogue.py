@@ -11,7 +11,7 @@ from nocrek.common.records import Source, Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge
 from nocrek.knowledge.edit import Edit
-from nocrek.knowledge.entry import MAX_PHOTOS, PHOTO_FIELDS, Entry, folder_key, identity
+from nocrek.knowledge.entry import MAX_PHOTOS, PHOTO_FIELDS, Entry, folder_key, identity, is_namesake
 from nocrek.knowledge.examples import stored_bytes
 from nocrek.knowledge.exchange.files import TABLE_SUFFIXES, is_large_jsonl, merged, read_records
 from nocrek.knowledge.exchange.photo_paths import PhotoPaths
@@ -113,6 +113,8 @@ class Catalogue:
         new, wanted = Entry.checked(folder.replace("_", " ")), folder_key(folder)
         names = next((tier[wanted] for tier in self._names if wanted in tier), {new.name})
         names = {name for name in names if identity(name) == identity(folder)} or names
+        if is_namesake(new.name) and names == {new.name.lower()} and new.name.lower() not in self._entries:
+            names = {new.name}  # The photos in Bear/ may show a dog.
         if len(names) > 1:
             raise NocrekError(f"it fits {' and '.join(map(repr, sorted(names)[:5]))}")
         (name,) = names

@@ -17,7 +17,8 @@ from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe
 
-_FORMULA = re.compile(r"'*[=+\-@＝＋－＠]")
+# What a spreadsheet would take for a formula, or would change as a number: 007, or a long barcode.
+_NEEDS_MARK = re.compile(r"'*(?:[=+\-@＝＋－＠]|(?:0\d+|\d{12,})\Z)")
 
 
 def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes] | Mapping[str, bytes]]]) -> Iterator[bytes]:
@@ -61,10 +62,10 @@ def as_zip(rows: Iterable[tuple[Entry, Mapping[str, bytes]]]) -> Iterator[bytes]
 
 
 def _table(headings: Iterable[str], rows: Iterable[Mapping[str, object]]) -> Iterator[bytes]:
-    """Yield the lines of a CSV file in which no cell can be taken for a formula."""
+    """Yield the lines of a CSV file in which a spreadsheet leaves every cell as text."""
     yield "\ufeff".encode() + _csv_line(headings)  # Excel takes a file without the mark for Windows-1252.
     for row in rows:
-        yield _csv_line("'" + cell if _FORMULA.match(cell) else cell for cell in map(_cell, row.values()))
+        yield _csv_line("'" + cell if _NEEDS_MARK.match(cell) else cell for cell in map(_cell, row.values()))
 
 
 def _cell(value: object) -> str:
@@ -85,7 +86,7 @@ def unescaped(row: Row) -> Row:
     if not isinstance(row.values.get("photo_count"), str):
         return row
     values = {
-        column: cell[1:] if isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell) else cell
+        column: cell[1:] if isinstance(cell, str) and cell.startswith("'") and _NEEDS_MARK.match(cell) else cell
         for column, cell in row.values.items()
     }
     return replace(row, values=values)

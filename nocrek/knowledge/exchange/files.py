@@ -5,12 +5,11 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from nocrek.common.records import Row, Source, Upload, read_rows, read_text
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge
-from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, identity
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, built_in_entry, built_in_words, identity
 from nocrek.knowledge.exchange.exports import unescaped
 from nocrek.knowledge.fields import checked_name
 
@@ -119,5 +118,5 @@ def read_names(source: Source) -> list[str]:
 
 @cache
 def default_entries() -> tuple[Entry, ...]:
-    source = Location.parse(Path(__file__).with_name("default_vocabulary.csv"))
-    return tuple(entry.over() for entry in read_entries(source))
+    """The entries that a new store starts with."""
+    return tuple(map(built_in_entry, built_in_words()))

@@ -7,7 +7,7 @@ from functools import cache
 from nocrek.common.folders import files_in
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import identity
+from nocrek.knowledge.entry import folded
 from nocrek.photos.images import SUFFIXES, is_photo
 
 # Commas and spaces separate paths only after a suffix, since file names hold them too.
@@ -19,7 +19,7 @@ class PhotoPaths:
 
     def __init__(self, folder: Location | None, root: Location | None = None) -> None:
         self._folder, self._root = folder, root
-        self._children = cache(lambda place: {identity(name): name for name in place.children()})
+        self._children = cache(lambda place: {folded(name): name for name in place.children()})
 
     def split(self, cell: str) -> list[str]:
         """Return the paths in a cell."""
@@ -63,7 +63,7 @@ class PhotoPaths:
                 place = place.parent
             elif (place / step).exists():
                 place = place / step
-            elif place.is_folder() and (name := self._children(place).get(identity(step))):
+            elif place.is_folder() and (name := self._children(place).get(folded(step))):
                 place = place / name
             else:
                 return None
