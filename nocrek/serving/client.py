@@ -79,6 +79,9 @@ class Client:
     def get(self, name: str) -> Reply:
         return self._ask("GET", _entry_path(name))
 
+    def details(self, name: str) -> Reply:
+        return self._ask("GET", _entry_path(name).replace("knowledge", "details", 1))
+
     def search(self, text: str, offset: int, limit: int) -> Reply:
         return self._paged("/v1/knowledge", "entries", {"search": text}, offset, limit)
 
@@ -103,6 +106,7 @@ class Client:
         given = {key: value for key, value in fields.items() if value or key in edit.cleared}
         given |= {f"replace_{key}": True for key in PHOTO_FIELDS if key in edit.cleared}
         given |= {"rename_to": edit.rename_to} if edit.rename_to else {}
+        given |= {"remove_photos": list(edit.removed_photos)} if edit.removed_photos else {}
         if not edit.photos:
             return self._ask("PUT", _entry_path(edit.entry.name), json=given)
         photos = [(key, (f"{it}.jpg", edit.photos[it])) for key in PHOTO_FIELDS for it in getattr(edit.entry, key)]
