@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nocrek.cluster.capacity import capacity
 from nocrek.cluster.layout import lay_out, totals
-from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data
+from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, use_only_granted_gpus
 from nocrek.common.hardware import usable_cores
 from nocrek.errors import NocrekError
 
@@ -22,6 +22,7 @@ class PoolWorker:
     """A Ray Data actor. Each row that it gets is one pickled job, and each that it returns one pickled result."""
 
     def __init__(self, start: list[Any], threads: int) -> None:
+        use_only_granted_gpus()
         self._start, self._threads = start[0], threads
         self._work: Callable[[Any], Any] | None = None
 

@@ -17,6 +17,9 @@ from nocrek.errors import NocrekError, reason
 _SPARE_CPUS = 2
 """Logical CPUs beyond the workers'. With none to spare, Ray Data waits for ever."""
 
+_LONGEST_TEMP_DIR = 32
+"""A socket's path may have 103 bytes on every system, and Ray adds up to 70."""
+
 _LOCAL = {
     # Read when ray is imported. Without it, Ray swaps 127.0.0.1 for the machine's network address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -71,6 +74,29 @@ def _private_home() -> Iterator[str]:
         yield home
 
 
+@contextmanager
+def _short_temp_dir() -> Iterator[None]:
+    """If the temporary folder's path is too long for Ray's sockets, lead Ray there through a short link."""
+    folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if sys.platform == "win32" or len(os.fsencode(folder)) <= _LONGEST_TEMP_DIR:
+        yield
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as short, environment({"RAY_TMPDIR": f"{short}/t"}):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(short, "t").symlink_to(Path(folder).absolute())
+        yield
+
+
+def use_only_granted_gpus() -> None:
+    """Call this first in an actor. Ray leaves a node's GPUs visible to an actor that asked for none."""
+    import ray
+
+    from nocrek.common.hardware import hide_gpus
+
+    if not ray.get_gpu_ids():
+        hide_gpus()
+
+
 def on_cluster() -> bool:
     """Whether the user named a cluster, so that the command starts no private Ray."""
     return os.environ.get("RAY_ADDRESS", "local") != "local"
@@ -108,6 +134,7 @@ def ray_session(cpus: int) -> Iterator[None]:
             if not on_cluster():
                 from nocrek.common.hardware import usable_gpus
 
+                stack.enter_context(_short_temp_dir())
                 with environment({"HOME": stack.enter_context(_private_home())}):
                     stack.callback(ray.shutdown)  # Before the private home goes.
                     ray.init(

@@ -1,19 +1,31 @@
 """Which device and precision to compute with."""
 
+import os
+
 import torch
 
 from nocrek.errors import NocrekError, reason
 
 
+def hide_gpus() -> None:
+    """Keep this process, and those that it starts, off the GPUs."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _has_cuda() -> bool:
+    # Torch remembers its first answer, which may be from before `hide_gpus`.
+    return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and torch.cuda.is_available()
+
+
 def usable_gpus() -> int:
     """Count the CUDA GPUs that torch can use. With a driver that is too old, `device_count` alone still counts them."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return torch.cuda.device_count() if _has_cuda() else 0
 
 
 def cuda_works(device: torch.device) -> bool:
     """Run one kernel there. Torch calls a GPU available even if this build has no code for it."""
     try:
-        return torch.cuda.is_available() and bool(torch.ones(1, device=device).item())
+        return _has_cuda() and bool(torch.ones(1, device=device).item())
     except RuntimeError:
         return False
 

@@ -6,32 +6,20 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 from pyarrow import fs
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
+from nocrek.common.s3 import Server, find_server
 from nocrek.errors import NocrekError, Stale, reason
 
-_URI_OPTIONS = ("endpoint_override", "scheme", "region")
 _RETRY_SECONDS = 2
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-@cache
-def _s3(endpoint: str | None, region: str) -> fs.FileSystem:
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
-
-
-@cache
-def _client(endpoint: str | None, region: str) -> Any:
-    import boto3
-
-    return boto3.Session().client("s3", endpoint_url=endpoint, region_name=region)
 
 
 def _is_outage(error: BaseException) -> bool:
@@ -73,7 +61,9 @@ class Location:
         if not text:
             raise NocrekError("an empty path was given")
         if text.startswith("s3://"):
-            return _reach_bucket(text)
+            path, _, query = text.removeprefix("s3://").partition("?")
+            server = find_server(path, query)
+            return cls(path.rstrip("/"), True, server.endpoint, server.region)
         if "://" in text:
             raise NocrekError(f"{text}: only paths on disk and s3:// are supported")
         return cls(str(Path(text).expanduser().resolve()))
@@ -100,8 +90,21 @@ class Location:
         return replace(self, path=path)
 
     @property
+    def server(self) -> Server:
+        return Server(self.endpoint, self.region)
+
+    @property
     def filesystem(self) -> fs.FileSystem:
-        return _s3(self.endpoint, self.region) if self.on_s3 else fs.LocalFileSystem()
+        return self.server.filesystem() if self.on_s3 else fs.LocalFileSystem()
+
+    @property
+    def lasting_filesystem(self) -> fs.FileSystem:
+        """For a library that keeps it for hours."""
+        return self.server.lasting_filesystem() if self.on_s3 else fs.LocalFileSystem()
+
+    @property
+    def lance_options(self) -> dict[str, str] | None:
+        return self.server.lance_options() if self.on_s3 else None
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -177,7 +180,7 @@ class Location:
     def _put_if_unchanged(self, data: bytes, expected: bytes | None) -> None:
         from botocore.exceptions import BotoCoreError, ClientError
 
-        client, (bucket, _, key) = _client(self.endpoint, self.region), self.path.partition("/")
+        client, (bucket, _, key) = self.server.client, self.path.partition("/")
         found, condition = None, {"IfNoneMatch": "*"}
         try:
             with suppress(client.exceptions.NoSuchKey):
@@ -238,33 +241,3 @@ def _replacing(path: Path, data: bytes) -> Iterator[None]:
             os.fsync(folder)
         finally:
             os.close(folder)
-
-
-def _reach_bucket(uri: str) -> Location:
-    import boto3
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    path, _, query = uri.removeprefix("s3://").partition("?")
-    options = dict(parse_qsl(query))
-    if unknown := sorted(set(options) - set(_URI_OPTIONS)):
-        raise NocrekError(f"s3://{path}: unknown option {unknown[0]!r}; use {', '.join(_URI_OPTIONS)}")
-    endpoint = options.get("endpoint_override")
-    if endpoint and "://" not in endpoint:
-        endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
-    endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    bucket = path.partition("/")[0]
-    # pyarrow and Lance retry for minutes and bury the cause; boto3 can be told to answer at once.
-    config = Config(connect_timeout=4, read_timeout=8, retries={"total_max_attempts": 2})
-    try:
-        region = options.get("region") or os.environ.get("AWS_REGION")
-        client = boto3.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
-        reply = client.head_bucket(Bucket=bucket)
-    except ClientError as error:
-        causes = {"404": "does not exist", "403": "refuses these credentials"}
-        cause = causes.get(error.response["Error"]["Code"], f"can't be used: {reason(error)}")
-        raise NocrekError(f"s3://{path}: bucket {bucket!r} {cause}") from error
-    except (BotoCoreError, ValueError) as error:
-        raise NocrekError(f"s3://{path}: bucket {bucket!r} can't be reached: {reason(error)}") from error
-    region = reply.get("BucketRegion") or client.meta.region_name or "us-east-1"
-    return Location(path.rstrip("/"), on_s3=True, endpoint=endpoint, region=region)

@@ -16,10 +16,10 @@ from nocrek.knowledge.entry import identity
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.models.updown import UpDown
-from nocrek.training.initial import initial_network, with_words
-from nocrek.training.input.statistics import Survey
+from nocrek.training.initial import initial_network, initial_updown, with_words
+from nocrek.training.input.statistics import Statistics
 from nocrek.training.objectives.nocrek import Objective
-from nocrek.training.objectives.vis2w import UpDownObjective, initial_updown
+from nocrek.training.objectives.vis2w import UpDownObjective
 from nocrek.training.recipe import LossConfig, Recipe
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.spec import BOX_VALUES, KeySpec, anchored
@@ -37,10 +37,10 @@ class TrainableFamily(Family, Protocol):
     def training_entries(self, knowledge: EmbeddedEntries, recipe: Recipe, train: Split) -> EmbeddedEntries:
         """Choose the entries that training may see."""
 
-    def network(self, recipe: Recipe, found: Survey, train: Split) -> NocRek | UpDown:
+    def network(self, recipe: Recipe, found: Statistics, train: Split) -> NocRek | UpDown:
         """Make the network that training starts from."""
 
-    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+    def with_words(self, model: Model, recipe: Recipe, found: Statistics) -> Model:
         """Make the model that fine-tuning starts from: a trained one, with the words of the new captions added."""
 
     def objective(
@@ -83,10 +83,10 @@ class TrainableNocRek(NocRekFamily):
             )
         return allowed
 
-    def network(self, recipe: Recipe, found: Survey, train: Split) -> NocRek:
+    def network(self, recipe: Recipe, found: Statistics, train: Split) -> NocRek:
         return initial_network(recipe, found, train.manifest.extractor)
 
-    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+    def with_words(self, model: Model, recipe: Recipe, found: Statistics) -> Model:
         return with_words(model, recipe, found)
 
     def objective(
@@ -108,10 +108,10 @@ class TrainableUpDown(UpDownFamily):
         """None: its known classes come from the split's boxes."""
         return knowledge.where(lambda entry: False)
 
-    def network(self, recipe: Recipe, found: Survey, train: Split) -> UpDown:
+    def network(self, recipe: Recipe, found: Statistics, train: Split) -> UpDown:
         return initial_updown(recipe, found, train)
 
-    def with_words(self, model: Model, recipe: Recipe, found: Survey) -> Model:
+    def with_words(self, model: Model, recipe: Recipe, found: Statistics) -> Model:
         raise NocrekError(f"{recipe.start}: fine-tuning is for NOC-REK, and this is an {self.title} model")
 
     def objective(

@@ -1,20 +1,26 @@
-"""The network that training starts from: a BERT checkpoint's, or a trained model's with more words."""
+"""The network that training starts from: a BERT checkpoint's, a new UpDown, or a trained model's with more words."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from nocrek.common.hub import load_pretrained
+from nocrek.data.boxes import box_features
+from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import SPECIAL_WORDS, Lexicon
 from nocrek.errors import NocrekError
+from nocrek.language.words import plural_of
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NetworkConfig, NocRek
 from nocrek.models.transformer import Layer
-from nocrek.training.input.statistics import Survey
+from nocrek.models.updown import UpDown, UpDownConfig
+from nocrek.training.input.statistics import Statistics
 from nocrek.training.recipe import Recipe
 from nocrek.vision.spec import ExtractorSpec
 
@@ -38,7 +44,7 @@ def _word_vectors(words: Sequence[str], bert: Any, tokenizer: Any) -> Tensor:
 
 
 @torch.no_grad()
-def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRek:
+def initial_network(recipe: Recipe, found: Statistics, spec: ExtractorSpec) -> NocRek:
     bert, tokenizer = _load_bert(recipe)
     if recipe.model.layers > bert.config.num_hidden_layers:
         raise NocrekError(f"model.layers: {recipe.model.checkpoint} has only {bert.config.num_hidden_layers} layers")
@@ -81,9 +87,48 @@ def initial_network(recipe: Recipe, found: Survey, spec: ExtractorSpec) -> NocRe
     return network
 
 
+def _class_means(split: Split) -> dict[str, Tensor]:
+    """The mean feature (width,) of each class's annotated boxes."""
+    sums: dict[str, tuple[Tensor, int]] = {}
+    for tag, feature in box_features(split.examples(), split.manifest.extractor):
+        total, count = sums.get(tag, (0, 0))
+        sums[tag] = total + feature, count + 1
+    if not sums:
+        raise NocrekError(f"{split.folder}: vis2w learns from annotated boxes; prepare it with --boxes")
+    return {tag: total / count for tag, (total, count) in sorted(sums.items())}
+
+
 @torch.no_grad()
-def with_words(model: Model, recipe: Recipe, found: Survey) -> Model:
-    """Append the survey's new words to a trained model's lexicon, and add up the counts of familiar phrases."""
+def initial_updown(recipe: Recipe, found: Statistics, split: Split) -> UpDown:
+    """Make the untrained network. For vis2w, each annotated class gets the key of its mean box."""
+    torch.manual_seed(recipe.seed)
+    means = _class_means(split) if recipe.model.family == "vis2w" else {}
+    config = UpDownConfig(
+        words=len(found.lexicon.words),
+        feature_width=found.feature_width,
+        boxes=split.manifest.extractor.has_boxes,
+        hidden=recipe.model.hidden,
+        classes=tuple((name, plural_of(name)) for name in means),
+        dropout=recipe.model.dropout,
+    )
+    network = UpDown(config)
+    network.photo_mean.copy_(found.calibration.photo_mean)
+    # Without the words' frequencies as biases, the LSTMs saturate to stand in for them, and learn little else.
+    total = found.word_counts.total()
+
+    def log_shares(texts: Iterable[str]) -> Tensor:
+        return torch.tensor([math.log((1 + found.word_counts[text.split()[-1]]) / total) for text in texts])
+
+    network.output.bias.copy_(log_shares(found.lexicon.words))
+    if means:
+        network.class_bias.copy_(log_shares(text for pair in config.classes for text in pair))
+        network.class_keys.copy_(normalize(torch.stack(list(means.values())) - network.photo_mean, dim=-1))
+    return network
+
+
+@torch.no_grad()
+def with_words(model: Model, recipe: Recipe, found: Statistics) -> Model:
+    """Append the captions' new words to a trained model's lexicon, and add up the counts of familiar phrases."""
     old, weights = model.lexicon, model.network.state_dict()
     added = [word for word in found.lexicon.words if word not in old.ids]
     if added:

@@ -22,8 +22,8 @@ from nocrek.training.families import FAMILIES
 from nocrek.training.grounding import adapted, fit_grounding
 from nocrek.training.input.caption_length import cut_captions
 from nocrek.training.input.order import Order
-from nocrek.training.input.statistics import survey
-from nocrek.training.input.text_regions import Imagination, imagination_for
+from nocrek.training.input.statistics import collect_statistics
+from nocrek.training.input.text_regions import RegionMap, fit_region_map
 from nocrek.training.objectives.nocrek import Objective
 from nocrek.training.objectives.scst import SelfCritical, reward_scorer
 from nocrek.training.recipe import Recipe
@@ -55,7 +55,7 @@ class Job:
     self_critical: bool = False
     texts: Split | None = None
     """Captions without photos."""
-    imagination: Imagination | None = None
+    region_map: RegionMap | None = None
     """Makes up regions for those."""
 
     @property
@@ -147,6 +147,11 @@ def _open_texts(recipe: Recipe, train: Split) -> Split | None:
     return texts
 
 
+def recipe_device(recipe: Recipe) -> torch.device:
+    """The device for the work that comes before training, such as embedding the knowledge."""
+    return pick_device("cpu" if recipe.device == "cpu" else None)
+
+
 def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     """Open and check the recipe's data, and build the model to start from. `say` gets summaries and warnings."""
     output = _patient(recipe.output)
@@ -167,10 +172,10 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if unlike := unlike or (unlike_model(train, model.calibration.photo_mean) if model else None):
         say(f"Warning: {unlike}")
     keys, width = model.settings.encoding[1:] if model else family.keys(recipe, train)
-    encoder = Encoder(spec, keys, width, pick_device())
+    encoder = Encoder(spec, keys, width, recipe_device(recipe))
     knowledge = read_knowledge(store, encoder)
     allowed = family.training_entries(knowledge, recipe, train)
-    found = survey(train, allowed, keys, recipe.model.min_word_count, recipe.seed, texts)
+    found = collect_statistics(train, allowed, keys, recipe.model.min_word_count, recipe.seed, texts)
     if model is None:
         network = family.network(recipe, found, train)
         settings = ModelSettings(spec, network.config, recipe.retrieval, recipe.decoding, held_out, keys)
@@ -191,4 +196,4 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if not texts:
         return job
     say("Fitting the map from captions to regions")
-    return replace(job, texts=texts, imagination=imagination_for(texts, train, encoder.extractor, recipe.seed))
+    return replace(job, texts=texts, region_map=fit_region_map(texts, train, encoder.extractor, recipe.seed))

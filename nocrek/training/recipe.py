@@ -1,6 +1,7 @@
 """The settings of a training run: a YAML recipe, and key=value changes to it."""
 
 import difflib
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
@@ -22,6 +23,11 @@ _BUILT_IN = Path(__file__).parents[1] / "recipes"
 _MAX_BASES = 8
 STORED_WITH_MODEL = ("retrieval.", "decoding.")
 """Prefixes of the keys that need no training, and that a model's folder holds."""
+_RETIRED = {
+    "retrieval.photo_scale": (30, "--min-confidence sets how readily example photos are named"),
+    "retrieval.photo_offset": (-7.5, "--min-confidence sets how readily example photos are named"),
+}
+"""Keys that stored recipes may still hold, each with its last default and what has taken its place."""
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -203,7 +209,7 @@ def known_keys(kind: Any = Recipe) -> Iterator[str]:
 
 def check_key(key: str, where: object) -> None:
     known = list(known_keys())
-    if key not in known:
+    if key not in known and key not in _RETIRED:
         close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "docs/training.md lists the keys"
         raise NocrekError(f"{where}: unknown key {key!r}; {hint}")
@@ -226,11 +232,13 @@ def _read(name: str, beside: Location | None = None, depth: int = 0) -> tuple[di
     base = document.pop("base", None)
     values, given = _read(str(base), source.parent, depth + 1) if base else ({}, set())
     for top, content in document.items():
-        own = {f"{top}.{key}": value for key, value in content.items()} if isinstance(content, dict) else {top: content}
-        for key in own:
+        flat = (
+            {f"{top}.{key}": value for key, value in content.items()} if isinstance(content, dict) else {top: content}
+        )
+        for key in flat:
             check_key(str(key), source)
-        values |= own
-        given |= set() if name in built_in else set(own)
+        values |= flat
+        given |= set() if name in built_in else set(flat)
     return values, given
 
 
@@ -269,6 +277,11 @@ def changed(recipe: Recipe, values: Mapping[str, Any], where: object) -> Recipe:
 def _built(values: Mapping[str, Any], where: object) -> Recipe:
     nested: dict[str, Any] = {}
     for key, value in values.items():
+        if key in _RETIRED:
+            default, instead = _RETIRED[key]
+            if str(value).lower() not in (str(default).lower(), str(float(default))):
+                print(f"Warning: {where}: {key} has no effect any more; {instead}", file=sys.stderr)
+            continue
         section, _, leaf = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[leaf] = value
     return build(Recipe, nested, where)

@@ -4,13 +4,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from servers import free_port
 
 from nocrek import KnowledgeStore, NocrekError, serve_application
 from nocrek.cluster.doctor import node_findings
 from nocrek.cluster.layout import Nodes, lay_out
+from nocrek.cluster.pool import PoolWorker
 from nocrek.cluster.probe import bucket_fault
 from nocrek.cluster.runtime import ray_session
+from nocrek.common.hardware import pick_device
+from nocrek.training.job import recipe_device
+from nocrek.training.recipe import load_recipe
 
 AWS = [Nodes(2, 0), Nodes(48, 4, 16)]
 
@@ -38,8 +43,15 @@ def test_workers_fit_or_are_refused(nodes, workers, device, expected):
 
 
 @pytest.mark.slow
-def test_the_doctor_the_trainer_and_the_server_see_what_a_cluster_can_grow_to(cli, bucket, tiny_settings, tmp_path):
+def test_the_doctor_the_trainer_and_the_server_see_what_a_cluster_can_grow_to(
+    cli, bucket, tiny_settings, tmp_path, monkeypatch
+):
+    long = tmp_path / ("too long for a socket " * 5).replace(" ", "-")
+    long.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(long))
+    monkeypatch.setenv("TMPDIR", str(long))
     with ray_session(cpus=1):
+        assert list(long.glob("ray/session_*/sockets/raylet"))
         import ray
         from ray.serve._private.build_app import build_app
 
@@ -68,6 +80,16 @@ def test_the_doctor_the_trainer_and_the_server_see_what_a_cluster_can_grow_to(cl
         built = build_app(serve_application({"device": "cuda", "knowledge": str(tmp_path / "words")}), name="nocrek")
         (replicas,) = [it for it in built.deployments if it.name == "Captioning"]
         assert replicas.ray_actor_options == {"num_cpus": 4, "num_gpus": 1}
+
+
+@pytest.mark.parametrize(("granted", "expected"), [([], "cpu"), ([0], "cuda")])
+def test_a_pools_worker_takes_a_gpu_only_if_it_was_given_one(monkeypatch, granted, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr("ray.get_gpu_ids", lambda: granted)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.ones", lambda *_, **__: torch.tensor(1))
+    PoolWorker([None], threads=1)
+    assert (pick_device().type, recipe_device(load_recipe("tiny", ["device=cpu"])).type) == (expected, "cpu")
 
 
 def test_an_odd_node_is_named_with_a_remedy():

@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nocrek import KnowledgeStore
 from nocrek.common import lock
 from nocrek.common.lock import LOCK_FILE, run_lock
 from nocrek.common.storage import Location
@@ -47,6 +49,25 @@ def test_a_change_since_the_read_is_not_overwritten(folder):
     with pytest.raises(Stale):
         (folder / "deleted").write_if_unchanged(b"third", b"first")
     assert (folder.children(), file.read()) == (["file"], b"second")
+
+
+def test_a_profile_leads_all_three_clients_to_its_server(minio, bucket, tmp_path, monkeypatch):
+    key, secret = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+    config = f"[profile lab]\nendpoint_url = {minio.url}\nregion = us-east-1\n"
+    (tmp_path / "config").write_text(f"{config}aws_access_key_id = {key}\naws_secret_access_key = {secret}\n")
+    for name in ("ENDPOINT_URL", "REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(f"AWS_{name}")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    folder = Location.parse(bucket)
+    # Checked first, so that a fault here sends nothing elsewhere.
+    assert (folder.endpoint, folder.lance_options["aws_endpoint"]) == (minio.url, minio.url)
+    KnowledgeStore.create(f"{bucket}/words", empty=True).add("yak", definition="a hairy ox")
+    sent = pickle.dumps((folder, folder.lasting_filesystem))  # As Ray sends them to workers, and Tune stores them.
+    assert secret.encode() not in sent
+    received, filesystem = pickle.loads(sent)
+    assert (received.children(), filesystem.get_file_info(f"{folder.path}/words").type.name) == (["words"], "Directory")
+    assert [entry.name for entry in KnowledgeStore((received / "words").uri).entries()] == ["yak"]
 
 
 def test_one_of_several_runs_gets_the_lock(folder):

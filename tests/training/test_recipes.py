@@ -1,5 +1,6 @@
 """Recipes on any number of workers, with a model to start from, and from the first release."""
 
+import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from nocrek.cluster.node_types import limit_of
 from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.training.input.batches import with_whole_batches
-from nocrek.training.recipe import load_recipe, settings_of
+from nocrek.training.recipe import load_recipe
 from nocrek.training.run.checkpoints import Checkpoints, Progress
 from nocrek.training.run.folder import open_output, write_recipe
 from nocrek.training.sweeps.definition import Range, read_sweep
@@ -75,16 +76,12 @@ def test_a_value_for_a_text_key_stays_as_it_was_typed(text):
     assert load_recipe("tiny", [f"output={text}"]).output == text
 
 
-def test_every_key_of_the_first_release_is_read_from_a_file_and_from_the_command_line():
-    file = ROOT / "tests/released/recipe-1.yaml"  # As a run of `paper` wrote it.
-    written = yaml.safe_load(file.read_text())
-    sections = {name: written.pop(name) for name in ("model", "loss", "optim", "scst", "retrieval", "decoding")}
-    written |= {f"{name}.{key}": value for name, own in sections.items() for key, value in own.items()}
-    assert len(written) == 78
-    assert settings_of(load_recipe(str(file))).items() >= written.items()
-    changes = [f"{key}={value}" for key, value in written.items()]
-    for name in ("open", "open-scst", "open-base", "tiny", "paper", "paper-small", "vis2w", "updown"):
-        assert settings_of(load_recipe(name, changes)).items() >= written.items()
+def test_a_released_run_is_resumed(tmp_path, capsys):
+    shutil.copy(ROOT / "tests/released/recipe-1.yaml", tmp_path / "recipe.yaml")  # As a run of `paper` wrote it.
+    recipe = load_recipe(str(tmp_path / "recipe.yaml"), ["data=shards", f"output={tmp_path}"])
+    assert (open_output(recipe, True, print).scst.lr, "photo_" in capsys.readouterr().err) == (8e-7, False)
+    assert load_recipe("open", ["retrieval.photo_offset=-3"]) == load_recipe("open")
+    assert "retrieval.photo_offset has no effect any more" in capsys.readouterr().err
 
 
 def test_every_key_of_the_first_releases_sweep_files_is_read(tmp_path):

@@ -19,7 +19,7 @@ from nocrek.data.shards import Split
 from nocrek.data.texts import read_texts
 from nocrek.models.bundle import Model
 from nocrek.training.input.order import Order
-from nocrek.training.input.text_regions import Imagination
+from nocrek.training.input.text_regions import RegionMap
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
 
@@ -118,7 +118,7 @@ def test_imagined_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
         return normalize((texts @ matrix).view(-1, 3, 16) + torch.randn(500, 3, 16) / 8, dim=-1)
 
     regions = photos()
-    imagine = Imagination.fit(texts[:300], regions[:300])
+    imagine = RegionMap.fit(texts[:300], regions[:300])
     examples = [Example(str(number), [], [], text[None]) for number, text in enumerate(texts[300:])]
     imagined = torch.stack([example.regions for example in imagine(examples, (0, 1))]).float()
     ours, real = (cosine_similarity(own, regions[300:], -1).mean() for own in (imagined, photos()[300:]))

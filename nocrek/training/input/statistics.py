@@ -27,7 +27,7 @@ _EXAMPLE_PHOTOS = 5
 
 
 @dataclass(frozen=True)
-class Survey:
+class Statistics:
     lexicon: Lexicon
     calibration: Calibration
     example_photos: Tensor
@@ -36,9 +36,9 @@ class Survey:
     word_counts: Counter[str]
 
 
-def survey(
+def collect_statistics(
     split: Split, knowledge: EmbeddedEntries, keys: KeySpec, min_word_count: int, seed: int, texts: Split | None = None
-) -> Survey:
+) -> Statistics:
     """Words are counted in `split` and in `texts`, the captions without photos. All else comes from the photos."""
     leak_filter, names = LeakFilter(split.manifest.held_out), Names(knowledge.entries)
     rng = np.random.default_rng(seed)
@@ -85,4 +85,4 @@ def survey(
         raise NocrekError(f"{split.folder}: no word occurs {min_word_count} times; lower model.min_word_count")
     example_photos = example_sums / torch.tensor(example_counts).clamp(min=1)[:, None]
     calibration = scorer_for(keys).calibration(torch.stack(sample), named, knowledge, rng)
-    return Survey(lexicon, calibration, example_photos, width, words)
+    return Statistics(lexicon, calibration, example_photos, width, words)

@@ -27,7 +27,7 @@ _RIDGES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
 @dataclass(frozen=True)
-class Imagination:
+class RegionMap:
     text_mean: Tensor
     """(width,)"""
     region_mean: Tensor
@@ -40,7 +40,7 @@ class Imagination:
     """(photos, regions, width) in fp16: what the map misses of each real photo when it is fitted without that one."""
 
     @classmethod
-    def fit(cls, texts: Tensor, regions: Tensor) -> "Imagination":
+    def fit(cls, texts: Tensor, regions: Tensor) -> "RegionMap":
         """Fit to real photos: the embeddings of their captions (photos, width), and their regions."""
         text_mean, region_mean = texts.float().mean(0), regions.float().mean(0)
         x, y = texts.float() - text_mean, regions.float() - region_mean
@@ -71,9 +71,9 @@ class Imagination:
         return [replace(example, regions=own) for example, own in zip(examples, regions, strict=True)]
 
 
-def imagination_for(texts: Split, train: Split, extractor: Extractor, seed: int) -> Imagination:
+def fit_region_map(texts: Split, train: Split, extractor: Extractor, seed: int) -> RegionMap:
     """Fit to a sample of the train split. Its photos get as many captions as the texts' groups tend to have."""
     count = median_high(len(example.captions) for example in next(texts.shards()))
     sample = list(compress(train.examples(), np.random.default_rng(seed).permutation(len(train)) < _MAX_PHOTOS))
     vectors = embed_captions(extractor, [example.captions[:count] for example in sample])
-    return Imagination.fit(vectors, torch.stack([example.regions for example in sample]))
+    return RegionMap.fit(vectors, torch.stack([example.regions for example in sample]))

@@ -1,62 +1,17 @@
 """Trains UpDown, with or without vis2w's converters. It predicts each next token, and a class is one token."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
-from nocrek.data.boxes import box_features
 from nocrek.data.example import Example
-from nocrek.data.shards import Split
 from nocrek.decoding.lexicon import END
-from nocrek.errors import NocrekError
-from nocrek.language.words import plural_of, split_words
+from nocrek.language.words import split_words
 from nocrek.models.bundle import Model
-from nocrek.models.updown import UpDown, UpDownConfig
-from nocrek.training.input.statistics import Survey
 from nocrek.training.objectives.packing import generators, some_captions, stacked
-from nocrek.training.recipe import LossConfig, Recipe
-
-
-def _class_means(split: Split) -> dict[str, Tensor]:
-    """The mean feature (width,) of each class's annotated boxes."""
-    sums: dict[str, tuple[Tensor, int]] = {}
-    for tag, feature in box_features(split.examples(), split.manifest.extractor):
-        total, count = sums.get(tag, (0, 0))
-        sums[tag] = total + feature, count + 1
-    if not sums:
-        raise NocrekError(f"{split.folder}: vis2w learns from annotated boxes; prepare it with --boxes")
-    return {tag: total / count for tag, (total, count) in sorted(sums.items())}
-
-
-@torch.no_grad()
-def initial_updown(recipe: Recipe, found: Survey, split: Split) -> UpDown:
-    """Make the untrained network. For vis2w, each annotated class gets the key of its mean box."""
-    torch.manual_seed(recipe.seed)
-    means = _class_means(split) if recipe.model.family == "vis2w" else {}
-    config = UpDownConfig(
-        words=len(found.lexicon.words),
-        feature_width=found.feature_width,
-        boxes=split.manifest.extractor.has_boxes,
-        hidden=recipe.model.hidden,
-        classes=tuple((name, plural_of(name)) for name in means),
-        dropout=recipe.model.dropout,
-    )
-    network = UpDown(config)
-    network.photo_mean.copy_(found.calibration.photo_mean)
-    # Without the words' frequencies as biases, the LSTMs saturate to stand in for them, and learn little else.
-    total = found.word_counts.total()
-
-    def log_shares(texts: Iterable[str]) -> Tensor:
-        return torch.tensor([math.log((1 + found.word_counts[text.split()[-1]]) / total) for text in texts])
-
-    network.output.bias.copy_(log_shares(found.lexicon.words))
-    if means:
-        network.class_bias.copy_(log_shares(text for pair in config.classes for text in pair))
-        network.class_keys.copy_(normalize(torch.stack(list(means.values())) - network.photo_mean, dim=-1))
-    return network
+from nocrek.training.recipe import LossConfig
 
 
 class UpDownObjective(nn.Module):

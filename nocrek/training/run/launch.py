@@ -63,15 +63,18 @@ def train(recipe: Recipe, resume: bool = False) -> Location:
     # On a cluster, a request that doesn't fit is refused before the shards are read. A private Ray is made to fit.
     job = None if on_cluster() else make_job(recipe, tell)
     with training_session(recipe) as layout:
-        return fit(job or make_job(recipe, tell), layout, tell)
+        job = job or make_job(recipe, tell)
+        with run_lock(job.output):
+            open_output(recipe, resume, lambda message: None)  # Another run may have used the folder meanwhile.
+            return fit(job, layout, tell)
 
 
 def fit(job: Job, layout: Layout, say: Say) -> Location:
-    """Train what is left of the job, starting again after failures. Returns the model's folder."""
+    """Train what is left of the job, starting again after failures. Hold the run lock. Returns the model's folder."""
     import ray.train
 
     check_inputs(job)
-    with run_lock(job.output), message_channel(say) as channel:
+    with message_channel(say) as channel:
         write_recipe(job.recipe, job.output)
         say(f"Training on {job.recipe.workers} {'GPU' if layout.gpu else 'CPU'} worker(s)")
         reached, failures = _reached(job), 0
@@ -112,7 +115,7 @@ def _attempt(job: Job, layout: Layout, channel: Any) -> None:
             placement_strategy="PACK" if layout.gpu else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
-            name="ray", storage_path=job.output.path, storage_filesystem=job.output.filesystem
+            name="ray", storage_path=job.output.path, storage_filesystem=job.output.lasting_filesystem
         ),
     )
     handler = signal.getsignal(signal.SIGINT)

@@ -20,11 +20,11 @@ from nocrek.errors import NocrekError
 from nocrek.evaluation.scores import Truth
 from nocrek.evaluation.splits import caption_split
 from nocrek.models.bundle import Model
-from nocrek.training.input.feed import Feed
 from nocrek.training.job import Job
 from nocrek.training.run.backend import worker_device
 from nocrek.training.run.checkpoints import Checkpoints, Progress
 from nocrek.training.run.engine import start_engine, state_of, weights_of
+from nocrek.training.run.feed import Feed
 from nocrek.training.run.logs import RunLog
 from nocrek.training.run.messages import ask
 from nocrek.training.validation import merit, val_scores

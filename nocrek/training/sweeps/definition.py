@@ -19,6 +19,7 @@ from nocrek.training.recipe import (
     Recipe,
     changed,
     check_key,
+    known_keys,
     load_recipe,
     with_stored_settings,
 )
@@ -87,6 +88,8 @@ def _space(file: SweepFile, source: Location) -> dict[str, Range | list[Value]]:
     space: dict[str, Range | list[Value]] = {}
     for key, given in _dotted(file.space).items():
         check_key(key, source)
+        if key not in known_keys():
+            raise NocrekError(f"{source}: {key} has no effect any more, so it can't be swept")
         if not key.startswith(_SWEEPABLE):
             raise NocrekError(f"{source}: {key} can't be swept; it is the same for all trials")
         if not given or not isinstance(given, dict | list):

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 
 from nocrek.cluster.layout import Layout
-from nocrek.common.hardware import pick_device
 from nocrek.common.lock import run_lock
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
@@ -16,7 +15,7 @@ from nocrek.data.shards import Split
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
 from nocrek.training.input.batches import with_whole_batches
-from nocrek.training.job import make_job
+from nocrek.training.job import make_job, recipe_device
 from nocrek.training.recipe import settings_of
 from nocrek.training.run.folder import PLACES, checked_output, require_same, write_recipe
 from nocrek.training.run.launch import fit, require_deepspeed, tell, training_session
@@ -47,6 +46,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
     inputs = _decoding_inputs(sweep) if decoding else {"output": output, "folder": Path.cwd()}
     each = replace(sweep.recipe, workers=1) if decoding else sweep.recipe
     with training_session(each, sweep.file.concurrent) as layout, run_lock(output):
+        checked_output(sweep.recipe, resume, _DEFINITION)  # Another sweep may have used the folder meanwhile.
         from ray import tune
 
         from nocrek.training.sweeps.search import search
@@ -59,6 +59,7 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
             (output / _DEFINITION).write(json.dumps(_described(sweep), indent=1).encode())
         if sweep.kind == "stage 2" and not sweep.recipe.skips_stage_one:
             sweep = _from_shared_stage_one(sweep, layout, output / "stage1")
+        sweep = _with_whole_addresses(sweep)
         trial = tune.with_parameters(
             decoding_trial if decoding else TrainingTrial, sweep=sweep, layout=layout, **inputs
         )
@@ -67,12 +68,19 @@ def run_sweep(sweep: Sweep, resume: bool) -> Results:
     return results
 
 
+def _with_whole_addresses(sweep: Sweep) -> Sweep:
+    """Put the endpoint and region into S3 addresses, since a trial's process may have other settings."""
+    places = {key: getattr(sweep.recipe, key) or "" for key in ("data", "knowledge", "start")}
+    whole: dict[str, Any] = {key: Location.parse(it).uri for key, it in places.items() if it.startswith("s3://")}
+    return replace(sweep, recipe=replace(sweep.recipe, **whole))
+
+
 def _decoding_inputs(sweep: Sweep) -> dict[str, Any]:
     recipe, model = sweep.recipe, Model.load(sweep.model)
     val = Split.open(Location.parse(recipe.data), str(recipe.val_split))
     model.settings.extractor.require(val.manifest.extractor, val.folder)
     store = EntryTable(recipe.knowledge) if recipe.knowledge else None
-    knowledge = read_knowledge(store, Encoder(*model.settings.encoding, pick_device()))
+    knowledge = read_knowledge(store, Encoder(*model.settings.encoding, recipe_device(recipe)))
     return {"model": model, "knowledge": knowledge, "val": val}
 
 

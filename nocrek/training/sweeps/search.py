@@ -101,7 +101,7 @@ def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
         run_config=tune.RunConfig(
             name=_NAME,
             storage_path=output.path,
-            storage_filesystem=output.filesystem,
+            storage_filesystem=output.lasting_filesystem,
             callbacks=[_Reporter(sweep, output)],
             sync_config=tune.SyncConfig(sync_period=_SNAPSHOT_SECONDS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # A trial keeps its own.
@@ -117,7 +117,9 @@ def search(trainable: Any, sweep: Sweep, output: Location) -> Results:
     state = output / _NAME
     with environment(_SETTINGS):
         if any(name.startswith("experiment_state") for name in state.children()):
-            tuner = tune.Tuner.restore(state.path, trainable, resume_errored=True, storage_filesystem=state.filesystem)
+            tuner = tune.Tuner.restore(
+                state.path, trainable, resume_errored=True, storage_filesystem=state.lasting_filesystem
+            )
         else:
             tuner = _new_tuner(trainable, sweep, output)
         tuner.fit()

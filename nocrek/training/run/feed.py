@@ -30,8 +30,8 @@ def _examples(job: Job, epoch: int, share: Share, for_gpu: bool) -> Iterator[Exa
         while place not in waiting:
             (shard, _), table = next(pieces)
             examples = examples_of(table)
-            if job.imagination and shard >= len(job.train.manifest.shards):
-                examples = job.imagination(examples, (job.recipe.seed, epoch))
+            if job.region_map and shard >= len(job.train.manifest.shards):
+                examples = job.region_map(examples, (job.recipe.seed, epoch))
             waiting.update((next(places), example) for example in examples)
         example = waiting.pop(place)
         yield replace(example, regions=example.regions.pin_memory()) if for_gpu else example
