@@ -12,7 +12,7 @@ from nocrek.common.hub import config_of
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import identity
+from nocrek.knowledge.entry import folded
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.models.updown import UpDown
@@ -70,10 +70,10 @@ class TrainableNocRek(NocRekFamily):
     def training_entries(self, knowledge: EmbeddedEntries, recipe: Recipe, train: Split) -> EmbeddedEntries:
         leak_filter = LeakFilter(train.manifest.held_out)
         has_text = (knowledge.names.any(-1) | knowledge.definitions.any(-1)).tolist()
-        wanted = {identity(entry.name) for entry, usable in zip(knowledge.entries, has_text, strict=True) if usable}
+        wanted = {folded(entry.name) for entry, usable in zip(knowledge.entries, has_text, strict=True) if usable}
         if recipe.loss.only_tagged:
-            wanted &= {identity(tag) for example in train.examples() for tag in example.tags or example.detected}
-        allowed = knowledge.where(lambda entry: identity(entry.name) in wanted and not leak_filter.leaks(*entry.texts))
+            wanted &= {folded(tag) for example in train.examples() for tag in example.tags or example.detected}
+        allowed = knowledge.where(lambda entry: folded(entry.name) in wanted and not leak_filter.leaks(*entry.texts))
         if not allowed.entries:
             tagged = (
                 ", since loss.only_tagged asks for the classes of the split's tags" if recipe.loss.only_tagged else ""
