@@ -6,11 +6,10 @@ from typing import NamedTuple
 import torch
 
 from nocrek.captioning.caption import Alternative, Candidate, Caption, Detection, Mention, Retrieved
-from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry import Entry, built_in_words, folded, is_namesake
 from nocrek.language.grammar import Usage, Wording
-from nocrek.language.words import Phrase
-from nocrek.recognition.roles import role_of
-from nocrek.vision.photo import Box
+from nocrek.language.words import Phrase, plural_of
+from nocrek.recognition.roles import Role, role_of
 from nocrek.vocabulary.segment import Segment
 
 EITHER_FORM = (0, 1)
@@ -29,8 +28,10 @@ class Slot:
     """The forms that meet this slot's constraint: 0 is the singular and 1 the plural."""
     entry: Entry | None = None
     """None for a word that is not in the knowledge."""
-    confidence: float = 0.0
-    box: Box | None = None
+    detection: Detection | None = None
+    """For an entry of the user's, its confidence and box. If the caption says such a slot, it has a mention."""
+    found: bool = True
+    """False for a required name that the photo does not bear out."""
 
 
 class Draft(NamedTuple):
@@ -52,10 +53,12 @@ class Plan:
     """Words that would say a slot's thing a second time."""
     candidates: list[Candidate] = field(default_factory=list)
     detections: list[Detection] = field(default_factory=list)
+    """What recognition found. An entry that is known by its text alone joins them when it is said."""
 
     def caption(self, draft: Draft, knowledge_version: int) -> Caption:
         ranked = sorted(self.slots, key=lambda slot: -round(slot.score, 3))
         said = [(self.slots[place], span) for place, span in draft.spans.items()]
+        by_text = (slot.detection for slot, _ in said if slot.found)
         return Caption(
             caption=draft.text,
             retrieved=tuple(
@@ -66,18 +69,21 @@ class Plan:
             forced=tuple(self.forced),
             knowledge_version=knowledge_version,
             mentions=tuple(
-                Mention(slot.entry.name, slot.entry.id, *span, round(slot.confidence, 3), slot.box)
+                Mention(thing.name, thing.id, *span, thing.confidence, thing.box if slot.found else None)
                 for slot, span in said
-                if slot.entry and role_of(slot.entry).is_users
+                if (thing := slot.detection)
             ),
             candidates=tuple(self.candidates),
             alternatives=draft.alternatives,
-            detections=tuple(self.detections),
+            detections=tuple(dict.fromkeys([*self.detections, *filter(None, by_text)])),
         )
 
 
-def wording_of(entry: Entry, leads: bool = False) -> Wording:
-    """Choose an entry's spellings and its rules. `leads` asks for it as the caption's subject."""
-    role = role_of(entry)
-    usage = Usage(role.grammar, bool(entry.plural), leads) if leads or role.grammar != "count" or role.is_name else None
-    return Wording(entry.name, entry.plural if entry.plural and role.grammar != "proper" else entry.name, usage)
+def wording_of(entry: Entry, role: Role | None = None, stands_in: bool = False, leads: bool = False) -> Wording:
+    """Choose an entry's spellings and its rules. One that `stands_in` for its kind and `leads` opens the caption."""
+    role, name, plural = role or role_of(entry), entry.name, entry.plural
+    if is_namesake(name) and not role.is_name:  # A catalogue's "Banana" is a banana.
+        name, plural = folded(name), built_in_words()[folded(name)]["plural"] or plural_of(folded(name))
+    has_rules = stands_in or role.grammar != "count" or role.is_name
+    usage = Usage(role.grammar, bool(plural), leads) if has_rules else None
+    return Wording(name, plural if plural and role.grammar != "proper" else name, usage)

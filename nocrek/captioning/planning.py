@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 
 import torch
 from torch import Tensor
 
 from nocrek.captioning.caption import Candidate, Detection
 from nocrek.captioning.constraints import Constraints, with_synonyms
+from nocrek.captioning.naming import Names, name_things
 from nocrek.captioning.options import MAX_CONSTRAINTS
 from nocrek.captioning.plan import EITHER_FORM, Plan, Slot, wording_of
 from nocrek.knowledge.entry import Entry
@@ -21,10 +21,14 @@ from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match, Sighting
+from nocrek.vision.photo import WHOLE, Box
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
 
 _MOST_CANDIDATES = 5
+_ALTERNATIVE_COSINE = 0.3  # Two entries whose keys are closer than this, and that both fit a photo, mean one thing.
+_SUBJECT_COSINE = 0.15  # Less will do for the best word that the model knows, which is most often the same thing.
+_DEPTH = 3  # Alternatives are sought among this many times as many entries as the prefix holds.
 
 
 class Planner:
@@ -33,17 +37,25 @@ class Planner:
     def __init__(self, model: Model, regions: Tensor, constraints: Constraints) -> None:
         self._model, self._regions, self._constraints = model, regions, constraints
         self._vocabulary, self._features = constraints.vocabulary, model.network.region_features(regions)
-        self._scores = cache(self._score)
+        self._scorer, self._scores = scorer_for(model.settings.keys), cache(self._score)
+        self._excluded = set(map(self._vocabulary.entry, constraints.excluded))
+        # The papers' keys give no calibrated confidence, so their models have no bar unless the user sets one.
+        default = CONFIG.min_confidence if self._scorer.recognises else 0.0
+        self._bar = default if constraints.min_confidence is None else constraints.min_confidence
 
     def _score(self, segment: Segment) -> Tensor:
         keys = segment.to(self._regions.device).text_keys if len(segment.entries) == 1 else segment.text_keys
-        return scorer_for(self._model.settings.keys).score(self._model, self._regions, self._features, keys)
+        return self._scorer.score(self._model, self._regions, self._features, keys)
 
     def plans(self, sightings: Sequence[Sequence[Sighting]]) -> list[Plan]:
         plans = [Plan(forced=list(self._constraints.required)) for _ in self._regions]
+        required = [self._vocabulary.entry(item.row) for item in self._constraints.entries if item.row is not None]
         for photo, (plan, seen) in enumerate(zip(plans, sightings, strict=True)):
-            self._add_required(plan, photo, seen)
-            self._add_names(plan, photo, seen)
+            names = name_things(seen, self._bar, required)
+            self._add_required(plan, photo, names)
+            self._add_names(plan, names)
+            for thing in names.unsure[:1]:
+                self._add_kind(plan, photo, thing.matches)
         if self._vocabulary:
             self._add_retrieved(plans)
         return plans
@@ -51,62 +63,67 @@ class Planner:
     def _may_force(self, plan: Plan) -> bool:
         return self._constraints.may_force and len(plan.forced) < MAX_CONSTRAINTS
 
-    def _slot(self, plan: Plan, row: int, score: float, confidence: float, spelt: Entry | None = None) -> Slot:
+    def _append(self, plan: Plan, slot: Slot) -> None:
+        """Add a slot that the caption must say, unless forcing is off or there is no room."""
+        forced = self._may_force(plan)
+        plan.slots.append(replace(slot, must_say=EITHER_FORM) if forced else slot)
+        plan.forced += [slot.wording.singular] if forced else []
+
+    def _kind(self, entry: Entry) -> str:
+        return self._vocabulary.role(self._vocabulary.row_of(entry)).kind
+
+    def _detection(self, match: Match, box: Box) -> Detection:
+        left, top, right, bottom = (round(share, 4) for share in box)
+        entry, confidence = match.entry, round(match.confidence, 3)
+        return Detection(entry.name, entry.id, self._kind(entry), confidence, (left, top, right, bottom))
+
+    def _slot(self, plan: Plan, row: int, score: float, spelt: Entry | None = None) -> Slot:
         """Make the slot of an entry. One that has a kind takes the kind's place, and rules its words out."""
         entry, (segment, place) = self._vocabulary.entry(row), self._vocabulary.locate(row)
-        stands_in = bool(entry.kind or (place in segment.appearances and segment.text_keys.text_offset[place].isinf()))
-        if stands_in:
-            plan.avoided |= with_synonyms(segment.role(place).aliases, self._vocabulary)
+        role = segment.role(place)
+        if stands_in := bool(role.kind or place in segment.appearances):
+            plan.avoided |= with_synonyms(role.aliases, self._vocabulary)
             segment, place = (segment.kinds[place], 0) if place in segment.kinds else (segment, place)
-        return Slot(wording_of(spelt or entry, leads=stands_in), segment, place, score, None, entry, confidence)
+        leads = stands_in and not any(slot.wording.usage and slot.wording.usage.leads for slot in plan.slots)
+        return Slot(wording_of(spelt or entry, role, stands_in, leads), segment, place, score, entry=entry)
 
-    def _add_required(self, plan: Plan, photo: int, sightings: Sequence[Sighting]) -> None:
-        seen = dict(match for sighting in sightings for match in sighting.matches)
+    def _add_required(self, plan: Plan, photo: int, names: Names) -> None:
         for item in self._constraints.entries:
             points, form = float(self._scores(item.segment)[photo, 0]), (item.plural, item.plural)
             if item.row is None:
                 plan.slots.append(Slot(wording_of(item.spelt), item.segment, 0, points, form))
                 continue
-            confidence = max(seen.get(self._vocabulary.entry(item.row), 0), CONFIG.text_confidence(points))
-            points = max(points, _points(confidence)) if item.segment.appearances else points
-            slot = self._slot(plan, item.row, points, confidence, item.spelt)
+            entry = self._vocabulary.entry(item.row)
+            thing = names.required.get(entry) or Sighting(WHOLE, (Match(entry, CONFIG.text_confidence(points)),))
+            points = max(points, _points(thing.best.confidence)) if item.segment.appearances else points
+            slot = self._slot(plan, item.row, points, item.spelt)
             if item.plural:  # It is said as it was typed, whatever the entry's grammar.
                 slot = replace(slot, wording=Wording(item.spelt.name, item.spelt.plural, None))
-            plan.slots.append(replace(slot, must_say=form))
+            detection = self._detection(thing.best, thing.box) if self._vocabulary.role(item.row).is_users else None
+            plan.slots.append(
+                replace(slot, must_say=form, detection=detection, found=thing.best.confidence >= self._bar)
+            )
 
-    def _add_names(self, plan: Plan, photo: int, sightings: Sequence[Sighting]) -> None:
-        """Name each thing that is recognised surely enough. For the others, list the candidates and say the kind."""
-        vocabulary, asked = self._vocabulary, self._constraints.min_confidence
-        least, unsure, runners_up = CONFIG.min_confidence if asked is None else asked, [], []
-        excluded = set(map(vocabulary.entry, self._constraints.excluded))
-        required = {vocabulary.entry(item.row) for item in self._constraints.entries if item.row is not None}
-        for sighting in sightings:
-            entry, confidence = sighting.best
-            likely = [match for match in sighting.matches if match.confidence >= CONFIG.candidate_confidence]
-            if any(match.entry in required for match in likely):
-                continue  # The user has said which one this is.
-            allowed = [match for match in likely if match.entry not in excluded]
-            if entry in excluded or confidence < least or len(plan.forced) >= MAX_CONSTRAINTS:
-                unsure.append(allowed)
-                continue
-            slot = self._slot(plan, vocabulary.row_of(entry), _points(confidence), confidence)
-            self._append(plan, replace(slot, box=sighting.box), forced=self._may_force(plan))
-            kind = vocabulary.role(vocabulary.row_of(entry)).kind
-            plan.detections.append(Detection(entry.name, entry.id, kind, round(confidence, 3), sighting.box))
-            runners_up += allowed
-        named = {slot.entry for slot in plan.slots}
-        for entry, confidence in sorted(chain(runners_up, *unsure), key=lambda match: -match.confidence):
-            if entry not in named and len(plan.candidates) < _MOST_CANDIDATES:
-                kind = vocabulary.role(vocabulary.row_of(entry)).kind
-                plan.candidates.append(Candidate(entry.name, entry.id, kind, round(confidence, 3)))
-                named.add(entry)
-        for matches in filter(None, unsure[:1]):
-            self._add_kind(plan, photo, matches)
+    def _add_names(self, plan: Plan, names: Names) -> None:
+        """List every thing that was found, and give slots to the most prominent."""
+        plan.detections = [self._detection(thing.best, thing.box) for thing in names.found]
+        plan.candidates = [
+            Candidate(entry.name, entry.id, self._kind(entry), round(confidence, 3))
+            for entry, confidence in names.candidates
+            if entry not in self._excluded
+        ][:_MOST_CANDIDATES]
+        said = dict[Entry, Detection]()
+        for thing, detection in zip(names.found, plan.detections, strict=True):
+            if thing.best.entry not in self._excluded:
+                said.setdefault(thing.best.entry, detection)
+        for entry in list(said)[: MAX_CONSTRAINTS - len(plan.forced)]:
+            slot = self._slot(plan, self._vocabulary.row_of(entry), _points(said[entry].confidence))
+            self._append(plan, replace(slot, detection=said[entry]))
 
     def _add_kind(self, plan: Plan, photo: int, matches: Sequence[Match]) -> None:
         """Force the kind of an unsure thing, if the photo suits the word or probably shows one of that kind."""
-        entry, row = matches[0].entry, self._vocabulary.row_of(matches[0].entry)
-        kind, noun = self._vocabulary.role(row).kind, self._vocabulary.kind(row)
+        entry = matches[0].entry
+        kind, noun = self._kind(entry), self._vocabulary.kind(self._vocabulary.row_of(entry))
         if not (noun and self._may_force(plan)) or self._is_ruled_out(kind, plan):
             return
         points = float(self._scores(noun)[photo, 0])
@@ -114,17 +131,12 @@ class Planner:
         if points > self._model.settings.decoding.force_threshold or given >= 0.5:
             plan.avoided |= with_synonyms([kind], self._vocabulary)
             wording = noun_wording(noun.entries[0].name, noun.entries[0].plural, mass=entry.grammar == "mass")
-            self._append(plan, Slot(wording, noun, 0, points), forced=True)
+            self._append(plan, Slot(wording, noun, 0, points))
 
     def _is_ruled_out(self, kind: str, plan: Plan) -> bool:
         words, constraints = split_words(kind), self._constraints
         required = any(holds(split_words(text), [words]) for text in constraints.required)
         return required or words in plan.avoided | constraints.avoided or holds(words, constraints.forbidden)
-
-    @staticmethod
-    def _append(plan: Plan, slot: Slot, forced: bool) -> None:
-        plan.slots.append(replace(slot, must_say=EITHER_FORM) if forced else slot)
-        plan.forced += [slot.wording.singular] if forced else []
 
     def _add_retrieved(self, plans: list[Plan]) -> None:
         """Fill the prefixes by score. The model seldom dares a new word, so the best is forced if it scores well."""
@@ -132,35 +144,55 @@ class Planner:
         decoding, top_k = settings.decoding, settings.retrieval.top_k
         scores = self._constraints.restricted(vocabulary.columns(self._scores))
         for photo, plan in enumerate(plans):
-            said = [vocabulary.named(slot.entry.name) for slot in plan.slots if slot.entry]
+            said = [vocabulary.row_of(slot.entry) for slot in plan.slots if slot.entry]
             scores[photo, [*said, *(row for phrase in plan.avoided for row in vocabulary.holding(phrase))]] = -torch.inf
         best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), max(1, decoding.most_forced))
-        for plan, new, ranked in zip(plans, best_new, vocabulary.best(scores, top_k), strict=True):
-            for row, points in new[: decoding.most_forced]:
-                if points > decoding.force_threshold and self._may_force(plan) and self._is_sure(row, points):
-                    self._append(plan, self._slot(plan, row, points, CONFIG.text_confidence(points)), forced=True)
+        for plan, new, ranked in zip(plans, best_new, vocabulary.best(scores, top_k * _DEPTH), strict=True):
+            leaders = [pair for pair in new[: decoding.most_forced] if pair[1] > decoding.force_threshold]
+            rows = [row for row, _ in ranked]
+            for entry in [slot.entry for slot in plan.slots if slot.entry and slot.detection]:
+                self._rule_out_alternatives(plan, vocabulary.row_of(entry), rows)
+            for row, points in leaders:
+                if self._may_force(plan) and (slot := self._retrieved_slot(plan, row, points, rows, is_leader=True)):
+                    self._append(plan, slot)
                     entry = vocabulary.entry(row)
-                    plan.avoided |= (doubles := doubles_of(entry.name, entry.definition, vocabulary.spelt))
-                    taken = {row, *(other for phrase in doubles for other in vocabulary.spelt(phrase))}
-                    ranked = [pair for pair in ranked if pair[0] not in taken]
-            for row, points in ranked:
-                if len(plan.slots) >= top_k or not self._is_sure(row, points):
-                    continue
-                if not self._needs_finding(row):
-                    entry, confidence = vocabulary.entry(row), CONFIG.text_confidence(points)
-                    plan.slots.append(Slot(wording_of(entry), *vocabulary.locate(row), points, None, entry, confidence))
-                elif points > decoding.force_threshold and not self._constraints.may_force:
-                    plan.slots.append(self._slot(plan, row, points, CONFIG.text_confidence(points)))
+                    plan.avoided |= doubles_of(entry.name, entry.definition, vocabulary.spelt)
+            for pair in ranked[:top_k]:
+                if len(plan.slots) < top_k and (slot := self._retrieved_slot(plan, *pair, rows, pair in leaders)):
+                    plan.slots.append(slot)
 
-    def _needs_finding(self, row: int) -> bool:
-        """Whether the entry is a user's name that the model can't weigh by itself, and so must not slip in unforced."""
+    def _retrieved_slot(self, plan: Plan, row: int, points: float, rows: Sequence[int], is_leader: bool) -> Slot | None:
+        """Make the slot of an entry that scores well by its text. A name of the user's must reach the bar.
+
+        `rows` are the photo's best entries. A leader is a new entry that scores well enough to be forced.
+        """
         (segment, place), role = self._vocabulary.locate(row), self._vocabulary.role(row)
-        made_up = any(map(str.isupper, segment.entries[place].name)) and segment.keys.trust[place] < 0.5
-        return bool(role.is_users and segment.keys.new[place] and (role.is_name or made_up))
+        entry, confidence = segment.entries[place], CONFIG.text_confidence(points)
+        spellings = {*entry.forms, *map(split_words, (*entry.synonyms, role.kind))}
+        if spellings & plan.avoided or any(slot.entry == entry for slot in plan.slots):
+            return None
+        word = Slot(wording_of(entry, role), segment, place, points, entry=entry)
+        if not role.is_users:
+            return word
+        detection, capital = self._detection(Match(entry, confidence), WHOLE), entry.name != entry.name.lower()
+        if not (segment.keys.new[place] or role.is_name or capital):  # The model could say this word anyway.
+            return replace(word, detection=detection) if confidence >= self._bar else word
+        # The model can't weigh a name whose sense it doesn't know, so only a leader among those is offered.
+        unknown = segment.keys.new[place] and (role.is_name or (capital and segment.keys.trust[place] < 0.5))
+        if confidence < self._bar or (unknown and not is_leader):
+            return None
+        self._rule_out_alternatives(plan, row, rows)
+        return replace(self._slot(plan, row, points), detection=detection)
 
-    def _is_sure(self, row: int, points: float) -> bool:
-        least = self._constraints.min_confidence
-        return least is None or CONFIG.text_confidence(points) >= least or not self._vocabulary.role(row).is_users
+    def _rule_out_alternatives(self, plan: Plan, row: int, rows: Sequence[int]) -> None:
+        """Avoid those of the photo's best `rows` that are other words for a user's entry: "dog" beside "beagle"."""
+        if not self._scorer.recognises:
+            return
+        keys = [segment.keys.token[place].float() for segment, place in map(self._vocabulary.locate, (row, *rows))]
+        subject = next((other for other in rows if not self._vocabulary.new[other]), None)
+        for other, key in zip(rows, keys[1:], strict=True):
+            if other != row and key @ keys[0] > (_SUBJECT_COSINE if other == subject else _ALTERNATIVE_COSINE):
+                plan.avoided |= with_synonyms([self._vocabulary.entry(other).name], self._vocabulary)
 
 
 def _points(confidence: float) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from nocrek.captioning.caption import Detection
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.options import MAX_CONSTRAINTS
 from nocrek.captioning.plan import Draft, Plan, Slot, wording_of
@@ -16,8 +17,9 @@ from nocrek.knowledge.entry import Entry
 from nocrek.language.words import Phrase, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.updown import UpDownDecoder
+from nocrek.recognition.roles import role_of
 from nocrek.recognition.sightings import Sighting
-from nocrek.vision.photo import Photo
+from nocrek.vision.photo import WHOLE, Photo
 
 
 class _Classes:
@@ -53,14 +55,17 @@ class UpDownFamily:
                 continue
             if not classes.entries:
                 raise NocrekError(f"plain UpDown has no converters, so it can't learn to say {item.spelt.name!r}")
-            required.append(Slot(wording_of(item.spelt), item.segment, 0, must_say=(item.plural, item.plural)))
+            told = None if item.row is None else _told(item.segment.entries[0])
+            form = item.plural, item.plural
+            required.append(Slot(wording_of(item.spelt), item.segment, 0, must_say=form, detection=told, found=False))
         room = min(decoding.tag_constraints, MAX_CONSTRAINTS - len(constraints.required))
         for photo in photos:
             plans.append(plan := Plan(list(required), list(constraints.required)))
             tags = photo.tags if constraints.tags is None else constraints.tags
             for row, count in _novel(tags, constraints, classes)[:room] if constraints.may_force else ():
                 entry, forms = constraints.vocabulary.entry(row), (0, count > 1 and decoding.plural_tags)
-                plan.slots.append(Slot(wording_of(entry), *constraints.vocabulary.locate(row), must_say=forms))
+                segment, place = constraints.vocabulary.locate(row)
+                plan.slots.append(Slot(wording_of(entry), segment, place, must_say=forms, detection=_told(entry)))
                 plan.forced.append(entry.name)
         return plans
 
@@ -83,6 +88,11 @@ class UpDownFamily:
             return search(model, step, briefs, constraints, regions.device)
 
         return in_groups([len(plan.slots) for plan in plans], search_group)
+
+
+def _told(entry: Entry) -> Detection | None:
+    """This family does not look for names: it takes a tag's word that the thing is there."""
+    return Detection(entry.name, entry.id, entry.kind, 1.0, WHOLE) if role_of(entry).is_users else None
 
 
 def _novel(tags: Sequence[str], constraints: Constraints, classes: _Classes) -> list[tuple[int, int]]:

@@ -1,0 +1,150 @@
+"""The planner and the starter's decoder, given made-up sightings and features. No encoder runs."""
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from nocrek.captioning.naming import name_things
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.exchange.files import default_entries
+from nocrek.models.bundle import Model
+from nocrek.recognition.sightings import Match, Sighting
+from nocrek.vision.photo import WHOLE, Photo
+from nocrek.vocabulary.embedding import EmbeddedEntries, default_encoder, embed_entries
+
+CPU = torch.device("cpu")
+LUNA, MAX, TOM, ZIP = (
+    Entry(name, kind=kind, id=name.lower()).over()
+    for name, kind in (("Luna", "dog"), ("Max", "dog"), ("Tom", "cat"), ("Zip", "bicycle"))
+)
+QUAGGA = Entry("quagga", "a striped horse").over()
+LARGE, MEDIUM, SMALL, TINY = ((0.0, 0.0, side, side) for side in (0.9, 0.6, 0.3, 0.1))
+
+
+def seen(box, *matches):
+    return Sighting(box, tuple(Match(*match) for match in matches))
+
+
+@pytest.fixture(scope="module")
+def words():
+    return embed_entries(default_entries(), default_encoder(CPU))
+
+
+@pytest.fixture(scope="module")
+def vector(words):
+    return lambda name: words.names[[entry.name for entry in words.entries].index(name)]
+
+
+@pytest.fixture(scope="module")
+def pipeline(words, vector):
+    """The default words less "zebra", whose key the user's "quagga" has, and four names with nothing but a kind."""
+    kept, names = words.where(lambda entry: entry.name != "zebra"), (LUNA, MAX, TOM, ZIP)
+    nothing = torch.zeros(len(names), 768)
+    knowledge = EmbeddedEntries(
+        0,
+        (*kept.entries, *names, QUAGGA),
+        torch.cat([kept.names, nothing, vector("zebra")[None]]),
+        torch.cat([kept.definitions, nothing, vector("zebra")[None]]),
+        torch.zeros(len(kept.entries) + len(names) + 1, 768),
+        kinds={entry.kind: vector(entry.kind) for entry in names},
+    )
+    return Pipeline(Model.load(), knowledge, CPU, frozen=True)
+
+
+@pytest.fixture
+def caption(pipeline, vector, monkeypatch):
+    def run(*sightings, shows="dog", clearly=0.15, **options):
+        mean = pipeline.model.calibration
+        regions = normalize(mean.photo_mean + clearly * (vector(shows) - mean.anchors.mean(0)), dim=0).expand(14, -1)
+        monkeypatch.setattr(pipeline.recogniser, "sightings", lambda *_: list(sightings))
+        constraints = pipeline.constraints(CaptionOptions(**options), pipeline.vocabulary())
+        return pipeline.run([Photo(regions)], constraints)[0]
+
+    return run
+
+
+def names_of(items):
+    return [item.name for item in items]
+
+
+def test_a_found_thing_is_said_in_the_place_of_its_kind(caption):
+    result = caption(seen(MEDIUM, (LUNA, 0.9), (MAX, 0.08)))
+    [mention], [detection] = result.mentions, result.detections
+    assert (result.caption[mention.start : mention.end], mention.start, mention.box) == ("Luna", 0, MEDIUM)
+    assert vars(detection) == {"name": "Luna", "id": "luna", "kind": "dog", "confidence": 0.9, "box": MEDIUM}
+    assert names_of(result.candidates) == ["Max"]
+    assert "dog" not in result.caption.split()
+
+
+def test_all_things_are_detected_and_the_three_most_prominent_are_said(caption):
+    things = seen(TINY, (ZIP, 0.99)), seen(SMALL, (MAX, 0.9)), seen(LARGE, (TOM, 0.7)), seen(MEDIUM, (LUNA, 0.8))
+    result = caption(*things, seen(TINY, (TOM, 0.6)))
+    assert names_of(result.detections) == ["Tom", "Luna", "Max", "Zip", "Tom"]
+    assert result.forced == ("Tom", "Luna", "Max")
+    assert (result.mentions[0].name, result.mentions[0].box, len(result.mentions)) == ("Tom", LARGE, 3)
+    assert result.candidates == ()
+
+
+@pytest.mark.parametrize("force", [True, False])
+def test_a_name_under_the_bar_is_only_a_candidate(caption, force):
+    twins = seen(LARGE, (LUNA, 0.45), (MAX, 0.4))
+    result = caption(twins, force=force)
+    assert (result.mentions, result.detections, names_of(result.candidates)) == ((), (), ["Luna", "Max"])
+    assert result.forced == ("dog",) * force
+    assert names_of(caption(twins, min_confidence=0.3).mentions) == ["Luna"]  # One box has one name.
+
+
+def test_a_forbidden_name_is_detected_but_not_said(caption):
+    result = caption(seen(LARGE, (LUNA, 0.9)), forbid=("Luna",))
+    assert (names_of(result.detections), result.mentions, "Luna" in result.caption) == (["Luna"], (), False)
+
+
+def test_a_required_name_claims_one_thing_and_has_a_box_only_if_it_was_found(caption):
+    both = caption(seen(LARGE, (MAX, 0.9), (LUNA, 0.06)), seen(SMALL, (LUNA, 0.8)), require=("Luna",))
+    assert {mention.name: mention.box for mention in both.mentions} == {"Luna": SMALL, "Max": LARGE}
+    overruled = caption(seen(LARGE, (MAX, 0.7), (LUNA, 0.2)), require=("Luna",))
+    assert [(it.name, it.confidence, it.box) for it in overruled.mentions] == [("Luna", 0.2, None)]
+    assert overruled.detections == ()
+
+
+def test_an_entry_with_only_a_definition_is_held_to_the_same_bar(caption):
+    results = [caption(shows="zebra", clearly=step / 50) for step in range(0, 14)]
+    for result in results:
+        assert ("quagga" in result.caption) == bool(result.mentions) == bool(result.detections)
+        assert all(it.confidence >= 0.55 and it.box == WHOLE for it in result.detections)
+        assert ("quagga" in names_of(result.retrieved)) == bool(result.detections)
+    assert (bool(results[0].mentions), bool(results[-1].mentions)) == (False, True)
+    assert caption(shows="zebra", clearly=13 / 50, min_confidence=1).mentions == ()
+
+
+def test_a_photo_that_can_no_longer_be_read_fails_alone(pipeline, monkeypatch):
+    def vanished():
+        raise NocrekError("gone")
+
+    monkeypatch.setattr(pipeline.recogniser, "sightings", lambda photo, *_: photo.load() if photo.load else [])
+    regions = pipeline.model.calibration.background[:1].expand(14, -1)
+    constraints = pipeline.constraints(CaptionOptions(), pipeline.vocabulary())
+    bad, good = pipeline.run([Photo(regions, load=vanished), Photo(regions)], constraints)
+    assert (str(bad), good) == ("gone", pipeline.caption_regions(regions[None])[0])
+
+
+def test_each_candidate_is_listed_once_with_its_best_confidence():
+    names = name_things([seen(SMALL, (LUNA, 0.2), (TOM, 0.01)), seen(LARGE, (MAX, 0.4), (LUNA, 0.3))], bar=0.55)
+    assert (names.found, names.candidates) == ([], [Match(MAX, 0.4), Match(LUNA, 0.3)])
+    assert [thing.box for thing in names.unsure] == [LARGE, SMALL]
+
+
+def test_a_users_word_and_the_known_word_for_the_same_thing_are_not_both_said(pipeline, words, vector):
+    key = normalize(vector("dog") + vector("fox"), dim=0)[None]  # As a breed's key is: a dog, and something else.
+    texts = (torch.cat([old, key]) for old in (words.names, words.definitions))
+    knowledge = EmbeddedEntries(
+        0, (*words.entries, Entry("husky").over()), *texts, torch.zeros(len(words.entries) + 1, 768)
+    )
+    mean = pipeline.model.calibration
+    regions = normalize(mean.photo_mean + 0.3 * (key - mean.anchors.mean(0))).expand(14, -1)
+    [result] = Pipeline(pipeline.model, knowledge, CPU).caption_regions(regions[None])
+    assert names_of(result.mentions) == ["husky"]
+    assert not {"dog", "dogs", "puppy", "fox"} & {*result.caption.split(), *names_of(result.retrieved)}
