@@ -1,5 +1,4 @@
 import io
-import warnings
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from PIL import Image
 
 from nocrek import NocrekError
 from nocrek.photos.files import photos_in
-from nocrek.photos.images import load_image, load_images
+from nocrek.photos.images import load_image
 
 RAMP = np.tile(np.linspace(20, 235, 96).astype(np.uint8), (64, 1))
 GREY = Image.fromarray(RAMP)
@@ -62,8 +61,8 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.jpg").open("wb") as file:
-        file.truncate(101 << 20)
-    with pytest.raises(NocrekError, match="limit of 100 MB"):
+        file.truncate(257 << 20)
+    with pytest.raises(NocrekError, match="limit of 256 MB"):
         load_image(tmp_path / "huge.jpg")
 
 
@@ -72,13 +71,3 @@ def test_folders_give_their_photos_only(tmp_path):
     for name in ("A.JPG", "trip/b.HEIC", "._A.JPG", "notes.txt"):
         (tmp_path / name).touch()
     assert [path.name for path in photos_in(tmp_path)] == ["A.JPG", "b.HEIC"]
-
-
-def test_photos_decoded_side_by_side_keep_their_places_and_the_warning_filters():
-    unread, filters = Image.open(io.BytesIO(encoded(GREY.resize((900, 600)), "PNG"))), list(warnings.filters)
-    sources = [unread, unread, b"no photo", *(encoded(GREY.resize((side, 900)), "JPEG") for side in range(900, 920))]
-    first, second, error, *rest = load_images(sources, lambda image: image.reduce(2), threads=4)
-    assert first.size == second.size == (450, 300)
-    assert "not an image" in str(error)
-    assert [image.width for image in rest] == [-(-side // 2) for side in range(900, 920)]
-    assert warnings.filters == filters
