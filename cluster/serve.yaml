@@ -5,6 +5,11 @@ http_options:
   # Any other host needs NOCREK_TOKEN in the environment that Ray was started in.
   host: 127.0.0.1
   port: 8000
+controller_options:
+  runtime_env:
+    env_vars:
+      # Bounds the memory that waiting uploads take, and closes Serve's own routes.
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: nocrek.serving.http.proxy.middleware
 logging_config:
   log_level: WARNING
   enable_access_log: false
@@ -16,6 +21,7 @@ applications:
     args:
       # model: s3://bucket/runs/first
       # knowledge: s3://bucket/knowledge
+      # allow_host: [photos.example.org]
       replicas: 1
       max_replicas: 2
       device: auto

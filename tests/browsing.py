@@ -47,6 +47,11 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
+def give_token(page, token):
+    page.get_by_label("Token", exact=True).fill(token)
+    page.keyboard.press("Enter")
+
+
 def field(page, name, form="teach"):
     return page.locator(f"#{form} [name={name}]")
 

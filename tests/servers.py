@@ -24,12 +24,13 @@ def eventually(check, seconds=120, pause=0.2):
 
 
 class Server:
-    def __init__(self, process, url):
-        self.process, self.url = process, url
+    def __init__(self, process, url, token=""):
+        self.process, self.url, self.token = process, url, token
 
     def ask(self, method, path, **options):
         with requests.Session() as session:
             session.trust_env = False
+            session.headers["Authorization"] = f"Bearer {self.token}" if self.token else None
             return session.request(method, self.url + path, timeout=150, **options)
 
     def get(self, path, **query):
@@ -71,7 +72,7 @@ class Server:
 def running(command, url=None, **environment):
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True, "env": os.environ | environment}
     with subprocess.Popen([str(part) for part in command], **options) as process:
-        server = Server(process, url)
+        server = Server(process, url, environment.get("NOCREK_TOKEN", ""))
         try:
             if url is None:
                 server.url = next(line for line in process.stdout if line.startswith("Serving on")).split()[2]

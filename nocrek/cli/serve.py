@@ -6,15 +6,16 @@ from typing import Any
 from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_address_option, add_command
 
-_SETTINGS = ("model", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue")
+_SETTINGS = ("model", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue", "allow_host")
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "Serve captions, the knowledge and a web page over HTTP.")
-    parser.epilog = "If NOCREK_TOKEN is set, changing the knowledge needs it. Any host but loopback needs one."
+    parser.epilog = "If NOCREK_TOKEN is set, all routes but /healthz need it. Any host but loopback needs one."
     parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
     parser.add_argument("--knowledge", metavar="STORE", help="made if missing (default: one in your data folder)")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    parser.add_argument("--allow-host", action="append", metavar="NAME", help="another name that it is reached by")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     parser.add_argument("--replicas", type=int, metavar="N", help="default: 1")
     parser.add_argument("--max-replicas", type=int, metavar="N", help="add replicas under load, up to this many")
@@ -27,12 +28,12 @@ def register(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nocrek.common.documents import build
-    from nocrek.serving.access import check_exposure, read_token
+    from nocrek.serving.access import Access, read_token
     from nocrek.serving.settings import ServerSettings
 
     given = {key: value for key in _SETTINGS if (value := getattr(options, key)) is not None}
     settings = build(ServerSettings, given, "serve")
-    check_exposure(options.host, read_token())
+    Access.listening_on(options.host, read_token())  # Refuses an open server before anything starts.
     from nocrek.serving.launch import run_server
 
     run_server(settings, options.host, options.port, _announce)

@@ -19,7 +19,9 @@ from nocrek.serving.deployments.placement import Placement, place_replicas, this
 from nocrek.serving.settings import BATCH, ServerSettings
 
 _SPARE_REQUESTS = 64
-_ON_THE_HEAD = {HEAD: 0.001}
+# Ray shows a node's GPUs even to an actor that reserved none.
+_NO_GPU = {"runtime_env": {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}}
+_ON_THE_HEAD = {"num_cpus": 0, "resources": {HEAD: 0.001}}
 _WATCHED = {"health_check_period_s": 1, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
 
 
@@ -63,7 +65,7 @@ def bind(settings: ServerSettings, placement: Placement) -> Any:
         Knowledge,
         max_ongoing_requests=at_once + settings.most_replicas,
         # A store in a folder is on that machine only, and workers' nodes come and go.
-        ray_actor_options={"num_cpus": 0, "resources": _ON_THE_HEAD},
+        ray_actor_options=_ON_THE_HEAD | _NO_GPU,
         **_WATCHED,
     ).bind(settings, placement.actor_threads)
     scaling = {
@@ -79,7 +81,8 @@ def bind(settings: ServerSettings, placement: Placement) -> Any:
     replicas = serve.deployment(
         Captioning,
         max_ongoing_requests=at_once,
-        ray_actor_options={"num_cpus": placement.threads, "num_gpus": placement.gpus},
+        ray_actor_options={"num_cpus": placement.threads, "num_gpus": placement.gpus}
+        | ({} if placement.gpus else _NO_GPU),
         **({"num_replicas": settings.replicas} if fixed else {"autoscaling_config": scaling}),
         **_WATCHED,
     ).bind(settings, placement.threads, knowledge)
@@ -88,6 +91,6 @@ def bind(settings: ServerSettings, placement: Placement) -> Any:
         name="Ingress",
         max_ongoing_requests=at_once,
         max_queued_requests=_SPARE_REQUESTS,
-        ray_actor_options={"num_cpus": 0, "resources": _ON_THE_HEAD},
+        ray_actor_options=_ON_THE_HEAD,
         **_WATCHED,
-    ).bind(replicas, knowledge, read_token(), settings.max_queue)
+    ).bind(replicas, knowledge, read_token(), settings)

@@ -109,7 +109,9 @@ class Client:
         given |= {"remove_photos": list(edit.removed_photos)} if edit.removed_photos else {}
         if not edit.photos:
             return self._ask("PUT", _entry_path(edit.entry.name), json=given)
-        photos = [(key, (f"{it}.jpg", edit.photos[it])) for key in PHOTO_FIELDS for it in getattr(edit.entry, key)]
+        photos = [
+            (key, (f"{photo}.jpg", edit.photos[photo])) for key in PHOTO_FIELDS for photo in getattr(edit.entry, key)
+        ]
         form = {key: "" if value == () else value for key, value in given.items()}
         return self._ask("PUT", _entry_path(edit.entry.name), data=form, files=photos)
 
@@ -122,7 +124,7 @@ class Client:
         from nocrek.knowledge.exchange.exports import as_jsonl
 
         def stored() -> list[Entry]:
-            return [Entry(it["name"], id=it["id"]) for it in self.search("", 0, _EVERYTHING)["entries"]]
+            return [Entry(row["name"], id=row["id"]) for row in self.search("", 0, _EVERYTHING)["entries"]]
 
         catalogue = Catalogue(stored).read(sources)
         with tempfile.TemporaryFile() as file:
@@ -136,6 +138,9 @@ class Client:
 
     def roll_back(self, version: int, *, dry_run: bool = False) -> Reply:
         return self._ask("POST", "/v1/rollback", json={"version": version, "dry_run": dry_run})
+
+    def undo(self, version: int, *, dry_run: bool = False) -> Reply:
+        return self._ask("POST", "/v1/undo", json={"version": version, "dry_run": dry_run})
 
     def prune(self, keep: int) -> Reply:
         return self._ask("POST", "/v1/prune", patience=None, json={"keep": keep})

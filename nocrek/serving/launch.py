@@ -20,6 +20,7 @@ from nocrek.errors import NocrekError, reason
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
 from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
+from nocrek.serving.http import proxy
 from nocrek.serving.preload import preload
 from nocrek.serving.settings import ServerSettings
 
@@ -95,7 +96,7 @@ def _start_failure(error: RuntimeError) -> str:
 
     application = serve.status().applications.get(_NAME)
     deployments = application.deployments if application else {}
-    failed = [(name, own.message) for name, own in deployments.items() if own.status == "DEPLOY_FAILED"]
+    failed = [(name, state.message) for name, state in deployments.items() if state.status == "DEPLOY_FAILED"]
     return "; ".join(f"{name}: {last_cause(message)}" for name, message in failed) or last_cause(error)
 
 
@@ -106,7 +107,8 @@ def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[s
     quiet = {"log_level": "WARNING", "enable_access_log": False}
     logging.getLogger("ray.serve").disabled = True  # In this process only: the deployments keep their logs.
     ours_to_stop = on_cluster() and not serve.status().proxies  # A private Ray stops as a whole.
-    serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet)
+    inherited = {"runtime_env": {"env_vars": proxy.ENVIRONMENT}}  # The controller starts the proxy.
+    serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet, controller_options=inherited)
     try:
         try:
             serve.run(application, name=_NAME, logging_config=quiet)

@@ -6,6 +6,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 MAX_BODY = 64 << 20
+MAX_IMPORT = 4 << 30
+IMPORT_PATH = "/v1/import"
+"""The one route whose body goes to disk, and so may be as large as MAX_IMPORT."""
 BATCH = 8
 
 
@@ -24,6 +27,8 @@ class ServerSettings:
     """CPU cores for each replica. By default CPU replicas share a machine's, and a GPU replica takes up to four."""
     max_queue: Annotated[int, Field(ge=1, le=100_000)] = 64
     """How many captions may be under way at once. Writes have a limit of their own, of the same size."""
+    allow_host: tuple[str, ...] = ()
+    """More names that the server answers to, such as that of a proxy in front of it."""
 
     def __post_init__(self) -> None:
         if self.most_replicas < self.replicas:

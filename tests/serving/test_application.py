@@ -1,4 +1,4 @@
-"""Serve configs that were written for the first release."""
+"""The deployments that a Serve config gets."""
 
 import pytest
 
@@ -20,7 +20,9 @@ def test_an_import_path_and_its_args_give_the_deployments_that_configs_name(path
     deployments = {it.name: it for it in built.deployments}
     assert set(deployments) == {"Ingress", "Captioning", "Knowledge"}
     replicas = deployments["Captioning"]
-    assert replicas.ray_actor_options == {"num_cpus": 5, "num_gpus": 0}
+    no_gpu = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
+    assert replicas.ray_actor_options == {"num_cpus": 5, "num_gpus": 0, "runtime_env": no_gpu}
+    assert deployments["Knowledge"].ray_actor_options["runtime_env"] == no_gpu
     assert replicas.max_ongoing_requests > 500
     scaling = replicas._deployment_config.autoscaling_config  # noqa: SLF001
     assert (scaling.min_replicas, scaling.max_replicas) == (2, 3)

@@ -26,14 +26,14 @@ def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucke
     arguments, token = ["--model", tiny_model, "--knowledge", f"{bucket}/words"], "open-sesame"
 
     def write(server, number):
-        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": str(number)}
+        headers = {"Idempotency-Key": str(number)}
         try:
             return server.entry("PUT", f"word {number}", headers=headers).json()["version"]
         except requests.RequestException:
             return None
 
     with serving(*arguments, NOCREK_TOKEN=token) as server, ThreadPoolExecutor(4) as pool:
-        assert server.entry("PUT", "yak").status_code == 401
+        assert server.entry("PUT", "yak", headers={"Authorization": None}).status_code == 401
         assert server.entry("PUT", "yak", headers={"Authorization": "Bearer wrong"}).status_code == 401
         assert "NOCREK_TOKEN" in cli("knowledge", "add", "yak", "--server", server.url)[2]
         assert server.caption((shapes / "000.png").read_bytes()).ok
@@ -81,6 +81,7 @@ def test_the_serve_config_runs_and_scales_under_load(tiny_model, shapes, tmp_pat
     ):
         eventually(lambda: server.ask("GET", "/healthz").ok, 180)
         assert len(server.replicas("Captioning")) == 1
+        assert server.ask("GET", "/-/routes").status_code == 404  # So the proxy has its middleware.
 
         def two_replicas_answer():
             replies = pool.map(server.caption, [photo.read_bytes()] * 128)

@@ -16,20 +16,21 @@ from nocrek.common.hardware import pick_device
 from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry import Entry, digest
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import preview
 from nocrek.knowledge.exchange import exports
 from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.models.bundle import Model
 from nocrek.serving.deployments.calls import answering, listen_on_this_node_only
-from nocrek.serving.http.entry_body import EntryBody
+from nocrek.serving.deployments.pending_edit import PendingEdit
 from nocrek.serving.settings import ServerSettings
 from nocrek.vocabulary.embedding import embed_entries
 from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.service import KnowledgeService, Reply
 from nocrek.vocabulary.sync import VocabularySync
+from nocrek.vocabulary.vocabulary import Vocabulary
 
 _POLL_SECONDS = 1.0
 _NAMED = 20
@@ -37,6 +38,11 @@ _NAMED = 20
 T = TypeVar("T")
 Parts = list[tuple[Segment | str, frozenset[int]]]
 """A vocabulary's parts, with the id in place of each segment that the replica has."""
+
+
+def revision_of(vocabulary: Vocabulary) -> str:
+    """A digest of what a vocabulary holds. Its version alone won't do, since a copied store can have the same."""
+    return digest(repr([vocabulary.version, *((segment.id, hash(hidden)) for segment, hidden in vocabulary.parts)]))
 
 
 def _warm_up(encoder: Encoder) -> None:
@@ -76,10 +82,10 @@ class Knowledge:
                     logging.getLogger("ray.serve").warning("The store can't be followed: %s", error)
                 self._problem = str(error)
 
-    async def snapshot(self, version: int, held: Collection[str]) -> tuple[int, Parts] | None:
-        """Return the current vocabulary, or None if the replica's `version` and `held` segment ids are current."""
+    async def snapshot(self, revision: str, held: Collection[str]) -> tuple[int, Parts] | None:
+        """Return the current vocabulary, or None if it has that `revision`. `held` are the replica's segment ids."""
         current = self._sync.current
-        if version == current.version and set(held) == {segment.id for segment, _ in current.parts}:
+        if revision == revision_of(current):
             return None
         return current.version, [
             (segment.id if segment.id in held else segment, hidden) for segment, hidden in current.parts
@@ -90,6 +96,7 @@ class Knowledge:
         return {
             "model": self._model_id,
             "knowledge_version": current.version,
+            "revision": revision_of(current),
             "entries": len(current),
             "unusable": len(current.unusable),
             "unusable_names": current.unusable[:_NAMED],
@@ -102,13 +109,20 @@ class Knowledge:
         return await asyncio.to_thread(getattr(self._service, method), *arguments)
 
     @answering
+    async def details(self, name: str) -> Reply:
+        return {"version": self._sync.current.version} | await asyncio.to_thread(self._service.details, name)
+
+    @answering
     async def write(self, method: str, *arguments: Any) -> Reply:
         return await asyncio.wrap_future(self._writes.submit(getattr(self._service, method), *arguments))
 
     @answering
-    async def put(self, body: EntryBody, request: str) -> Reply:
-        work = self._writes.submit(lambda: self._service.put(body.edit(), request))
-        return await asyncio.wrap_future(work)
+    async def put(self, pending: PendingEdit, request: str) -> Reply:
+        def save() -> Reply:
+            edit = pending.decoded()
+            return self._service.put(edit, request) | {"photo_ids": edit.entry.all_photos}
+
+        return await asyncio.wrap_future(self._writes.submit(save))
 
     @answering
     async def preview(self, photo: Upload) -> bytes:

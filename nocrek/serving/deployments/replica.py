@@ -15,6 +15,7 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
 from nocrek.language.words import article_for, holds, number_forms, split_words
+from nocrek.serving.deployments.actor import revision_of
 from nocrek.serving.deployments.calls import answering, call, listen_on_this_node_only
 from nocrek.serving.deployments.lanes import Lanes
 from nocrek.serving.settings import BATCH, ServerSettings
@@ -45,10 +46,10 @@ class Captioning:
         """Fetch the latest vocabulary. Each batch asks after its requests came, so it sees every earlier write."""
         async with self._syncing:
             held = {segment.id: segment for segment, _ in self._vocabulary.parts}
-            if news := await call(self._knowledge.snapshot, self._vocabulary.version, list(held)):
+            if news := await call(self._knowledge.snapshot, revision_of(self._vocabulary), list(held)):
                 version, parts = news
                 device = self._pipeline.device
-                whole = (Part(held[it] if isinstance(it, str) else it.to(device), hidden) for it, hidden in parts)
+                whole = (Part(held[new] if isinstance(new, str) else new.to(device), hidden) for new, hidden in parts)
                 self._vocabulary = Vocabulary(version, tuple(whole))
             return self._vocabulary
 

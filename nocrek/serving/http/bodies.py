@@ -6,9 +6,10 @@ from typing import Any
 from starlette.requests import Request
 
 from nocrek.common.records import Upload, parse_json, read_text
-from nocrek.errors import NocrekError
+from nocrek.errors import NocrekError, TooLarge
 
 _MAX_PARTS = 2000
+_MAX_JSON_BYTES, _MAX_JSON_VALUES = 1 << 20, 10_000
 _LONGEST_LABEL = 255
 
 
@@ -46,6 +47,11 @@ async def read_one_file(request: Request, what: str, lists: Collection[str] = ()
 
 async def read_json(request: Request) -> Any:
     """Parse the body as JSON whatever its Content-Type, since `curl -d` labels JSON as a form."""
-    body = Upload("the body", await request.body())
-    text = read_text(body)
+    data = b""
+    async for chunk in request.stream():
+        data += chunk
+        # Validation reports each bad value, at a cost of kilobytes.
+        if len(data) > _MAX_JSON_BYTES or data.count(b",") > _MAX_JSON_VALUES:
+            raise TooLarge(f"the JSON is past the limit of {_MAX_JSON_BYTES >> 20} MB or {_MAX_JSON_VALUES:,} values")
+    text = read_text(body := Upload("the body", data))
     return parse_json(text, body) if text.strip() else {}

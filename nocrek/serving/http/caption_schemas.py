@@ -1,6 +1,11 @@
 """The request and the reply of POST /v1/captions, as OpenAPI shows them."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict, Field
+
+from nocrek.captioning.caption import Caption
 
 
 class CaptionFields(BaseModel):
@@ -16,39 +21,13 @@ class CaptionFields(BaseModel):
     alternatives: int = Field(0, description="How many of the best different captions are listed; at most 10.")
 
 
-class Retrieved(BaseModel):
-    name: str
-    score: float
+@dataclass(frozen=True, kw_only=True)
+class CaptionReply(Caption):
+    __pydantic_config__: ClassVar = ConfigDict(use_attribute_docstrings=True)
 
-
-class Mention(BaseModel):
-    name: str
-    id: str = Field(description="The entry's own, or empty.")
-    start: int = Field(description="In the caption, in Unicode code points.")
-    end: int
-    confidence: float = Field(description="The estimated probability that the name is right.")
-
-
-class Candidate(BaseModel):
-    name: str
-    id: str
-    kind: str
-    confidence: float
-
-
-class Alternative(BaseModel):
-    caption: str
-    score: float = Field(description="The log-probability, adjusted for length.")
-
-
-class CaptionReply(BaseModel):
-    image: str | None = Field(description="The uploaded file's name.")
-    caption: str
-    retrieved: list[Retrieved]
-    forced: list[str] = Field(description="The required words, then the names, kinds and new words that were forced.")
-    met: list[str] = Field(description="Those of the forced words that the caption holds.")
-    mentions: list[Mention] = Field(description="Your own entries in the caption.")
-    candidates: list[Candidate] = Field(description="Entries that may be in the photo, but were too unsure to name.")
-    alternatives: list[Alternative] = Field(description="On request: the best different captions, from this one on.")
-    knowledge_version: int
+    image: str | None
+    """The uploaded file's name."""
+    met: list[str]
+    """Those of the forced words that the caption holds."""
     model: str
+    """A digest of the model's files."""

@@ -1,16 +1,13 @@
 """Reads the body of PUT /v1/knowledge/{name}."""
 
-from dataclasses import dataclass, replace
-from typing import Any
-
 from starlette.requests import Request
 
 from nocrek.common.documents import build
-from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
 from nocrek.knowledge.edit import Condition, Edit
-from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, digest, identity
+from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, identity
 from nocrek.knowledge.fields import checked_name
+from nocrek.serving.deployments.pending_edit import PendingEdit
 from nocrek.serving.http.bodies import is_multipart, read_form, read_json
 from nocrek.serving.http.schemas import BINARY, EntryFields, form_of, request_body
 
@@ -22,53 +19,32 @@ ENTRY_BODY = request_body(
         ),
     }
 )
-_LISTS = [key for key, own in TEXT_FIELDS.items() if own.shape == "words"]
-_LISTS += [f"{own.item}_boxes" for own in PHOTO_FIELDS.values()] + ["remove_photos"]
+_LISTS = [key for key, field in TEXT_FIELDS.items() if field.shape == "words"]
+_LISTS += [f"{field.item}_boxes" for field in PHOTO_FIELDS.values()] + ["remove_photos"]
 
 
-@dataclass(frozen=True)
-class EntryBody:
-    """An edit whose photos are not decoded yet. The actor does that, so that the ingress stays free."""
-
-    texts: Edit
-    """The edit without its new photos."""
-    photos: dict[str, list[tuple[Upload, str]]]
-    """For each of PHOTO_FIELDS, the files with their boxes."""
-
-    def edit(self) -> Edit:
-        examples: dict[str, Any] = {
-            key: [(photo, box) if box else photo for photo, box in own] for key, own in self.photos.items()
-        }
-        decoded = Edit.of(self.texts.entry, **examples)
-        return replace(self.texts, entry=decoded.entry, photos=decoded.photos)
-
-    def summary(self) -> object:
-        """A small value that is equal for equal bodies."""
-        return self.texts, [[(digest(it.data), box) for it, box in own] for own in self.photos.values()]
-
-
-async def read_entry_body(name: str, request: Request, condition: Condition) -> EntryBody:
+async def read_entry_body(name: str, request: Request, condition: Condition) -> PendingEdit:
     files, values = await read_form(request, _LISTS) if is_multipart(request) else ([], await read_json(request))
     given = build(EntryFields, values, "the body").model_dump(exclude_unset=True)
     entry = Entry.checked(name, **{key: given[key] for key in TEXT_FIELDS if given.get(key)})
     if given.get("name") is not None and identity(given["name"]) != identity(entry.name):
         raise NocrekError("the name in the body is not the one in the path; to rename, give rename_to")
     photos = {}
-    for key, own in PHOTO_FIELDS.items():
+    for key, field in PHOTO_FIELDS.items():
         uploads = [upload for part, upload in files if _field_of(part) == key]
         entry.check_photo_count(len(uploads), key)
-        boxes = [box.strip() for box in given.get(f"{own.item}_boxes") or [""] * len(uploads)]
+        boxes = [box.strip() for box in given.get(f"{field.item}_boxes") or [""] * len(uploads)]
         if len(boxes) != len(uploads):
             raise NocrekError(
-                f"{own.item}_boxes needs one value for each of the {len(uploads)} {key}, empty for no box"
+                f"{field.item}_boxes needs one value for each of the {len(uploads)} {key}, empty for no box"
             )
         photos[key] = list(zip(uploads, boxes, strict=True))
     cleared = [key for key in TEXT_FIELDS if key in given] + [key for key in photos if given.get(f"replace_{key}")]
     rename_to = checked_name(given["rename_to"], "new name") if given.get("rename_to") else ""
-    return EntryBody(Edit(entry, {}, cleared, given.get("remove_photos", []), rename_to, condition), photos)
+    return PendingEdit(Edit(entry, {}, cleared, given.get("remove_photos", []), rename_to, condition), photos)
 
 
 def _field_of(part: str) -> str:
     """A file is an example, whatever its part is called, unless that is some spelling of `not_photos`."""
     spelt = part.lower().replace("-", "_")
-    return next((key for key, own in PHOTO_FIELDS.items() if spelt.startswith(own.item)), "photos")
+    return next((key for key, field in PHOTO_FIELDS.items() if spelt.startswith(field.item)), "photos")

@@ -4,9 +4,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,7 +15,7 @@ from ray import serve
 from starlette.exceptions import HTTPException
 
 from nocrek.errors import Conflict, NocrekError, NotFound, Stale, TooLarge, Unavailable
-from nocrek.serving.access import check_exposure
+from nocrek.serving.access import Access
 from nocrek.serving.deployments.calls import call, listen_on_this_node_only
 from nocrek.serving.http.caption_routes import caption_routes
 from nocrek.serving.http.gate import Gate, refusal
@@ -22,6 +23,7 @@ from nocrek.serving.http.knowledge_routes import knowledge_routes
 from nocrek.serving.http.metrics import Measuring, Metrics
 from nocrek.serving.http.schemas import Refusal, Status
 from nocrek.serving.http.store_routes import store_routes
+from nocrek.serving.settings import ServerSettings
 
 _PAGE = Path(__file__).parents[1] / "page"
 _PAGE_HEADERS = {
@@ -29,6 +31,7 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 _PROBE_SECONDS = 3
+_describe_token = HTTPBearer(auto_error=False)  # Only for OpenAPI: the gate checks the token.
 _STATUSES: dict[type, int] = {NotFound: 404, Conflict: 409, Stale: 412, TooLarge: 413, Unavailable: 503}
 
 
@@ -38,21 +41,22 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return refusal(422, f"{' '.join(map(str, first['loc']))[:100]}: {first['msg']}")
-    return refusal(_STATUSES.get(type(error), 422), str(error))
+    return refusal(next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 422), str(error))
 
 
-def make_api(replicas: Any, actor: Any, token: str, max_queue: int) -> FastAPI:
+def make_api(replicas: Any, actor: Any, access: Access, max_queue: int) -> FastAPI:
     api: FastAPI = FastAPIOffline(
         title="nocrek",
         version=version("nocrek"),
         summary="An image captioner that learns new words while it runs",
+        dependencies=[Depends(_describe_token)] if access.token else [],
         redoc_url=None,
         redirect_slashes=False,
         responses={status: {"model": Refusal} for status in ("4XX", 503)},
         swagger_ui_parameters={"validatorUrl": None},
     )
     metrics = Metrics()
-    api.add_middleware(Gate, token=token, max_queue=max_queue, under_way=metrics.under_way)
+    api.add_middleware(Gate, access=access, max_queue=max_queue, under_way=metrics.under_way)
     api.add_middleware(Measuring, metrics=metrics)
     for kind in (NocrekError, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _refuse)
@@ -74,7 +78,7 @@ def make_api(replicas: Any, actor: Any, token: str, max_queue: int) -> FastAPI:
     @api.get("/v1/status", response_model=Status, tags=["server"])
     async def status() -> Any:
         under_way = metrics.under_way["captions"] + metrics.under_way["writes"]
-        return await call(actor.status) | {"needs_token": bool(token), "under_way": under_way}
+        return await call(actor.status) | {"needs_token": bool(access.token), "under_way": under_way}
 
     @api.get("/metrics", response_class=Response, tags=["server"])
     async def prometheus() -> Response:
@@ -90,11 +94,12 @@ def make_api(replicas: Any, actor: Any, token: str, max_queue: int) -> FastAPI:
 
 
 class Ingress:
-    def __init__(self, replicas: Any, actor: Any, token: str, max_queue: int) -> None:
+    def __init__(self, replicas: Any, actor: Any, token: str, settings: ServerSettings) -> None:
         listen_on_this_node_only()
         # Under a Serve config, only the cluster knows where it listens.
-        check_exposure(serve.context._get_global_client().http_config.host, token)  # noqa: SLF001
-        self._api = make_api(replicas, actor, token, max_queue)
+        host = serve.context._get_global_client().http_config.host  # noqa: SLF001
+        access = Access.listening_on(host, token, settings.allow_host)
+        self._api = make_api(replicas, actor, access, settings.max_queue)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

@@ -40,7 +40,7 @@ def knowledge_routes(actor: Any) -> APIRouter:
     @router.get("/v1/details/{name:path}", response_model=schemas.Details)
     async def entry_details(name: str) -> Any:
         """An entry with its photos, its etag, its nearest entries and the model's warnings."""
-        return await call(actor.read, "details", checked_name(name))
+        return await call(actor.details, checked_name(name))
 
     @router.get("/v1/photos/{id}", **_JPEG)
     async def entry_photo(id: str, name: str, size: Annotated[int | None, Query(ge=1, le=4096)] = None) -> Response:

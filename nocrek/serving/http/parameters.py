@@ -1,10 +1,9 @@
 """The query parameters and headers that several knowledge routes share."""
 
 import uuid
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Header, Query
-from fastapi.security import HTTPBearer
 
 from nocrek.knowledge.edit import Condition
 from nocrek.knowledge.entry import digest
@@ -17,7 +16,6 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 async def _request_key(
     idempotency_key: Annotated[str | None, Header(description="Send the same again with a retry.")] = None,
-    _: Annotated[Any, Depends(HTTPBearer(auto_error=False))] = None,  # For OpenAPI: the gate checks the token.
 ) -> str:
     return idempotency_key or uuid.uuid4().hex
 

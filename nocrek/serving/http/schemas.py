@@ -6,15 +6,15 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS
 
-_TYPES: dict[str, Any] = {key: str if own.shape == "text" else list[str] for key, own in TEXT_FIELDS.items()}
+_TYPES: dict[str, Any] = {key: str if field.shape == "text" else list[str] for key, field in TEXT_FIELDS.items()}
 _GIVEN: dict[str, Any] = {
-    key: (_TYPES[key] | None, Field(None, description=it.help)) for key, it in TEXT_FIELDS.items()
+    key: (_TYPES[key] | None, Field(None, description=field.help)) for key, field in TEXT_FIELDS.items()
 }
-for _own in PHOTO_FIELDS.values():
+for _field in PHOTO_FIELDS.values():
     _GIVEN |= {
-        f"replace_{_own.name}": (bool, Field(False, description=f"Drop the entry's old {_own.name}.")),
-        f"{_own.item}_boxes": (list[str], Field([], description='"left,top,right,bottom" or "", one for each file.')),
-        _own.count_key: (int | None, Field(None, description="Ignored, so that a GET's reply can be sent back.")),
+        f"replace_{_field.name}": (bool, Field(False, description=f"Drop the entry's old {_field.name}.")),
+        f"{_field.item}_boxes": (list[str], Field([], description='"left,top,right,bottom" or "", one for each file.')),
+        _field.count_key: (int | None, Field(None, description="Ignored, so that a GET's reply can be sent back.")),
     }
 
 EntryFields = create_model(
@@ -26,7 +26,7 @@ EntryFields = create_model(
     remove_photos=(list[str], Field([], description="The ids of examples or counter-examples that go.")),
     **_GIVEN,
 )
-_SHOWN: dict[str, Any] = {"name": str} | _TYPES | {own.count_key: int for own in PHOTO_FIELDS.values()}
+_SHOWN: dict[str, Any] = {"name": str} | _TYPES | {field.count_key: int for field in PHOTO_FIELDS.values()}
 EntryReply = create_model("EntryReply", **_SHOWN)
 
 
@@ -44,13 +44,14 @@ class Written(BaseModel):
 class Neighbour(BaseModel):
     name: str
     definition: str
+    kind: str
     similarity: float = Field(description="A cosine.")
 
 
 class Review(BaseModel):
     usable: bool = Field(description="False if the entry holds nothing that the model can read.")
     nearest: list[Neighbour]
-    kind: str = Field(description="As captions use it: the entry's own, or else one that its photos suggest.")
+    kind: str = Field(description="As captions use it: the entry's field, or else one that its photos suggest.")
     kind_inferred: bool
     grammar: str = Field(description="As captions use it.")
     warnings: list[str]
@@ -59,6 +60,7 @@ class Review(BaseModel):
 class Saved(Review, Written):
     name: str
     etag: str
+    photo_ids: list[str] = Field(description="Of the examples, then the counter-examples, that the request held.")
 
 
 class Photo(BaseModel):
@@ -67,7 +69,7 @@ class Photo(BaseModel):
 
 
 _PHOTOS: dict[str, Any] = dict.fromkeys(PHOTO_FIELDS, list[Photo])
-Details = create_model("Details", __base__=Review, entry=EntryReply, etag=str, **_PHOTOS)
+Details = create_model("Details", __base__=Review, entry=EntryReply, etag=str, version=int, **_PHOTOS)
 
 
 class Difference(BaseModel):
@@ -87,6 +89,7 @@ class Differences(BaseModel):
 
 class Imported(Differences, Written):
     imported: int
+    unmatched: list[str] = Field([], description="The photos that no row names.")
     warnings: list[str]
 
 
@@ -99,6 +102,12 @@ class Rollback(BaseModel):
     version: int = Field(strict=True)
     names: list[str] | None = Field(None, min_length=1, max_length=1000, description="Bring back only these.")
     latest: int | None = Field(None, description="412 unless this is still the latest version.")
+    dry_run: bool = Field(False, description="Only tell what would change.")
+
+
+class Undo(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    version: int = Field(strict=True)
     dry_run: bool = Field(False, description="Only tell what would change.")
 
 
@@ -115,7 +124,7 @@ class Pruned(Written):
 class Change(BaseModel):
     version: int
     time: str
-    action: str = Field(description="create, add, import, remove, rename, rollback, prune, or change if unrecorded.")
+    action: str = Field(description="create, add, import, remove, rename, rollback, undo, prune or change.")
     names: list[str] = Field(description="The first 100.")
     count: int | None
     restored: int | None
@@ -146,6 +155,7 @@ class Status(BaseModel):
     store_problem: str | None = Field(description="Why the store can't be read just now.")
     importing: Importing | None
     needs_token: bool
+    revision: str = Field(description="Changes with the knowledge, also if a copied store has the same version.")
     under_way: int = Field(description="Captions and writes.")
 
 

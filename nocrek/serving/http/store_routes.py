@@ -1,4 +1,4 @@
-"""The routes for the store as a whole: import, export, history, rollback and prune.
+"""The routes for the store as a whole: import, export, history, undo, rollback and prune.
 
 The ingress and the actor both run on the head node, so large files pass between them as temporary files.
 """
@@ -24,6 +24,7 @@ _FILES_BODY = request_body(
     | dict.fromkeys(("text/csv", "application/jsonl"), BINARY)
 )
 _ROLLBACK_BODY = request_body({"application/json": schemas.Rollback.model_json_schema()})
+_UNDO_BODY = request_body({"application/json": schemas.Undo.model_json_schema()})
 _PRUNE_BODY = request_body({"application/json": schemas.Prune.model_json_schema()})
 
 
@@ -68,6 +69,13 @@ def store_routes(actor: Any) -> APIRouter:
         names = wanted.names and [checked_name(name) for name in wanted.names]
         arguments = wanted.version, request_id(key, "rollback", wanted), names, wanted.latest, wanted.dry_run
         return await call(actor.read if wanted.dry_run else actor.write, "roll_back", *arguments)
+
+    @router.post("/v1/undo", response_model=schemas.RolledBack, openapi_extra=_UNDO_BODY)
+    async def undo(request: Request, key: Key) -> Any:
+        """Take back one version's change as a new version. Later changes stay; if one clashes, the reply is 412."""
+        wanted = build(schemas.Undo, await read_json(request), "the body")
+        arguments = wanted.version, request_id(key, "undo", wanted), wanted.dry_run
+        return await call(actor.read if wanted.dry_run else actor.write, "undo", *arguments)
 
     @router.post("/v1/prune", response_model=schemas.Pruned, openapi_extra=_PRUNE_BODY)
     async def prune(request: Request, key: Key) -> Any:

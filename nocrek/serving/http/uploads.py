@@ -3,21 +3,18 @@
 import asyncio
 import hashlib
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import File, FormParser, parse_options_header
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from nocrek.errors import NocrekError, TooLarge, Unavailable, reason
 from nocrek.serving.http.bodies import is_multipart
 
-MAX_IMPORT_BYTES = 4 << 30
-MAX_IMPORT_FILES = 5000
-_IDLE_SECONDS = 120
+MAX_IMPORT_FILES = 50_000
 
 
 @contextmanager
@@ -38,28 +35,13 @@ async def save_files(request: Request, folder: Path) -> str:
             await _save_form(request, folder)
         else:
             with (folder / "the body").open("wb") as file:
-                async for chunk in _chunks(request):
+                async for chunk in request.stream():
                     await asyncio.to_thread(file.write, chunk)
         return await asyncio.to_thread(_digest, folder)
     except FormParserError as error:
         raise NocrekError(f"the form can't be read: {reason(error)}") from error
     except OSError as error:
         raise Unavailable(f"the server can't hold the upload: {reason(error)}") from error
-
-
-async def _chunks(request: Request) -> AsyncIterator[bytes]:
-    size, stream = 0, request.stream()
-    try:
-        while max(size, int(request.headers.get("content-length", 0))) <= MAX_IMPORT_BYTES:
-            if not (chunk := await asyncio.wait_for(anext(stream, b""), _IDLE_SECONDS)):
-                return
-            size += len(chunk)
-            yield chunk
-    except TimeoutError as error:
-        raise HTTPException(408, f"nothing of the body arrived for {_IDLE_SECONDS} seconds") from error
-    except ClientDisconnect as error:
-        raise HTTPException(400, "the client left before the body was whole") from error
-    raise TooLarge(f"the body is larger than the limit of {MAX_IMPORT_BYTES >> 30} GB")
 
 
 async def _save_form(request: Request, folder: Path) -> None:
@@ -71,14 +53,14 @@ async def _save_form(request: Request, folder: Path) -> None:
         if file.actual_file_name is None:  # Empty, as a browser sends an unused file input.
             return
         if len(saved) == MAX_IMPORT_FILES:
-            raise TooLarge(f"the form holds more than {MAX_IMPORT_FILES} files")
+            raise TooLarge(f"the form holds more than {MAX_IMPORT_FILES:,} files")
         saved.append(_moved(Path(file.actual_file_name.decode()), folder, file.file_name or file.field_name or b""))
 
     config = {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False, "MAX_MEMORY_FILE_SIZE": 0}
     config |= {"MAX_FIELDS": 100, "MAX_FIELD_SIZE": 1 << 16}
     boundary = parse_options_header(request.headers["content-type"])[1].get(b"boundary")
     parser = FormParser("multipart/form-data", None, keep, lambda: ended.append(True), boundary, config=config)
-    async for chunk in _chunks(request):
+    async for chunk in request.stream():
         await asyncio.to_thread(parser.write, chunk)
     if not ended:
         raise NocrekError("the form is cut short")
