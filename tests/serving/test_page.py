@@ -1,4 +1,4 @@
-"""`nocrek serve` with no arguments, the starter model and a real browser."""
+"""The page in a real browser, on a server with the default settings and the starter model."""
 
 import csv
 import io
@@ -10,9 +10,10 @@ import zipfile
 import pillow_heif
 import pytest
 from browsing import PHONE, PHOTOS, button, check_accessible, chromium, edit, field, opened, search, tab_to, teach
+from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
-from servers import eventually, serving
+from servers import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +28,10 @@ def data_home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_server(data_home):
-    with serving(XDG_DATA_HOME=str(data_home)) as server:
-        yield server
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(data_home))
+        with serving_locally() as server:
+            yield server
 
 
 @pytest.fixture
@@ -85,6 +88,12 @@ def test_a_name_is_taught_corrected_and_rolled_back_by_keyboard(page, server):
     page.keyboard.press("Enter")
     expect(caption.locator("mark")).to_have_text(name)
     expect(page.locator(".names")).to_contain_text(re.compile(rf"{name} \d+% sure"))
+    (found,) = server.caption(BIKE.read_bytes()).json()["detections"]
+    expect(page.locator(".detection")).to_have_text(name)
+    photo, drawn = (page.locator(part).bounding_box() for part in (".card img", ".detection"))
+    left, top = (drawn["x"] - photo["x"]) / photo["width"], (drawn["y"] - photo["y"]) / photo["height"]
+    box = left, top, left + drawn["width"] / photo["width"], top + drawn["height"] / photo["height"]
+    assert box == pytest.approx(found["box"], abs=0.01)
     expect(page.locator(".before")).to_have_text(f"Before: {before}")
     check_accessible(page)
 
@@ -165,16 +174,16 @@ def test_photos_add_up_outlive_a_reload_and_their_captions_download(page, tmp_pa
 
 
 def test_a_name_that_exists_is_never_overwritten_unasked(page, server):
-    (old,) = stored(server, "zebra", "definition")
-    teach(page, [CAT], name="ZEBRA", definition="a tabby")
-    expect(page.locator("#outcomes")).to_contain_text("zebra exists already")
+    server.entry("PUT", "quagga", json={"definition": "a zebra"})
+    teach(page, [CAT], name="QUAGGA", definition="a tabby")
+    expect(page.locator("#outcomes")).to_contain_text("quagga exists already")
     check_accessible(page)
-    button(page, "Add 1 photo to it: ZEBRA").click()
-    expect(page.locator("#outcomes")).to_contain_text("Saved zebra")
-    assert stored(server, "zebra", "name", "definition", "photo_count") == ["zebra", old, 1]
-    teach(page, name="zebra", definition="a striped horse")
-    button(page, "Replace its definition: zebra").click()
-    eventually(lambda: stored(server, "zebra", "definition", "photo_count") == ["a striped horse", 1])
+    button(page, "Add 1 photo to it: QUAGGA").click()
+    expect(page.locator("#outcomes")).to_contain_text("Saved quagga")
+    assert stored(server, "quagga", "name", "definition", "photo_count") == ["quagga", "a zebra", 1]
+    teach(page, name="quagga", definition="a striped horse")
+    button(page, "Replace its definition: quagga").click()
+    eventually(lambda: stored(server, "quagga", "definition", "photo_count") == ["a striped horse", 1])
 
 
 def test_a_second_word_is_saved_while_the_first_is_under_way(page, server):
@@ -194,6 +203,7 @@ def test_a_draft_outlives_an_edit_and_gets_the_photos(page, server):
     source = {"definition": "a small cat", "attribution": "Wiktionary, CC BY-SA 4.0", "kind": "cat"}
     files = [("photos", CAT.read_bytes()), ("photos", BIKE.read_bytes()), ("not_photos", ROCKET.read_bytes())]
     server.entry("PUT", "Chelsey", data=source, files=files)
+    server.entry("PUT", "Tabby", data={"kind": "cat", "definition": "a small cat"}, files={"photos": CAT.read_bytes()})
     page.set_input_files("#photos", PHOTOS / "coffee.png")
     field(page, "name").fill("Morning cup")
     for photos in (ROCKET, [CAT, BIKE]):
@@ -202,7 +212,7 @@ def test_a_draft_outlives_an_edit_and_gets_the_photos(page, server):
 
     edit(page, "Chelsey")
     expect(page.get_by_alt_text("counter-example 1")).to_have_js_property("naturalWidth", 160)
-    expect(page.locator("#word-review")).to_contain_text("May be confused with")
+    expect(page.locator("#word-review .row")).to_have_text("May be confused withTabby")
     check_accessible(page)
     button(page, "Remove: example photo 2").click()
     for name, text in {"name": "Chelsea", "definition": "a tabby cat", "id": "C-1"}.items():
@@ -263,7 +273,7 @@ def test_a_table_and_a_folder_are_imported_after_a_preview(page, server, tmp_pat
     expect(page.get_by_role("progressbar")).to_be_visible()
     expect(page.locator("#import-result")).to_contain_text(re.compile("Imported as version.*shelf"))
     with page.expect_download() as download:
-        page.get_by_role("link", name="Folder (ZIP)").click()
+        button(page, "Folder (ZIP)").click()
     assert sum("Chelsea/" in name for name in zipfile.ZipFile(download.value.path()).namelist()) == 1
 
 

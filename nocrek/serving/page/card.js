@@ -1,6 +1,6 @@
 // One photo with its caption, and the ways to correct it.
 
-import { BoxedPhoto } from "./box.js";
+import { BoxedPhoto, place } from "./box.js";
 import { nameLine, otherNameForm } from "./corrections.js";
 import { make, percent, quiet, refill, row } from "./dom.js";
 import { button } from "./messages.js";
@@ -12,6 +12,7 @@ export class Card {
   #caption = make("div", { className: "result", tabIndex: -1, ariaLive: "polite" }, quiet("Captioning…"));
   #names = make("ul", { className: "lines names" });
   #scores = make("table");
+  #detections = make("div", { ariaHidden: "true" }); // The list of names says the same.
   #boxHint = make("p", { className: "quiet", hidden: true }, "Drag on the photo to redraw it. Only the box is taught.");
   #boxed;
   #boxButton;
@@ -23,6 +24,7 @@ export class Card {
     Object.assign(this, { key, file });
     this.#retry = retry;
     this.#boxed = new BoxedPhoto(previewOf(file), () => this.#showBoxState());
+    this.#boxed.node.append(this.#detections);
     this.#boxButton = button("Draw a box", file.name, () => this.#boxed.toggle());
     const scores = make("details", {}, make("summary", { className: "quiet" }, "Retrieved words"), this.#scores);
     this.#corrections = make("div", { hidden: true }, this.#names, otherNameForm(this), scores);
@@ -34,13 +36,17 @@ export class Card {
 
   // The photo as an example: all of it, or its box.
   get photo() {
-    return { file: this.file, box: this.#boxed.box };
+    return { file: this.file, box: this.#boxed.box, card: this };
+  }
+
+  focus() {
+    this.#caption.focus({ preventScroll: true });
   }
 
   corrected() {
     this.#boxed.set(null);
     // The button that was pressed is about to go.
-    if (this.node.contains(document.activeElement)) this.#caption.focus({ preventScroll: true });
+    if (this.node.contains(document.activeElement)) this.focus();
   }
 
   show(reply) {
@@ -49,10 +55,21 @@ export class Card {
     Object.assign(this, { reply, error: null });
     const before = this.#before && make("p", { className: "before" }, `Before: ${this.#before}`);
     refill(this.#caption, make("p", { className: "caption" }, ...marked(reply)), before);
-    const said = [...new Map(reply.mentions.map((mention) => [mention.name, mention])).values()];
-    refill(this.#names, ...said.map((it) => nameLine(this, it, true)), ...reply.candidates.map((it) => nameLine(this, it, false)));
+    refill(this.#names, ...this.#nameLines(reply));
+    refill(this.#detections, ...reply.detections.filter(({ box }) => box).map(outline));
     refill(this.#scores, ...scoreRows(reply));
     this.#corrections.hidden = this.#boxButton.hidden = false;
+  }
+
+  #nameLines({ mentions, detections, candidates }) {
+    const found = [...Map.groupBy([...detections, ...mentions], ({ name }) => name).values()].map(([first]) => first);
+    const isSaid = (thing) => mentions.some(({ name }) => name === thing.name);
+    // An answer is about the whole photo, unless it shows several things.
+    const placed = (thing) => ({ ...thing, box: detections.length > 1 ? thing.box : null });
+    return [
+      ...found.map((thing) => nameLine(this, placed(thing), { found: true, said: isSaid(thing) })),
+      ...candidates.map((thing) => nameLine(this, placed(thing), { found: false, said: false })),
+    ];
   }
 
   // Whether the server won't take this file, however often it is asked.
@@ -63,6 +80,7 @@ export class Card {
   fail(error) {
     this.error = error;
     this.#corrections.hidden = this.#boxButton.hidden = true;
+    refill(this.#detections);
     const retry = !this.refused && row(button("Try again", this.file.name, this.#retry));
     refill(this.#caption, make("p", { className: "bad" }, error.message), retry);
   }
@@ -73,6 +91,8 @@ export class Card {
     this.#boxHint.hidden = !this.#boxed.box;
   }
 }
+
+const outline = ({ name, box }) => place(make("div", { className: "detection" }, make("span", {}, name)), box);
 
 // Returns the caption's parts, with each name marked. The server counts code points, and a string here does not.
 function marked({ caption, mentions }) {

@@ -1,34 +1,41 @@
 // Says of a photo that it shows a word, or that it doesn't.
 
 import { CONFLICT, ask, detailsOf, saveWord, undo } from "./api.js";
+import { removalNotes, settleClaim } from "./claims.js";
 import { make, percent, row } from "./dom.js";
-import { button, notify, showProblem } from "./messages.js";
+import { button, clearNotice, notify, showProblem } from "./messages.js";
 import { teachFrom } from "./teach.js";
 import { openWord } from "./word.js";
 
 const SUGGESTIONS = 8;
 let lists = 0;
 
-async function correct(card, name, field) {
-  const written = await saveWord(name, { [field]: [card.photo] }, "*").catch((error) => {
+// `box` is where the name was found. One that the user has drawn comes first.
+async function correct(card, name, field, box = null) {
+  const photo = { ...card.photo, box: card.photo.box ?? box };
+  notify(`Saving ${name}…`);
+  const written = await saveWord(name, { [field]: [photo] }, "*").catch((error) => {
+    clearNotice();
     throw error.status === CONFLICT ? new Error(`There is no word ${name} any more.`) : error;
   });
   card.corrected();
+  const removals = await settleClaim(photo, name, field, written.ids.get(photo));
   const back = async () => {
-    await undo(name, written);
+    for (const { version } of [written, ...removals].reverse()) await undo(version);
     notify(`Undone. ${name} is as it was.`);
   };
   const role = field === "photos" ? "an example" : "a counter-example";
-  notify([`${card.file.name} is now ${role} of ${name}.`, ...written.warnings].join(" "), button("Undo", `the correction of ${name}`, back));
+  const notes = [`${card.file.name} is now ${role} of ${name}.`, ...removalNotes(removals, name), ...written.warnings];
+  notify(notes.join(" "), button("Undo", `the correction of ${name}`, back));
 }
 
-// Returns a line for a name that the caption says, or for a candidate that it was too unsure to say.
-export function nameLine(card, { name, confidence }, said) {
+// Returns a line for a name that was `found`, or for a candidate that was too unsure. `said` is about the caption.
+export function nameLine(card, { name, confidence, box }, { found, said }) {
   const about = card.file.name;
   const sureness = make("span", { className: "quiet" }, `${said ? "" : "not said, "}${percent(confidence)} sure`);
   const answers = row(
-    button(`This is ${name}`, about, () => correct(card, name, "photos")),
-    said && button(`This is not ${name}`, about, () => correct(card, name, "not_photos")),
+    button(`This is ${name}`, about, () => correct(card, name, "photos", box)),
+    found && button(`This is not ${name}`, about, () => correct(card, name, "not_photos", box)),
   );
   return make("li", {}, make("div", {}, button(name, "open this word", () => openWord(name), "link"), " ", sureness), answers);
 }
@@ -47,7 +54,8 @@ export function otherNameForm(card) {
     const name = input.value.trim();
     if (name && !/[\p{L}\p{N}]/u.test(name)) return showProblem(input, "A name needs a letter or a digit.");
     const known = name && (await detailsOf(name));
-    await (known ? correct(card, known.entry.name, "photos") : teachFrom(card.photo, name));
+    if (known) await correct(card, known.entry.name, "photos");
+    else if (!(await teachFrom(card, name))) return;
     input.value = "";
   };
   const teach = button("Teach from this photo", card.file.name, submit);

@@ -1,6 +1,7 @@
 // Puts entries, and the differences between versions, into words.
 
 import { counted, joined, make, quiet } from "./dom.js";
+import { button } from "./messages.js";
 
 const SHOWN = 100;
 const TITLES = {
@@ -32,13 +33,22 @@ export function fieldChanges(before, after) {
   return make("div", {}, ...(lines.length ? lines : [quiet("other photos")]));
 }
 
-// Lists the first words that differ between two versions.
+function differenceRow({ name, change, before, after }) {
+  const what = before && after ? fieldChanges(before, after) : quiet(summaryOf(before ?? after));
+  return make("li", {}, make("span", { className: `badge ${change}` }, change), make("div", {}, make("strong", {}, name), what));
+}
+
+// Lists the words that differ between two versions: the first ones, and on request all that the server sent.
 export function differenceList({ added, changed, removed, differences }) {
-  const items = differences.slice(0, SHOWN).map(({ name, change, before, after }) => {
-    const what = before && after ? fieldChanges(before, after) : quiet(summaryOf(before ?? after));
-    return make("li", {}, make("span", { className: `badge ${change}` }, change), make("div", {}, make("strong", {}, name), what));
-  });
-  const rest = added + changed + removed - items.length;
-  const last = rest > 0 && make("li", { className: "quiet" }, `and ${counted(rest, "more word")}`);
-  return items.length > 0 && make("ul", { className: "lines differences", tabIndex: 0, ariaLabel: "Changes" }, ...items, last);
+  const unlisted = added + changed + removed - differences.length;
+  const last = unlisted > 0 ? [make("li", { className: "quiet" }, `and ${counted(unlisted, "more word")}`)] : [];
+  const rest = differences.slice(SHOWN);
+  const showRest = () => {
+    more.replaceWith(...rest.map(differenceRow));
+    list.focus({ preventScroll: true });
+  };
+  const more = rest.length > 0 && make("li", {}, button(`Show ${counted(rest.length, "more word")}`, "", showRest));
+  const rows = differences.slice(0, SHOWN).map(differenceRow);
+  const list = make("ul", { className: "lines differences", tabIndex: 0, ariaLabel: "Changes" }, ...rows, more, ...last);
+  return rows.length > 0 && list;
 }

@@ -28,28 +28,6 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const percent = (share) => `${Math.min(99, Math.floor(100 * share + 1e-9))}%`;
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-// Calls `take` with the files that are chosen. The input is emptied, so that the same file can be chosen again.
-export function onFiles(input, take) {
-  input.onchange = () => {
-    const files = [...input.files];
-    input.value = "";
-    if (files.length) take(files);
-  };
-}
-
-// Calls `take` with the files that are dropped on a node, and not on a drop zone within it.
-export function onDrop(node, take) {
-  for (const type of ["dragover", "dragleave", "drop"]) {
-    node.addEventListener(type, (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      event.stopPropagation();
-      node.classList.toggle("dragging", type === "dragover");
-      if (type === "drop") take([...event.dataTransfer.files]);
-    });
-  }
-}
-
 // Has the browser ask before the page is left while `isUnsaved()`.
 export function warnOnLeaving(isUnsaved) {
   addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());

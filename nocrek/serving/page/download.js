@@ -1,11 +1,11 @@
 // Saves the page's captions as a CSV file.
 
-import { make } from "./dom.js";
+import { download } from "./files.js";
 
 const COLUMNS = ["image", "caption", "names", "ids", "confidences", "knowledge_version", "error"];
 
-// A spreadsheet would run a cell that starts like a formula.
-const cell = (value) => `"${String(value).replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`;
+// Without the apostrophe, a spreadsheet would run what starts like a formula, and take an id such as 007 for a number.
+const cell = (value) => `"${String(value).replace(/^(?=\s*[=+\-@]|0\d+$|\d{12,}$)/, "'").replaceAll('"', '""')}"`;
 
 export function downloadCaptions(cards) {
   const rows = cards.map(({ file, reply, error }) => {
@@ -15,7 +15,5 @@ export function downloadCaptions(cards) {
   });
   const lines = [COLUMNS, ...rows].map((values) => `${values.map(cell).join()}\r\n`);
   // Excel reads UTF-8 only after a byte order mark.
-  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
-  make("a", { href, download: "captions.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  download(new Blob(["\ufeff", ...lines], { type: "text/csv" }), "captions.csv");
 }

@@ -1,8 +1,8 @@
-// The versions, what each one changed, and rolling back to one.
+// The versions, what each one changed, undoing one and rolling back to one.
 
-import { CONFLICT, ask, change } from "./api.js";
+import { CONFLICT, ask, change, undo } from "./api.js";
 import { countsOf, differenceList, titleOf } from "./differences.js";
-import { byId, joined, make, quiet, refill } from "./dom.js";
+import { byId, counted, joined, make, quiet, refill, row } from "./dom.js";
 import { button, confirmed, notify, reporting } from "./messages.js";
 
 const PAGE = 10;
@@ -25,6 +25,7 @@ function describe(item) {
     remove: `Removed ${what}`,
     rename: `Renamed ${names[0]} to ${names[1]}`,
     rollback: `Rolled ${what} back to version ${restored}`,
+    undo: `Undid version ${restored}`,
     prune: "Deleted old versions",
   };
   return titles[action] ?? "Changed";
@@ -41,14 +42,31 @@ function versionRow(item, newest) {
     const list = await ask("GET", `history/${version}`).then(differenceList, (error) => quiet(error.message));
     refill(body, list || quiet("No word changed."));
   };
-  return make("li", {}, details, version < newest && button("Roll back", `to version ${version}`, () => rollBack(version)));
+  const changedWords = !["create", "prune"].includes(item.action);
+  const actions = row(
+    changedWords && button("Undo", `version ${version}`, () => undoAlone(version)),
+    version < newest && button("Roll back", `to version ${version}`, () => rollBack(version)),
+  );
+  return make("li", {}, details, actions);
+}
+
+async function undoAlone(version) {
+  const plan = await ask("POST", "undo", { body: { version, dry_run: true } });
+  const counts = countsOf(plan);
+  if (!counts) return notify(`Nothing of version ${version} is left to undo.`);
+  const note = make("p", {}, `All other changes stay. The result: ${counts}.`);
+  if (!(await confirmed(`Undo version ${version}?`, "Undo", note, differenceList(plan)))) return;
+  await undo(version);
+  notify(`Version ${version} is undone.`);
 }
 
 async function rollBack(version, note = "") {
   const plan = await ask("POST", "rollback", { body: { version, dry_run: true } });
   const counts = countsOf(plan);
   if (!counts) return notify(`The words are the same as in version ${version}.`);
-  const content = [make("p", {}, `${note}This undoes every later change, and can itself be undone. The result: ${counts}.`), differenceList(plan)];
+  const later = plan.version - version;
+  const dropped = `This drops ${later > 1 ? "all" : "the"} ${counted(later, "later change")}. To take back only one, use its Undo.`;
+  const content = [make("p", { className: "warnings" }, note + dropped), make("p", {}, `The result: ${counts}.`), differenceList(plan)];
   if (!(await confirmed(`Roll back to version ${version}?`, "Roll back", ...content))) return;
   try {
     await change("POST", "rollback", { body: { version, latest: plan.version } });

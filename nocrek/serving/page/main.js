@@ -1,34 +1,36 @@
 // Starts the page, and brings it up to date when anyone changes the knowledge.
 
 import { ask } from "./api.js";
-import { byId, counted, joined } from "./dom.js";
+import "./check.js";
+import { byId, counted, joined, refill } from "./dom.js";
 import { showHistory } from "./history.js";
 import "./import.js";
+import { button } from "./messages.js";
 import { captionAgain } from "./photos.js";
 import { showWords } from "./words.js";
 
 const POLL_MILLISECONDS = 3000;
-let shownVersion;
+let shownRevision;
 
-async function refresh() {
+async function refresh(quietly = true) {
   try {
-    const { entries, unusable, knowledge_version: version, store_problem: problem } = await ask("GET", "status");
-    const words = counted(entries, "word") + (unusable ? ` (${unusable} that this model can't use)` : "");
-    byId("summary").textContent = joined(words, `version ${version}`, problem);
-    if (shownVersion === version) return;
-    if (shownVersion !== undefined) captionAgain();
-    shownVersion = version;
+    const status = await ask("GET", "status", { quietly });
+    const words = counted(status.entries, "word") + (status.unusable ? ` (${status.unusable} that this model can't use)` : "");
+    byId("summary").textContent = joined(words, `version ${status.knowledge_version}`, status.store_problem);
+    if (shownRevision === status.revision) return;
+    if (shownRevision !== undefined) captionAgain();
+    shownRevision = status.revision;
     await Promise.all([showWords(), showHistory()]);
   } catch (error) {
-    byId("summary").textContent = error.message;
-    shownVersion = null; // So that all is loaded again once the server is back.
+    refill(byId("summary"), error.status === 401 ? button("Enter the token", "", () => refresh(false), "link") : error.message);
+    shownRevision = null; // So that all is loaded again once the server is back.
   }
 }
 
 async function poll() {
-  if (!document.hidden || !shownVersion) await refresh();
+  if (!document.hidden || !shownRevision) await refresh(shownRevision !== undefined);
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
-document.addEventListener("knowledge", refresh);
+document.addEventListener("knowledge", () => refresh());
 poll();

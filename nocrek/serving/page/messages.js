@@ -48,6 +48,8 @@ export function notify(text, ...buttons) {
   setTimeout(() => node.matches(":hover, :focus-within") || node.remove(), NOTICE_MILLISECONDS);
 }
 
+export const clearNotice = () => byId("notices").replaceChildren();
+
 // Makes a click handler that shows its failure by the button. It ignores a double click's second half, which may
 // land on another button than the first did, and clicks that come while it runs.
 export function reporting(action) {

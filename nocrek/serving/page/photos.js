@@ -2,8 +2,10 @@
 
 import { ask } from "./api.js";
 import { Card } from "./card.js";
-import { byId, counted, make, onDrop, onFiles } from "./dom.js";
+import { forgetClaims } from "./claims.js";
+import { byId, counted, make } from "./dom.js";
 import { downloadCaptions } from "./download.js";
+import { onDrop, onFiles } from "./files.js";
 import { forget, keep, keptPhotos } from "./kept.js";
 import { confirmed, notify, reporting } from "./messages.js";
 import { captionQuery } from "./settings.js";
@@ -46,6 +48,7 @@ function close(some) {
   for (const card of some) {
     waiting.delete(card);
     card.node.remove();
+    forgetClaims(card.file);
     forget(card.key).catch(() => {}); // Then it was never kept.
   }
   byId("photos").focus({ preventScroll: true });

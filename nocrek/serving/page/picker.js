@@ -1,8 +1,9 @@
 // A word's example photos in a form: those that it has, and those that are being added.
 
 import { place } from "./box.js";
-import { make, onDrop, onFiles } from "./dom.js";
-import { previewOf } from "./preview.js";
+import { make } from "./dom.js";
+import { onDrop, onFiles } from "./files.js";
+import { previewOf, servedPhoto } from "./preview.js";
 
 const THUMBNAIL = 160; // pixels
 const keyOf = ({ file, box }) => [file.name, file.size, file.lastModified, box].join();
@@ -68,7 +69,7 @@ export class Picker {
       this.#changed();
     };
     const toggle = make("button", { type: "button", ariaLabel: `Remove: ${title}`, onclick }, "×");
-    const image = make("img", { loading: "lazy", alt: title, src: `${url.replace(/^\//, "")}&size=${THUMBNAIL}` });
+    const image = servedPhoto(`${url.replace("/v1/", "")}&size=${THUMBNAIL}`, title);
     const item = make("li", {}, make("div", { className: "frame" }, image), toggle);
     return item;
   }

@@ -4,17 +4,26 @@ import { byId } from "./dom.js";
 
 const tabs = [...byId("tabs").children];
 const wide = matchMedia("(min-width: 60rem)"); // As in style.css.
+const scrolled = {}; // How far down each view was left, in a narrow window.
 let side = "teach";
 
 export function showView(view) {
+  const last = document.body.dataset.view;
+  scrolled[last] = scrollY;
   document.body.dataset.view = view;
   if (view !== "photos") side = view;
   for (const tab of tabs) {
     tab.ariaCurrent = tab.value === (wide.matches ? side : view) ? "true" : null;
     byId(`${tab.value}-view`).hidden = tab.value !== "photos" && tab.value !== side;
   }
+  if (!wide.matches && view !== last) scrollTo(0, scrolled[view] ?? 0);
 }
 
-for (const tab of tabs) tab.onclick = () => showView(tab.value);
+for (const tab of tabs) {
+  tab.onclick = () => {
+    showView(tab.value);
+    byId(`${tab.value}-title`).focus({ preventScroll: true }); // Or the keyboard would have to pass every photo.
+  };
+}
 wide.onchange = () => showView(document.body.dataset.view);
 showView("photos");

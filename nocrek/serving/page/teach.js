@@ -1,10 +1,11 @@
 // The form that teaches a new word. It is free for the next word at once, and each save reports in a line below it.
 
 import { CONFLICT, detailsOf, saveWord } from "./api.js";
+import { removalNotes, settleClaim } from "./claims.js";
 import { summaryOf, titleOf } from "./differences.js";
 import { byId, counted, make, quiet, refill, row, warnOnLeaving } from "./dom.js";
 import { Fields, TEXTS, textOf } from "./fields.js";
-import { button, confirmed, reporting } from "./messages.js";
+import { button, clearNotice, confirmed, notify, reporting } from "./messages.js";
 import { showView } from "./tabs.js";
 import { openWord, review } from "./word.js";
 
@@ -12,16 +13,17 @@ const KEPT_OUTCOMES = 3;
 const fields = new Fields(byId("teach"));
 const outcomes = byId("outcomes");
 
-// Adds a photo ({file, box}) to the draft. Another word's draft gets it only if the user agrees.
-export async function teachFrom(photo, name = "") {
-  const drafted = fields.changes().name;
-  if (name && drafted && drafted !== name) {
-    if (!(await mayDropDraft())) return;
+// Adds a card's photo to the draft, and resolves to whether it did. A new name starts a draft of its own.
+export async function teachFrom(card, name = "") {
+  if (name && fields.changes().name !== name) {
+    if (!(await mayDropDraft())) return false;
     fields.show();
   }
-  fields.enter(name ? { name, photos: [photo] } : { photos: [photo] });
+  fields.enter(name ? { name, photos: [card.photo] } : { photos: [card.photo] });
+  card.corrected();
   showDraft();
   fields.control(name ? "kind" : "name").focus();
+  return true;
 }
 
 function showDraft() {
@@ -58,10 +60,15 @@ function report(line, ...content) {
   refill(line, make("div", {}, ...content));
 }
 
-function showSaved(line, saved) {
-  const found = saved.usable && !saved.warnings.length;
-  const title = make("strong", {}, found ? `Saved ${saved.name}` : `Saved ${saved.name}, with a warning`);
-  refill(line, make("div", {}, title, ...review(saved)), button("Open", saved.name, () => openWord(saved.name)));
+async function showSaved(line, draft, saved) {
+  const removals = [];
+  for (const photo of draft.photos?.filter(({ card }) => card) ?? []) {
+    removals.push(...(await settleClaim(photo, saved.name, "photos", saved.ids.get(photo))));
+  }
+  const title = saved.usable && !saved.warnings.length ? `Saved ${saved.name}` : `Saved ${saved.name}, with a warning`;
+  const open = () => button("Open", saved.name, () => openWord(saved.name));
+  notify([`${title}.`, ...removalNotes(removals, saved.name)].join(" "), open());
+  refill(line, make("div", {}, make("strong", {}, title), ...review(saved)), open());
   line.className = "saved";
   for (const old of [...outcomes.querySelectorAll(".saved")].slice(KEPT_OUTCOMES)) if (old !== line) old.remove();
 }
@@ -95,9 +102,12 @@ function offerToAdd(line, draft, { entry, etag }) {
 async function save(line, draft, write) {
   line.className = "unsaved";
   report(line, `Saving ${draft.name}…`);
+  notify(`Saving ${draft.name}…`);
   try {
-    showSaved(line, await write());
+    await showSaved(line, draft, await write());
   } catch (error) {
+    clearNotice();
+    showDraft();
     const existing = error.status === CONFLICT && (await detailsOf(draft.name).catch(() => null));
     if (existing) {
       offerToAdd(line, draft, existing);
@@ -107,7 +117,6 @@ async function save(line, draft, write) {
     } else {
       line.remove();
       enter(draft);
-      showDraft();
       fields.showProblem(error.message);
     }
   }
@@ -123,6 +132,11 @@ byId("teach").onsubmit = (event) => {
   outcomes.prepend(line);
   enter({});
   save(line, draft, () => saveWord(draft.name, draft, null));
+  const card = draft.photos?.findLast((photo) => photo.card)?.card;
+  if (card?.node.isConnected) {
+    showView("photos");
+    card.focus();
+  }
 };
 // The second half of a double click would submit the emptied form.
 byId("teach").querySelector(".main").addEventListener("click", (event) => event.detail > 1 && event.preventDefault());

@@ -1,4 +1,4 @@
-// The token that a server may want for changes. It is kept until the tab is closed.
+// The token that a server may want. It is kept until the tab is closed.
 
 import { byId } from "./dom.js";
 
@@ -24,7 +24,7 @@ function openDialog(refused) {
   byId("token").select();
   return new Promise((resolve, reject) => {
     dialog.onclose = () => {
-      if (!dialog.returnValue) return reject(new Error("Nothing was changed, because that needs the server's token."));
+      if (!dialog.returnValue) return reject(Object.assign(new Error("That needs the server's token."), { status: 401 }));
       // A header can hold only ASCII. A token with other characters is wrong anyway.
       sessionStorage.setItem(KEY, byId("token").value.trim().replace(/[^!-~]/g, "?"));
       resolve();

@@ -1,7 +1,7 @@
 // A word's own view: its fields, its photos, and the words that it may be confused with.
 
-import { CONFLICT, detailsOf, saveWord } from "./api.js";
-import { fieldChanges } from "./differences.js";
+import { CONFLICT, ask, detailsOf, saveWord } from "./api.js";
+import { fieldChanges, titleOf } from "./differences.js";
 import { byId, focusLabelled, make, quiet, refill, row, warnOnLeaving } from "./dom.js";
 import { Fields, TEXTS, textOf } from "./fields.js";
 import { button, confirmed, reporting, warnings } from "./messages.js";
@@ -25,10 +25,11 @@ export async function openWord(name) {
   dialog.scrollTop = 0;
 }
 
-// Returns nodes with what the server says of a word: its warnings, its kind, and the words most like it.
+// Returns nodes with what the server says of a word: its warnings, its kind, and its look-alikes of that kind.
 export function review({ usable, warnings: texts, kind, kind_inferred: inferred, nearest }) {
   const unusable = usable || texts.length ? [] : ["The model can't use this word. Add a definition or photos."];
-  const links = nearest.map(({ name, similarity }) => {
+  const alike = nearest.filter((other) => kind && other.kind.toLowerCase() === kind.toLowerCase());
+  const links = alike.map(({ name, similarity }) => {
     const link = button(name, "open this word", () => openWord(name), "link");
     link.title = `Similarity ${similarity.toFixed(2)}`;
     return link;
@@ -67,12 +68,22 @@ async function save(write) {
     fields.enter(later);
   } catch (error) {
     byId("word-state").textContent = "Not saved.";
-    const latest = error.status === CONFLICT ? await detailsOf(shown.entry.name).catch(() => undefined) : undefined;
+    const latest = error.status === CONFLICT ? await latestState().catch(() => undefined) : undefined;
     if (latest === undefined) fields.showProblem(error.message, error.status === NAME_TAKEN ? "name" : undefined);
     else showConflict(latest);
   } finally {
     saving = false;
   }
+}
+
+// Resolves to the shown word's details as they are now, under a new name too, or to null if it was removed.
+async function latestState() {
+  const { changes } = await ask("GET", "history?limit=1000");
+  let { name } = shown.entry;
+  for (const { version, action, names } of changes.reverse()) {
+    if (version > shown.version && action === "rename" && names[0].toLowerCase() === name.toLowerCase()) name = names[1];
+  }
+  return detailsOf(name);
 }
 
 // Returns what the user entered while `sent` was being saved.
@@ -98,19 +109,43 @@ function asNewWord({ remove_photos: _, ...changes }) {
   return saveWord(values.name, values, null);
 }
 
+// Returns the buttons that save the user's changes onto someone else's. Where both changed a field, the user chooses.
+function mergeButtons(latest) {
+  const [base, theirs] = [shown.entry, latest.entry];
+  const clashesIn = (mine) =>
+    TEXTS.filter((field) => field !== "synonyms" && field in mine && ![base[field], mine[field]].includes(theirs[field]));
+  const clashes = clashesIn(fields.changes());
+  const merged = (replaced) => (mine) => {
+    const values = { ...mine };
+    // The form can still be edited, so there may be more clashes by now than the buttons name.
+    if (clashesIn(mine).some((field) => !clashes.includes(field))) return onto(shown)(mine);
+    for (const field of replaced ? [] : clashes) delete values[field];
+    if (!replaced && clashes.includes("definition")) delete values.attribution;
+    if (mine.synonyms) {
+      const kept = theirs.synonyms.filter((word) => mine.synonyms.includes(word) || !base.synonyms.includes(word));
+      values.synonyms = [...kept, ...mine.synonyms.filter((word) => !base.synonyms.includes(word))];
+    }
+    return onto(latest)(values);
+  };
+  if (!clashes.length) return [button("Save my changes on top", "", () => save(merged(false)))];
+  const parts = clashes.map(titleOf).join(" and ");
+  return [
+    make("p", {}, `You both changed the ${parts}.`),
+    button(`Keep their ${parts}, and save the rest`, "", () => save(merged(false))),
+    button(`Replace their ${parts} with mine`, "", () => save(merged(true))),
+  ];
+}
+
 function showConflict(latest) {
   const { name } = shown.entry;
   const content = latest
     ? [
-        make("strong", {}, `${name} was changed elsewhere while you edited it.`),
+        make("strong", {}, `${name} was ${latest.entry.name === name ? "changed" : "renamed"} elsewhere while you edited it.`),
         fieldChanges(shown.entry, latest.entry),
-        row(
-          button("Save my changes on top", "", () => save(onto(latest))),
-          button("Drop mine and show theirs", "", () => (show(latest), byId("word-title").focus())),
-        ),
+        row(...mergeButtons(latest), button("Drop mine and show theirs", "", () => (show(latest), byId("word-title").focus()))),
       ]
     : [
-        make("strong", {}, `${name} was removed or renamed elsewhere while you edited it.`),
+        make("strong", {}, `${name} was removed elsewhere while you edited it.`),
         quiet("Saving it as a new word leaves out its old photos. The history can bring those back."),
         row(button("Save as a new word", "", () => save(asNewWord)), button("Leave it removed", "", () => dialog.close())),
       ];

@@ -54,7 +54,7 @@ async function remove(name, node) {
     removedRows.delete(name);
     throw error;
   });
-  const back = button("Undo", `removing ${name}`, () => undo(name, written).then(() => byId("words-title").focus()));
+  const back = button("Undo", `removing ${name}`, () => undo(written.version).then(() => byId("words-title").focus()));
   node.className = "removed";
   node.replaceChildren(node.firstChild, back, make("span", { className: "badge removed" }, "removed"));
   back.focus();
