@@ -1,9 +1,9 @@
-"""SigLIP's towers as ONNX graphs, with their layers' matrices in int8.
+"""Transformers as ONNX graphs, with their layers' matrices in int8.
 
 The graphs are written from the weights, not exported by torch. docs/performance.md compares the two ways.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,11 +93,11 @@ class _Graph:
         x = self.op("LayerNormalization", x, gain / layer.spread, bias / layer.spread, epsilon=_EPSILON)
         return self._product(self._rotate(x, len(gain)), layer)
 
-    def mlp(self, residual: str, name: str) -> str:
+    def mlp(self, residual: str, name: str, activation: str = "FastGelu") -> str:
         """Add the second half of a layer."""
         # Centring the inner values would take a pass over them, and leaves the error as it is.
         first, second = self._evened(f"{name}.mlp.fc1"), self._evened(f"{name}.mlp.fc2", centred=False)
-        x = self.op("FastGelu", self._normed_product(residual, f"{name}.layer_norm2", first), domain=_RUNTIME)
+        x = self.op(activation, self._normed_product(residual, f"{name}.layer_norm2", first), domain=_RUNTIME)
         x = self._rotate(self.op("Mul", x, 1 / second.spread), len(second.spread))
         # Here a few tokens are far larger than the rest, so each token gets a scale of its own.
         highest, lowest = (self.op(kind, x, axes=[-1]) for kind in ("ReduceMax", "ReduceMin"))
@@ -140,22 +140,22 @@ class _Graph:
         first = self._evened(*(f"{name}.self_attn.{part}_proj" for part in "qkv"))
         second = self._evened(f"{name}.self_attn.out_proj")
         # Attention only averages the values, so they can be evened out before it, by their own matrix.
-        own = np.s_[..., -len(second.mean) :]
-        first.matrix[own] = _rotated(first.matrix[own] / second.spread)
-        first.bias[own] = _rotated((first.bias[own] - second.mean) / second.spread)
+        last = np.s_[..., -len(second.mean) :]
+        first.matrix[last] = _rotated(first.matrix[last] / second.spread)
+        first.bias[last] = _rotated((first.bias[last] - second.mean) / second.spread)
         qkv = self._normed_product(x, f"{name}.layer_norm1", first)
         queries, keys, values = (f"{qkv}{part}" for part in "qkv")
         self.nodes.append(helper.make_node("Split", [qkv], [queries, keys, values], axis=-1))
         if only_last:
-            x, queries, bias = (self.last_token(own) for own in (x, queries, bias))
+            x, queries, bias = (self.last_token(value) for value in (x, queries, bias))
         mixed = self.op("MultiHeadAttention", queries, keys, values, "", "", bias, num_heads=heads, domain=_RUNTIME)
         return self.op("Add", x, self._product(mixed, second))
 
-    def serialised(self, kind: int, shape: list[int], output: str) -> bytes:
+    def serialised(self, kind: int, shape: Sequence[int | str], output: str) -> bytes:
         """Close the graph, whose one input has this kind and shape."""
         given = helper.make_tensor_value_info("input", kind, shape)
         result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        whole = helper.make_graph(self.nodes, "siglip", [given], [result], self.constants)
+        whole = helper.make_graph(self.nodes, "nocrek", [given], [result], self.constants)
         versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
         return bytes(helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString())
 
@@ -207,3 +207,15 @@ def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: in
         x = graph.mlp(x, name)
     x = graph.linear(graph.norm(x, "final_layer_norm"), "head")
     return graph.serialised(onnx.TensorProto.INT64, [1, len(positions)], graph.op("Reshape", x, np.array([-1])))
+
+
+def layers_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int, activation: str) -> bytes:
+    """Build the graph of a vision transformer's layers alone, from tokens (1, n, width) to tokens.
+
+    `weights` has SigLIP's names, and `activation` is an operator of ONNX Runtime.
+    """
+    graph, x = _Graph(weights, statistics), "input"
+    for name in graph.layer_names:
+        x = graph.mlp(graph.attention(x, name, heads), name, activation)
+    width = len(weights("encoder.layers.0.layer_norm1.bias"))
+    return graph.serialised(onnx.TensorProto.FLOAT, [1, "tokens", width], x)

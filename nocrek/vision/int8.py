@@ -1,14 +1,16 @@
-"""The default SigLIP's towers on ONNX Runtime. Each graph is made on first use, and kept in the user's cache."""
+"""Runs int8 graphs on ONNX Runtime. Each graph is made on first use, and kept in the user's cache."""
 
 import hashlib
 import os
 import shutil
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import safe_open
@@ -16,6 +18,9 @@ from safetensors.numpy import load_file
 
 from nocrek.common.hub import file_of
 from nocrek.vision.spec import ExtractorSpec
+
+if TYPE_CHECKING:
+    from nocrek.vision.graph import Weights
 
 STATISTICS = Path(__file__).with_name("siglip_statistics.safetensors")
 _HEADS = 12
@@ -32,33 +37,40 @@ def _store(graph: bytes, target: Path) -> None:
         folder.rename(target.parent)
 
 
-def _graph_file(cells: np.ndarray | None) -> Path | bytes:
-    """Return the cached graph's file, which is made if it is missing. If it can't be written, return the graph."""
-    import platformdirs  # Here, so that SigLIP runs on a GPU with only torch and transformers.
+@dataclass(frozen=True)
+class GraphSource:
+    """What a graph is made from."""
 
-    weights = file_of(ExtractorSpec.checkpoint, "model.safetensors")
-    tower, layout = ("text_model.", b"") if cells is None else ("vision_model.", cells.tobytes())
-    sources = STATISTICS.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + layout
-    name = hashlib.sha256(sources + weights.parent.name.encode()).hexdigest()[:16]  # The folder names the revision.
-    target = platformdirs.user_cache_path("nocrek") / f"siglip-int8-{name}" / "graph.onnx"
-    if target.parent.exists():
-        return target
-    from nocrek.vision.graph import siglip_graph, text_graph
+    checkpoint: str
+    prefix: str
+    """Starts the names of its weights, and of its statistics."""
+    statistics: Path
+    build: "Callable[[Weights, dict[str, np.ndarray]], bytes]"
+    layout: bytes = b""
+    """Whatever else the graph depends on."""
 
-    statistics = {key.removeprefix(tower): own for key, own in load_file(STATISTICS).items() if key.startswith(tower)}
-    with safe_open(weights, "numpy") as file:
-        parts = (lambda key: file.get_tensor(tower + key), statistics, _HEADS)
-        graph = text_graph(*parts) if cells is None else siglip_graph(*parts, cells)
-    with suppress(OSError):  # The cache is read-only, or another process was quicker.
-        _store(graph, target)
-    return target if target.exists() else graph
+    def graph(self) -> Path | bytes:
+        """Return the cached graph's file, which is made if it is missing. If it can't be written, return the graph."""
+        import platformdirs  # Here, so that SigLIP runs on a GPU with only torch and transformers.
+
+        weights = file_of(self.checkpoint, "model.safetensors")  # Its folder names the revision.
+        sources = self.statistics.read_bytes() + Path(__file__).with_name("graph.py").read_bytes() + self.layout
+        name = hashlib.sha256(sources + weights.parent.name.encode()).hexdigest()[:16]
+        target = platformdirs.user_cache_path("nocrek") / f"int8-{name}" / "graph.onnx"
+        if target.parent.exists():
+            return target
+        found = load_file(self.statistics)
+        statistics = {key.removeprefix(self.prefix): found[key] for key in found if key.startswith(self.prefix)}
+        with safe_open(weights, "numpy") as file:
+            graph = self.build(lambda key: file.get_tensor(self.prefix + key), statistics)
+        with suppress(OSError):  # The cache is read-only, or another process was quicker.
+            _store(graph, target)
+        return target if target.exists() else graph
 
 
-class Int8Tower:
-    """The image tower that pools `cells` (cells, patches), or with None the text tower."""
-
-    def __init__(self, cells: np.ndarray | None) -> None:
-        self._cells, self._graph = cells, _graph_file(cells)
+class Int8Graph:
+    def __init__(self, source: GraphSource) -> None:
+        self._source, self._graph = source, source.graph()
         self._sessions: dict[int, Any] = {}
         self._opening = threading.Lock()
 
@@ -77,18 +89,32 @@ class Int8Tower:
                 except (Fail, InvalidProtobuf, NoSuchFile, RuntimeException):  # Someone damaged or cleared the cache.
                     assert isinstance(self._graph, Path)
                     shutil.rmtree(self._graph.parent, ignore_errors=True)
-                    self._graph = _graph_file(self._cells)
+                    self._graph = self._source.graph()
                     session = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
                 self._sessions[threads] = session
             return self._sessions[threads]
 
     def embed(self, inputs: np.ndarray, threads: int) -> np.ndarray:
-        """Turn pixels (photos, 3, size, size) into (photos, cells, width), or tokens (texts, n) into (texts, width).
-
-        Each input is run by itself, so its result does not depend on the others.
-        """
+        """Run each of the inputs by itself, so that its result does not depend on the others."""
         # An input for each core is faster than all cores on each input.
         apart = len(inputs) >= threads
         session = self._session(1 if apart else threads)
         with ThreadPoolExecutor(threads if apart else 1) as pool:
             return np.stack(list(pool.map(lambda one: session.run(None, {"input": one[None]})[0], inputs)))
+
+
+class Int8Tower(Int8Graph):
+    """The default SigLIP's image tower, which pools `cells` (cells, patches), or with None its text tower.
+
+    It turns pixels (photos, 3, size, size) into (photos, cells, width), or tokens (texts, n) into (texts, width).
+    """
+
+    def __init__(self, cells: np.ndarray | None) -> None:
+        def build(weights: "Weights", statistics: dict[str, np.ndarray]) -> bytes:
+            from nocrek.vision.graph import siglip_graph, text_graph  # Here, since it is slow to import.
+
+            parts = (weights, statistics, _HEADS)
+            return text_graph(*parts) if cells is None else siglip_graph(*parts, cells)
+
+        tower, layout = ("text_model.", b"") if cells is None else ("vision_model.", cells.tobytes())
+        super().__init__(GraphSource(ExtractorSpec.checkpoint, tower, STATISTICS, build, layout))
