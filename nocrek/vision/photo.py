@@ -1,5 +1,6 @@
 """A photo on its way to a caption: its regions from the first pass, and its pixels for a closer look."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -29,6 +30,8 @@ class Photo:
     """Decodes the photo again. A batch of full-size photos would not fit in memory, so they are not kept."""
     reduced: "Image | None" = None
     """The photo at the size that the extractor reads, until the first pass has run."""
+    looks: dict[str, Tensor] = field(default_factory=dict)
+    """What recognition has computed from the pixels, by its own keys. With these, a later run needs no pixels."""
     _pixels: "Image | None" = field(default=None, init=False, repr=False)
 
     @classmethod
@@ -40,8 +43,9 @@ class Photo:
         """Cut a box from the full-size photo, which then stays in memory until `release`."""
         assert self.load, "features from shards have no pixels"
         self._pixels = pixels = self._pixels or self.load()
-        left, top, right, bottom = (round(share * side) for share, side in zip(box, 2 * pixels.size, strict=True))
-        return pixels.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        left, top, right, bottom = (share * side for share, side in zip(box, 2 * pixels.size, strict=True))
+        left, top = min(int(left), pixels.width - 1), min(int(top), pixels.height - 1)
+        return pixels.crop((left, top, max(math.ceil(right), left + 1), max(math.ceil(bottom), top + 1)))
 
     def release(self) -> None:
         self._pixels = None
