@@ -21,6 +21,14 @@ _WEIGHTS = "model.safetensors"
 # transformers can't be imported by two threads at once, and it changes torch's defaults while it loads a model.
 _LOADING = threading.RLock()
 _WORD_PIECES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
+_SMOLVLM = (
+    *("added_tokens.json", "chat_template.json", "generation_config.json", "merges.txt", "preprocessor_config.json"),
+    *("processor_config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json", "vocab.json"),
+)
+_TOKENIZER_PATTERNS = [
+    *("*token*.json", "*processor*.json", "vocab.*", "merges.txt", "*.model"),
+    *("chat_template.*", "generation_config.json"),
+]
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,8 @@ PINS = {
         "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
         ("merges.txt", "special_tokens_map.json", "tokenizer_config.json", "vocab.json"),
     ),
-    "HuggingFaceTB/SmolVLM-256M-Instruct": Pin(
-        "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
-        (
-            *("added_tokens.json", "chat_template.json", "merges.txt", "preprocessor_config.json"),
-            *("processor_config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"),
-            *("vocab.json", "generation_config.json"),
-        ),
-    ),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": Pin("d039ab0d4b9311b617e8ffec1d06c8464364aeb3", _SMOLVLM),
+    "HuggingFaceTB/SmolVLM-500M-Instruct": Pin("753c1752602b5e739af7a7fa6947a635051897a3", _SMOLVLM),
 }
 
 
@@ -191,7 +193,7 @@ def _file_digest(file: Path) -> bytes:
 def fetch_tokenizer(checkpoint: str) -> Path:
     """Put the files of a checkpoint's tokenizer or processor into the cache, and return their folder."""
     names = PINS[checkpoint].tokenizer_files if checkpoint in PINS else ()
-    return _fetch(checkpoint, names, ["*token*.json", "*processor*.json", "vocab.*", "merges.txt", "*.model"])
+    return _fetch(checkpoint, names, _TOKENIZER_PATTERNS)
 
 
 def load_pretrained(class_name: str, checkpoint: str, **options: Any) -> Any:
