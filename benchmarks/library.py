@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from nocrek import KnowledgeStore
 from nocrek.library.job import BATCH
-from nocrek.photos.images import photos_in
+from nocrek.photos.files import photos_in
 
 
 class Cost(NamedTuple):
@@ -76,14 +76,14 @@ def main() -> None:
 
         version = store.add("Roadrunner RX-7", definition="a red sports car")
         measure("one photo, to embed the new word", [*caption, photos[0]])
-        again = measure("all, --recaption", [*whole, "--recaption"])
+        again = measure("all, after a new word", whole)
         if set(pq.read_table(output)["knowledge_version"].to_pylist()) != {version}:
             raise SystemExit("some rows kept the old version of the knowledge")
         kept = sum(file.stat().st_size for file in journal.parent.rglob("*.parquet"))
     print(f"{len(rows)} photos, each with one row; the work folder takes {kept / len(rows) / 1000:.1f} kB a photo")
     for place, unit in enumerate(("wall", "CPU")):
         rate, gain = plain[place] / small[place], sum(part[place] for part in parts) / again[place]
-        print(f"By {unit} time: {rate:.0%} of plain caption's rate; --recaption is {gain:.1f} times as fast")
+        print(f"By {unit} time: {rate:.0%} of plain caption's rate; a run after a new word is {gain:.1f} times as fast")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,28 @@
 """nocrek caption"""
 
 import argparse
-import gc
 import json
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from nocrek.captioning.caption import Caption
-from nocrek.cli.library import add_library_options, caption_library, check_library_options, report_sidecars
+from nocrek.cli.library import (
+    add_library_options,
+    caption_library,
+    check_library_options,
+    loading,
+    open_sidecars,
+    report_sidecars,
+    say,
+)
 from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_captioner_options, add_command
 from nocrek.errors import NocrekError
+
+if TYPE_CHECKING:
+    from nocrek.library.record import Record
+    from nocrek.photos.files import PhotoFile
 
 
 def register(commands: Commands) -> None:
@@ -33,29 +43,12 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=run)
 
 
-def _lines(path: str, result: Caption) -> str:
-    return "\n".join(f"{path}\t{it.caption}\t{it.score}" for it in result.alternatives) or f"{path}\t{result}"
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Keep the garbage collector off what is loaded here, to the end. It would take a fifth of a short run."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def run(options: argparse.Namespace) -> int:
-    with _loading():
-        from nocrek.captioning.drawing import Drawings
+    with loading():
         from nocrek.captioning.options import CaptionOptions
-        from nocrek.captioning.pipeline import Pipeline
-        from nocrek.common.storage import Location
-        from nocrek.library.sidecars import Captioned, Sidecars
-        from nocrek.photos.files import find_photos
+        from nocrek.captioning.pipeline import BATCH, Pipeline
+        from nocrek.library.listing import LibraryListing
+        from nocrek.library.record import Record
 
     asked = CaptionOptions.checked(
         options.require,
@@ -67,39 +60,47 @@ def run(options: argparse.Namespace) -> int:
         options.alternatives,
     )
     check_library_options(options)
+    listing = LibraryListing(options.paths, lists_missing=options.output is None)
+    for note in listing.notes:
+        say(note)
     if options.output is not None:
-        return caption_library(options, asked)
-    with _loading():
+        return caption_library(options, asked, listing)
+    with loading():
         pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
         vocabulary = pipeline.vocabulary()
-    files, failed = [], False
-
-    def fail(image: str, error: str) -> None:
-        nonlocal failed
-        failed = True
-        if options.json:
-            print(json.dumps({"image": image, "error": error}), flush=True)
-        else:
-            print(f"nocrek: {error}", file=sys.stderr)
-
-    for path in options.paths:
-        try:
-            files += find_photos(path)
-        except NocrekError as error:
-            fail(path, str(error))
     if options.knowledge:
         report_unusable(vocabulary.unusable)
-    places = [file.location for file in files]
-    sidecars = Sidecars(options.sidecar, places)
-    drawings = Drawings(Location.parse(options.draw), files) if options.draw else None
-    for file, result in zip(files, pipeline.caption_photos(files, asked), strict=True):
-        path, place = file.path, file.location
-        if isinstance(result, NocrekError):
-            fail(path, str(result))
-        else:
-            print(json.dumps({"image": path, **asdict(result)}) if options.json else _lines(path, result), flush=True)
-            sidecars.write([Captioned(place, result.caption, [mention.name for mention in result.mentions])])
-            if drawings:
-                drawings.write(file, result.detections)
+    sidecars, failures = open_sidecars(options, listing), list(listing.errors)
+    for path, message in failures:
+        _print_error(path, message, options.json)
+
+    def captioned() -> Iterator[tuple["PhotoFile", Record]]:
+        for photo, result in zip(listing.photos, pipeline.caption_photos(listing.photos, asked), strict=True):
+            if isinstance(result, NocrekError):
+                failures.append((photo.path, str(result)))
+                _print_error(photo.path, str(result), options.json)
+                continue
+            record = Record(photo.path).with_result(result, with_keywords=options.tags_only)
+            for file in (photo, *photo.raws):
+                print(_line(file.path, result, record if options.tags_only else None, options.json), flush=True)
+            yield photo, record
+
+    sidecars.write(captioned(), at_once=BATCH)
     report_sidecars(sidecars)
-    return int(failed or bool(sidecars.problems))
+    return int(bool(failures or sidecars.problems))
+
+
+def _print_error(path: str, message: str, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"image": path, "error": message}), flush=True)
+    else:
+        say(message)
+
+
+def _line(path: str, result: Caption, tags: "Record | None", as_json: bool) -> str:
+    if tags:
+        found = {"keywords": tags.keywords, "detections": tags.detections, "candidates": tags.candidates}
+        return json.dumps({"image": path, **found}) if as_json else f"{path}\t{', '.join(tags.keywords)}"
+    if as_json:
+        return json.dumps({"image": path, **asdict(result)})
+    return "\n".join(f"{path}\t{other.caption}\t{other.score}" for other in result.alternatives) or f"{path}\t{result}"

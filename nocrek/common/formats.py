@@ -51,6 +51,13 @@ def _recognition_replaces_photo_keys(settings: Values) -> Values:
     return settings | {"retrieval": {key: value for key, value in retrieval.items() if not key.startswith("photo_")}}
 
 
+def _records_gain_boxes(record: Values) -> Values:
+    """Version 2 has boxes, and notes the model's address. Of version 1's models, only the starter's is known."""
+    model = "" if record["basis"]["model_id"] == "1dfc0209acb0d50e" else "unknown"
+    mentions = [mention | {"box": None} for mention in record["mentions"]]
+    return record | {"basis": record["basis"] | {"model": model}, "mentions": mentions}
+
+
 SHARD_MANIFEST = Format()
 # Version 2 may have a grounding among its weights. Its values are those of version 1.
 MODEL_SETTINGS = Format((dict, _recognition_replaces_photo_keys))
@@ -58,4 +65,4 @@ LEXICON = Format()
 KNOWLEDGE = Format((_photos_leave_the_table, dict))  # In version 3, "Bear" may have a row beside "bear".
 TRAINING_PROGRESS = Format()
 SWEEP_RESULTS = Format()
-LIBRARY_JOURNAL = Format()
+LIBRARY_JOURNAL = Format((_records_gain_boxes,))

@@ -14,8 +14,9 @@ from nocrek.cluster.runtime import ray_session
 from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.library.record import Basis, Record
-from nocrek.library.worker import Features, Task, Worker
+from nocrek.library.features import Features
+from nocrek.library.record import Basis
+from nocrek.library.worker import Done, Task, Worker
 from nocrek.models.bundle import Model
 from nocrek.vision import precision
 from nocrek.vocabulary.vocabulary import Part, Vocabulary
@@ -35,7 +36,7 @@ class WorkerSetup:
     def __call__(self, threads: int) -> Worker:
         torch.set_num_threads(threads)
         os.environ[precision.VARIABLE] = self.precision
-        device = pick_device()  # Ray shows an actor only the GPU that it was given.
+        device = pick_device()  # The pool hides the GPUs that this actor was not given.
         parts = tuple(Part(segment.to(device), hidden) for segment, hidden in self.vocabulary.parts)
         pipeline = Pipeline(self.model, None, device, frozen=True)
         constraints = pipeline.constraints(self.options, Vocabulary(self.vocabulary.version, parts))
@@ -52,7 +53,7 @@ def pool_device(device: str | None) -> str:
 
 def caption_on_cluster(
     setup: WorkerSetup, batches: Sequence[Sequence[Task]], device: str, say: Callable[[str], None]
-) -> Iterator[list[Record]]:
+) -> Iterator[Done]:
     """Yield each batch's records as they come. A batch whose worker is lost is done again."""
     with ray_session(cpus=usable_cores()):
         places: dict[str, Location] = {"photos": batches[0][0].photo.location.parent, "output": setup.features.work}

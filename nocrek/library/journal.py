@@ -6,7 +6,7 @@ A run that finishes joins all files into one.
 
 import re
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import fields
@@ -18,24 +18,14 @@ import pyarrow.parquet as pq
 from nocrek.common import formats
 from nocrek.common.storage import Location
 from nocrek.library.record import Basis, Record
+from nocrek.library.table import LISTS
 
-MENTION = pa.struct(
-    {"name": pa.string(), "id": pa.string(), "start": pa.int32(), "end": pa.int32(), "confidence": pa.float64()}
-)
+_BASIS = {item.name: pa.int64() if item.type is int else pa.string() for item in fields(Basis)}
 _SCHEMA = pa.schema(
-    {
-        "file": pa.string(),
-        "stamp": pa.string(),
-        "basis": pa.struct(
-            {"model_id": pa.string(), "options": pa.string(), "store": pa.string(), "knowledge_version": pa.int64()}
-        ),
-        "sha256": pa.string(),
-        "caption": pa.string(),
-        "mentions": pa.list_(MENTION),
-        "error": pa.string(),
-        "features": pa.string(),
-        "earlier": pa.list_(pa.string()),
-    },
+    dict.fromkeys(("file", "stamp", "path", "mount", "sha256", "caption", "error", "features", "looks"), pa.string())
+    | dict.fromkeys(("earlier", "names_before"), pa.list_(pa.string()))
+    | {"basis": pa.struct(_BASIS), "orientation": pa.int8()}
+    | LISTS,
     metadata={"format_version": str(formats.LIBRARY_JOURNAL.version)},
 )
 # The last word says what wrote it: the end of a run, a run, or a run with --recaption.
@@ -48,25 +38,25 @@ class Journal:
         self._folder = work / "journal"
         self._parts = [name for name in self._folder.children() if _PART.fullmatch(name)]
         self.records: dict[str, Record] = {}
-        """By `Record.file`. Photos that have left the library keep theirs, in case they come back."""
+        """By `Record.file`."""
         self.unfinished: set[str] = set()
         """The files that were done by a run that has not finished."""
         self.recaptioning = False
         """Whether that run was asked to caption everything again."""
         with ThreadPoolExecutor(_READERS) as pool:
-            for name, table in zip(self._parts, pool.map(self._read, self._parts), strict=True):
-                if table is None:
+            for name, records in zip(self._parts, pool.map(self._read, self._parts), strict=True):
+                if records is None:
                     warn(f"{self._folder / name} is damaged, so its photos are captioned again")
                 else:
-                    self._note(name, list(_records_of(table)))
+                    self._note(name, records)
 
-    def _read(self, name: str) -> pa.Table | None:
-        data = (self._folder / name).read()
-        with suppress(pa.ArrowException, OSError):
+    def _read(self, name: str) -> list[Record] | None:
+        data, stored_as, shared = (self._folder / name).read(), formats.LIBRARY_JOURNAL, cache(Basis)
+        with suppress(pa.ArrowException, OSError, KeyError, TypeError, ValueError):
             table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(use_threads=False)
-            version = (table.schema.metadata or {}).get(b"format_version", b"").decode()
-            formats.LIBRARY_JOURNAL.check(version or None, self._folder / name)
-            return table
+            version = stored_as.check((table.schema.metadata or {})[b"format_version"].decode(), self._folder / name)
+            rows = (stored_as.migrate(row, version) for batch in table.to_batches(4096) for row in batch.to_pylist())
+            return [Record(**row | {"basis": shared(**row["basis"])}) for row in rows]
         return None
 
     def _note(self, name: str, records: Collection[Record]) -> None:
@@ -91,16 +81,10 @@ class Journal:
     def add(self, records: Collection[Record], recaptioning: bool) -> None:
         self._write("recaption" if recaptioning else "caption", records)
 
-    def finish(self) -> None:
-        """Mark the run as finished, and join its files into one."""
-        if len(self._parts) > 1 or self.unfinished or self.recaptioning:
-            self._write("finished", list(self.records.values()))
+    def finish(self, changed: Collection[Record]) -> None:
+        """Add the last records, mark the run as finished, and join its files into one."""
+        if changed or len(self._parts) > 1 or self.unfinished or self.recaptioning:
+            self._write("finished", list((self.records | {record.file: record for record in changed}).values()))
         with ThreadPoolExecutor(_READERS) as pool:
             list(pool.map(Location.delete, (self._folder / name for name in self._parts[:-1])))
         del self._parts[:-1]
-
-
-def _records_of(table: pa.Table) -> Iterator[Record]:
-    shared = cache(Basis)
-    for batch in table.to_batches(4096):
-        yield from (Record(**row | {"basis": shared(**row["basis"])}) for row in batch.to_pylist())

@@ -1,29 +1,25 @@
 """Captions one batch of a library's photos, in this process or in a Ray actor."""
 
 import hashlib
-import uuid
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.pipeline import Pipeline
-from nocrek.common.records import Upload
-from nocrek.common.storage import Location
-from nocrek.data.captions.photo import AnnotatedPhoto
-from nocrek.data.example import Example
-from nocrek.data.shards import read_shard, write_shard
 from nocrek.errors import NocrekError
+from nocrek.library.features import Features, index_vector
+from nocrek.library.index import Damaged
 from nocrek.library.record import Basis, Record, as_text
 from nocrek.photos.files import PhotoFile
-from nocrek.photos.images import MAX_BYTES, load_image
+from nocrek.photos.images import decode_image, load_image
+from nocrek.photos.limits import MAX_BYTES
 from nocrek.vision.photo import Photo
-from nocrek.vision.regions import Scenes
 
 _READERS = 4
 
@@ -35,75 +31,102 @@ class Task(NamedTuple):
     """Whether to caption it even if its content is what `old` records."""
 
 
-@dataclass(frozen=True)
-class Features:
-    """The regions that a library keeps of its photos, so that no content goes through the encoder twice."""
+@dataclass
+class Done:
+    records: list[Record] = field(default_factory=list)
+    """One for each task. A file that can't be read has its error."""
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    """For the index, by `Record.content`."""
+    damaged: list[str] = field(default_factory=list)
+    """A message for each kept file that could not be used."""
 
-    work: Location
-    folder: str
-    """In `work`. Each encoder and precision has its own."""
-    shards: Mapping[str, str]
-    """The shard, relative to `work`, of each photo's SHA-256."""
 
-    def read(self, shard: str) -> dict[str, Example]:
-        """Return a shard's photos by their SHA-256. One that is damaged or was deleted has none."""
-        with suppress(NocrekError):
-            rows = int(shard.removesuffix(".parquet").rpartition("-")[2])
-            return {example.id: example for example in read_shard(self.work / shard, rows)}
-        return {}
+class _Batch:
+    """The pictures of one batch, each opened once, by several threads."""
 
-    def write(self, digests: Sequence[str], photos: Sequence[Photo]) -> str:
-        scenes = Scenes(torch.stack([photo.regions for photo in photos]), [list(photo.tags) for photo in photos])
-        shard = f"{self.folder}/{uuid.uuid4().hex}-{len(digests)}.parquet"
-        write_shard(self.work / shard, [AnnotatedPhoto(digest, "") for digest in digests], scenes)
-        return shard
+    def __init__(self, features: Features) -> None:
+        self.done, self.photos = Done(), dict[str, Photo]()
+        self._features, self._lock = features, threading.Lock()
+        self._files: dict[str, Mapping[str, Any]] = {}
+
+    def _read(self, read: Callable[[str], Mapping[str, Any]], name: str) -> Mapping[str, Any]:
+        with self._lock:
+            if name not in self._files:
+                try:
+                    self._files[name] = read(name)
+                except Damaged as error:
+                    self._files[name] = {}
+                    self.done.damaged.append(str(error))
+            return self._files[name]
+
+    def kept(self, content: str) -> Photo | None:
+        """Return a picture from its kept features, without reading its file."""
+        shard, looks = self._features.files_of(content)
+        if not (example := self._read(self._features.read_regions, shard).get(content)):
+            return None
+        photo = Photo(example.regions, example.detected)
+        photo.looks.update(self._read(self._features.read_looks, looks).get(content, {}))
+        return photo
 
 
 class Worker:
     def __init__(self, pipeline: Pipeline, constraints: Constraints, basis: Basis, features: Features) -> None:
         self._pipeline, self._constraints, self._basis, self._features = pipeline, constraints, basis, features
+        self._captioned: dict[str, Record] = {}
+        """By `Record.content`, for identical files."""
 
-    def __call__(self, tasks: Sequence[Task]) -> list[Record]:
-        """Return a record for each task. A file that can't be read gets one with its error."""
-        read_kept = cache(self._features.read)
+    def __call__(self, tasks: Sequence[Task]) -> Done:
+        batch = _Batch(self._features)
+        with ThreadPoolExecutor(_READERS) as pool:  # Threads hide the wait for S3 or a NAS.
+            records = list(pool.map(partial(self._fetch, batch), tasks))
+        firsts = {record.content: record for record in records if record.content in batch.photos and _waits(record)}
+        failed = self._caption(firsts, {content: batch.photos[content] for content in firsts}, batch.done)
+        for record in records:
+            same = (self._captioned.get(record.content) or failed[record.content]) if _waits(record) else record
+            batch.done.records.append(replace(same, file=record.file))
+        return batch.done
 
-        def fetch(task: Task) -> tuple[Record, Photo | None]:
-            """Return the photo's record, and the photo itself if it needs a caption."""
-            (_, location, stamp), old = task.photo, task.old
-            earlier = list(dict.fromkeys(filter(None, [*old.earlier, old.caption]))) if old else []
-            record, data = Record(as_text(location), stamp, self._basis, earlier=earlier), None
-            load = partial(load_image, location)
-            try:
-                if old and old.caption is not None and stamp and stamp == old.stamp:
-                    record = replace(record, sha256=old.sha256)
-                else:
-                    record = replace(record, sha256=hashlib.sha256(data := location.read(MAX_BYTES)).hexdigest())
-                if old and old.caption is not None and old.sha256 == record.sha256 and not task.again:
-                    return replace(old, stamp=stamp), None
-                shard = self._features.shards.get(record.sha256 or "")
-                if shard and (kept := read_kept(shard).get(record.sha256 or "")):
-                    return replace(record, features=shard), Photo(kept.regions, kept.detected, load)
-                photo = self._pipeline.open_photo(location if data is None else Upload(str(location), data))
-                return record, replace(photo, load=load)  # Without the file's bytes, which a batch must not hold.
-            except NocrekError as error:
-                return replace(record, error=as_text(error)), None
-
-        # Threads hide the wait for S3 or a NAS. With only kept regions to read, they would load a shard twice.
-        all_kept = all(task.old and task.old.features and task.old.stamp == task.photo.stamp for task in tasks)
-        with ThreadPoolExecutor(1 if all_kept else _READERS) as pool:
-            fetched = list(pool.map(fetch, tasks))
-        records = [record for record, _ in fetched]
-        photos = {place: photo for place, (_, photo) in enumerate(fetched) if photo}
-        new = {place: photo for place, photo in photos.items() if photo.reduced}
-        results = self._pipeline.run(list(photos.values()), self._constraints)
-        if new:
-            shard = self._features.write([records[place].sha256 or "" for place in new], list(new.values()))
-            for place in new:
-                records[place] = replace(records[place], features=shard)
-        for place, result in zip(photos, results, strict=True):
-            if isinstance(result, NocrekError):
-                records[place] = replace(records[place], error=as_text(result))
+    def _fetch(self, batch: _Batch, task: Task) -> Record:
+        """Return the photo's record, and add its picture to the batch if that needs a caption."""
+        (file, old, again), data = task, None
+        record = Record(as_text(file.location), file.stamp, self._basis, orientation=file.orientation)
+        try:
+            if old and old.sha256 and file.stamp and file.stamp == old.stamp:
+                record = replace(record, sha256=old.sha256)
             else:
-                mentions = [asdict(mention) for mention in result.mentions]
-                records[place] = replace(records[place], caption=result.caption, mentions=mentions)
-        return records
+                record = replace(record, sha256=hashlib.sha256(data := file.location.read(MAX_BYTES)).hexdigest())
+            if old and not again and old.content == record.content:
+                return old
+            if record.content not in self._captioned and record.content not in batch.photos:
+                load = partial(load_image, file)
+                decode = partial(decode_image, data, str(file.location), orientation=file.orientation) if data else load
+                photo = batch.kept(record.content) or Photo.open(decode, self._pipeline.encoder.extractor)
+                photo.load = load  # Without the file's bytes, which a batch must not hold.
+                batch.photos.setdefault(record.content, photo)
+        except NocrekError as error:
+            return replace(record, error=as_text(error))
+        return record
+
+    def _caption(self, records: Mapping[str, Record], photos: Mapping[str, Photo], done: Done) -> dict[str, Record]:
+        """Caption pictures and keep their features. Returns those whose pixels could not be read for a closer look."""
+        new = {content: photo for content, photo in photos.items() if photo.reduced}
+        known = {content: set(photo.looks) for content, photo in photos.items()}
+        results = self._pipeline.run(list(photos.values()), self._constraints)
+        looked = {content: photo for content, photo in photos.items() if set(photo.looks) != known[content]}
+        new_shard = self._features.write_regions(new) if new else ""
+        new_looks = self._features.write_looks(looked) if looked else ""
+        failed = {}
+        for (content, photo), result in zip(photos.items(), results, strict=True):
+            shard, looks = self._features.files_of(content)
+            looks = new_looks if content in looked else looks if photo.looks else ""
+            record = replace(records[content], features=new_shard if content in new else shard, looks=looks)
+            done.vectors[content] = index_vector(photo.regions, self._pipeline.model.settings.extractor)
+            if isinstance(result, NocrekError):
+                failed[content] = replace(record, error=as_text(result))
+            else:
+                self._captioned[content] = record.with_result(result)
+        return failed
+
+
+def _waits(record: Record) -> bool:
+    return record.caption is None and record.error is None

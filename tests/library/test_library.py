@@ -1,57 +1,37 @@
 """`nocrek caption --output`, with a model that captions in milliseconds. test_library_on_hosts.py has two hosts."""
+# ruff: noqa: F811
 
 import csv
 import hashlib
 import json
 import os
 import shutil
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from random import Random
 
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
 import pytest
+from libraries import BOX, FILES, NAME, READERS, caption, encoded, rows, seen, words  # noqa: F401
 
 from nocrek import Caption, Captioner, KnowledgeStore, NocrekError
+from nocrek.captioning.pipeline import Pipeline
 from nocrek.cluster.runtime import ray_session
+from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.library import job
+from nocrek.library.features import Features
+from nocrek.library.index import INDEX, Damaged, Index
+from nocrek.library.journal import Journal
+from nocrek.library.table import read_table
+from nocrek.library.xmp.document import Document
 from nocrek.vision.siglip import Siglip
 
-NAME = "Café <Luna> & Co"
-READERS = {"parquet": pyarrow.parquet.read_table, "csv": pyarrow.csv.read_csv, "jsonl": pyarrow.json.read_json}
-FILES = ["photos/0.png", "photos/1.png", "photos/2.png", "photos/3.png", "photos/trip/4.png"]
-
-
-def rows(name="out.parquet"):
-    return READERS[name.rpartition(".")[2]](name).to_pylist()
-
-
-@pytest.fixture
-def words(tmp_path):
-    store = KnowledgeStore.create(tmp_path / "words", empty=True)
-    store.add(NAME, definition="a star")
-    return store
-
-
-@pytest.fixture
-def caption(cli, tiny_model, shapes, words, tmp_path, monkeypatch):
-    """Runs `nocrek caption` in a folder that holds FILES, in batches of two."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(job, "BATCH", 2)
-    Path("photos/trip").mkdir(parents=True)
-    for number, file in enumerate(FILES):
-        shutil.copy(shapes / f"{number:03d}.png", file)
-    return lambda *arguments: cli("caption", "--model", tiny_model, "--knowledge", words.uri, *arguments)
-
-
-@pytest.fixture
-def encoded(monkeypatch):
-    """The number of photos in each call of the encoder."""
-    calls, scenes = [], Siglip.scenes
-    monkeypatch.setattr(Siglip, "scenes", lambda self, images: calls.append(len(images)) or scenes(self, images))
-    return calls
+TURNED = """<RDF xmlns="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<Description xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="6"/></RDF>"""
 
 
 @pytest.mark.parametrize("suffix", READERS)
@@ -91,24 +71,25 @@ def test_a_later_run_encodes_only_new_and_changed_photos(caption, encoded, shape
     shutil.copy(shapes / "009.png", "photos/new.png")
     _, said, messages = caption("photos", "--output", "out.parquet")
     assert ("3 captioned (1 from kept features), 2 unchanged" in said, sum(encoded)) == (True, 7)
-    assert "2 file(s) of earlier runs were not found" in messages
+    assert "2 photo(s) of earlier runs are gone" in messages
     caption("photos", "--output", "fresh.parquet")
     assert rows() == rows("fresh.parquet")
 
 
 def test_recaptioning_needs_no_encoder_unless_features_are_lost(caption, encoded, words):
     caption("photos", "--output", "out.parquet")
-    old, new = words.version, words.add("QX-9", definition="a circle")
-    assert "5 caption(s) come from other knowledge" in caption("photos", "--output", "out.parquet")[2]
-    assert {row["knowledge_version"] for row in rows()} == {old}
+    new = words.add("QX-9", definition="a circle")
+    assert "5 captioned (5 from kept features)" in caption("photos", "--output", "out.parquet")[1]
+    assert {row["knowledge_version"] for row in rows()} == {new}
     command = ["photos", "--output", "out.parquet", "--require", "QX-9"]
     assert "were made with other options; pass --recaption" in caption(*command)[2]
     assert "5 captioned (5 from kept features)" in caption(*command, "--recaption")[1]
     again = rows()
     assert ({(row["knowledge_version"], "QX-9" in row["caption"]) for row in again}, sum(encoded)) == ({(new, True)}, 5)
 
-    next(Path("out.parquet.nocrek").glob("features/*/*-1.parquet")).write_text("damaged")
-    assert (caption(*command, "--recaption")[0], rows(), sum(encoded)) == (0, again, 6)
+    (shard := next(Path("out.parquet.nocrek").glob("features/*/*-1.parquet"))).write_text("damaged")
+    status, _, messages = caption(*command, "--recaption")
+    assert (status, f"{shard.name} is damaged" in messages, rows(), sum(encoded)) == (0, True, again, 6)
     (journal,) = Path("out.parquet.nocrek/journal").iterdir()
     journal.write_bytes(journal.read_bytes()[:-9])
     assert ("is damaged" in caption(*command)[2], rows()) == (True, again)
@@ -138,7 +119,7 @@ def test_a_run_that_is_stopped_at_any_write_goes_on(caption, encoded, monkeypatc
             break
         assert caption(*command)[0] == 0
         assert (rows(f"{writes}.parquet"), sum(encoded) <= 5 + job.BATCH) == (rows("whole.parquet"), True)
-    assert writes == 8  # Features and a journal file for each batch, the table, and the joined journal.
+    assert writes == 9  # Features and a journal file for each batch, the table, the index and the joined journal.
 
 
 @pytest.mark.parametrize("first", [[], ["--recaption"]])
@@ -147,7 +128,7 @@ def test_a_stopped_run_ends_with_one_version_of_the_knowledge(caption, encoded, 
     if first:
         caption("photos", "--output", "out.parquet")
     assert stopped(caption, monkeypatch, 2, "photos", "--output", "out.parquet", *first)
-    version, before = words.add("QX-9"), sum(encoded)
+    version, before = words.add("QX-9", definition="a circle"), sum(encoded)
     caption("photos", "--output", "out.parquet")
     assert [row["knowledge_version"] for row in rows()] == [version] * 5
     assert sum(encoded) - before == (0 if first else 3)
@@ -155,7 +136,9 @@ def test_a_stopped_run_ends_with_one_version_of_the_knowledge(caption, encoded, 
 
 def test_a_word_that_is_added_during_a_run_waits_for_the_next(caption, words, monkeypatch):
     version, scenes, numbers = words.version, Siglip.scenes, count()
-    monkeypatch.setattr(Siglip, "scenes", lambda *given: words.add(f"QX-{next(numbers)}") and scenes(*given))
+    monkeypatch.setattr(
+        Siglip, "scenes", lambda *given: words.add(f"QX-{next(numbers)}", definition="a circle") and scenes(*given)
+    )
     caption("photos", "--output", "out.parquet")
     assert ([row["knowledge_version"] for row in rows()], words.version) == ([version] * 5, version + 3)
 
@@ -179,6 +162,8 @@ def test_odd_names_stay_text(caption):
         (["words", "--output", "out.csv"], "holds no photos"),
         (["photos", "--output", "out.csv", "--alternatives", "3"], "no column for --alternatives"),
         (["photos", "--alternatives", "11"], "from 0 to 10, not 11"),
+        (["photos", "--tags-only", "--alternatives", "3"], "has no --alternatives"),
+        (["photos", "--changes"], "--changes goes with --output"),
         (["photos", "--recaption"], "--recaption goes with --output"),
         (["photos", "--address", "auto"], "--address goes with --output"),
         (["photos", "--output", "out.csv", "--address", "auto", "--device", "cuda:1"], "use cpu or cuda"),
@@ -213,6 +198,134 @@ def test_sidecars_follow_the_captions_and_keep_the_users_text(caption):
 def test_sidecars_need_no_table(caption):
     status, said, _ = caption(FILES[0], "--sidecar", "txt")
     assert (status, said) == (0, f"{FILES[0]}\t{Path('photos/0.txt').read_text(encoding='utf-8')}")
+
+
+def test_text_sidecars_follow_the_captions_without_a_table_and_after_a_move(caption):
+    caption("photos", "--sidecar", "txt")
+    Path("photos/1.txt").write_text("my own words")
+    Path("photos").rename("moved")
+    for suffix in ("png", "txt"):
+        Path(f"moved/2.{suffix}").rename(f"moved/renamed.{suffix}")
+    caption("moved", "--sidecar", "txt", "--require", NAME)
+    texts = {path.stem: NAME in path.read_text(encoding="utf-8") for path in Path("moved").rglob("*.txt")}
+    assert texts == {"0": True, "1": False, "renamed": True, "3": True, "4": True}
+
+
+def test_a_restored_store_is_noticed(caption, words):
+    shutil.copytree("words", "backup")
+    version = words.add("QX-9", definition="a circle")
+    caption("photos", "--output", "out.parquet")
+    shutil.rmtree("words")
+    assert KnowledgeStore(Path("backup").rename("words")).add("QX-8", definition="a square") == version
+    assert "5 captioned (5 from kept features)" in caption("photos", "--output", "out.parquet")[1]
+    assert "0 captioned" in caption("photos", "--output", "out.parquet")[1]
+
+
+def test_a_forgotten_store_is_refused(caption, cli, tiny_model, words, monkeypatch):
+    caption("photos", "--output", "out.parquet")
+    opened = Pipeline.open(tiny_model, words.uri)
+    monkeypatch.setattr(Pipeline, "open", lambda *_, **__: opened)  # The default vocabulary would take seconds.
+    status, _, messages = cli("caption", "photos", "--model", tiny_model, "--output", "out.parquet")
+    assert (status, f"were made with --knowledge {Path('words').resolve()}; pass" in messages) == (1, True)
+
+
+def test_new_weights_under_an_old_name_are_encoded_again(caption, encoded, monkeypatch):
+    caption("photos", "--output", "out.parquet")
+    monkeypatch.setattr("nocrek.vision.spec.weights_digest", lambda _: "")  # As for a model that noted none.
+    assert ("5 captioned, 0" in caption("photos", "--output", "out.parquet")[1], sum(encoded)) == (True, 10)
+
+
+def test_no_flipped_byte_in_kept_files_changes_a_result(caption, seen):
+    seen[NAME] = {FILES[0]: 0.9}
+    caption(FILES[0], "--output", "out.parquet")
+    work, random = Location.parse("out.parquet.nocrek"), Random(0)
+    (record,) = Journal(work, print).records.values()
+    features = Features(work, "", {})
+    readers = {
+        record.features: lambda: features.read_regions(record.features)[record.content].regions.tolist(),
+        record.looks: lambda: features.read_looks(record.looks)[record.content][NAME].tolist(),
+        INDEX: lambda: Index.read(work).vectors.tolist(),
+    }
+    for name, read in readers.items():
+        whole, expected = (file := Path(work.path, name)).read_bytes(), read()
+        for place in random.sample(range(len(whole)), 50):
+            file.write_bytes(whole[:place] + bytes([whole[place] ^ random.randrange(1, 256)]) + whole[place + 1 :])
+            with suppress(Damaged):
+                assert read() == expected
+    before = rows()
+    for name in readers:
+        Path(work.path, name).write_text("damaged")
+    messages = caption(FILES[0], "--output", "out.parquet")[2]
+    assert (f"{INDEX} is damaged" in messages, f"{record.features} is damaged" in messages) == (True, True)
+    assert (rows(), len(Index.read(work).vectors)) == (before, 1)
+
+
+def test_identical_files_are_encoded_once_unless_one_is_turned(caption, encoded):
+    for name in ("a.png", "b.png", "c.png", "turned.png"):
+        shutil.copy(FILES[0], Path("photos", name))
+    Path("photos/turned.png.xmp").write_text(TURNED)
+    Path("photos/0.nef").write_bytes(b"the RAW file of a pair")
+    shutil.copy(FILES[0], "photos/0.jpg")
+    assert "11 photos: 11 captioned" in caption("photos", "--output", "out.parquet")[1]
+    captions = {row["path"]: row["caption"] for row in rows()}
+    assert (sum(encoded), captions["photos/0.nef"], captions["photos/c.png"]) == (6, *[captions[FILES[0]]] * 2)
+    assert "0 captioned, 11 unchanged" in caption("photos", "--output", "out.parquet")[1]
+
+
+def test_a_second_run_on_one_output_is_refused(caption):
+    with run_lock(Location.parse("out.parquet.nocrek")):
+        status, _, messages = caption("photos", "--output", "out.parquet")
+    assert (status, "another process is still running" in messages, Path("out.parquet").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_boxes_and_candidates_reach_the_table_and_the_sidecars(caption, seen, suffix):
+    seen[NAME] = {FILES[0]: 0.875, FILES[1]: 0.375}
+    caption("photos", "--output", f"out.{suffix}", "--sidecar", "xmp", "--draw", "drawn")
+    sure, unsure, *_ = read_table(Location.parse(f"out.{suffix}")).to_pylist()
+    assert [(found["name"], found["confidence"], found["box"]) for found in sure["detections"]] == [
+        (NAME, 0.875, list(BOX))
+    ]
+    assert [mention["box"] for mention in sure["mentions"]] == [list(BOX)]
+    assert (unsure["detections"], [found["confidence"] for found in unsure["candidates"]]) == ([], [0.375])
+    assert ["mwg-rs:Regions" in Path(f"{file}.xmp").read_text(encoding="utf-8") for file in FILES[:2]] == [True, False]
+    assert len(list(Path("drawn").rglob("*.jpg"))) == len(FILES)
+
+
+def test_new_knowledge_needs_no_look_twice_and_its_changes_are_told(caption, seen, words, monkeypatch):
+    seen[NAME] = {FILES[0]: 0.9, FILES[1]: 0.9}
+    caption("photos", "--output", "out.parquet")
+    words.add("QX-8", definition="a square")
+    with monkeypatch.context() as patch:
+        patch.setattr("nocrek.library.worker.load_image", lambda file: pytest.fail(f"{file} was read again"))
+        assert "5 captioned (5 from kept features)" in caption("photos", "--output", "out.parquet")[1]
+    assert [len(row["detections"]) for row in rows()] == [1, 1, 0, 0, 0]
+
+    for name in (NAME, "QX-8"):
+        words.remove(name)
+    words.add("QX-9", definition="a circle")
+    seen.clear()
+    seen["QX-9"] = {FILES[1]: 0.9}
+    _, said, messages = caption("photos", "--output", "out.parquet", "--json")
+    assert json.loads(said)["changes"] == {NAME: {"gained": 0, "lost": 2}, "QX-9": {"gained": 1, "lost": 0}}
+    assert "QX-9: 1 photo(s) gained this name, and 0 lost it" in messages
+    assert len(list(Path("out.parquet.nocrek").rglob("*.looks"))) == 3  # One for each batch.
+    _, said, messages = caption("photos", "--output", "out.parquet", "--changes")
+    listed = [f"lost\t{NAME}\t{FILES[0]}", f"lost\t{NAME}\t{FILES[1]}", f"gained\tQX-9\t{FILES[1]}"]
+    assert (said.splitlines()[:-1], "gained this name" in messages) == (listed, False)
+
+
+def test_tags_only_gives_keywords_and_no_sentence(caption, seen, words):
+    seen[NAME] = {FILES[0]: 0.9}
+    caption(FILES[0], "--sidecar", "xmp", "--sidecar", "txt")
+    command = [FILES[0], "--tags-only", "--sidecar", "xmp", "--sidecar", "txt", "--require", "circle"]
+    keywords = json.loads(caption(*command, "--json")[1])["keywords"]
+    assert (keywords[0], keywords[-1]) == (NAME, "circle")
+    assert caption(*command)[1] == f"{FILES[0]}\t{Path('photos/0.txt').read_text(encoding='utf-8')}"
+    caption(*command, "--output", "out.parquet")
+    assert [(row["caption"], row["keywords"]) for row in rows()] == [(None, keywords)]
+    sidecar = Document(Path(f"{FILES[0]}.xmp").read_bytes())
+    assert (sidecar.values("dc:description"), sidecar.values("dc:subject")) == ([], keywords)
 
 
 def test_python_streams_a_result_or_an_error_for_each_photo(caption, tiny_model, words):
