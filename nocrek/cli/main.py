@@ -7,18 +7,20 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, doctor, download, evaluate, fetch, prepare, serve, table, train, tune
+from nocrek.cli import caption, doctor, download, evaluate, fetch, find, prepare, serve, table, train, tune
 from nocrek.cli.demo import command as demo
 from nocrek.cli.knowledge import commands as knowledge
 from nocrek.cluster.runtime import environment
 from nocrek.errors import NocrekError
+
+_COMMANDS = (caption, find, knowledge, serve, fetch, download, prepare, train, tune, evaluate, table, doctor, demo)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("nocrek", description="An image captioner that learns new words while it runs.")
     parser.add_argument("--version", action="version", version=f"nocrek {version('nocrek')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (caption, knowledge, serve, fetch, download, prepare, train, tune, evaluate, table, doctor, demo):
+    for module in _COMMANDS:
         module.register(commands)
     options, rest = parser.parse_known_args(arguments)
     # argparse takes only the first run of key=value arguments, and they may stand on both sides of a flag.
