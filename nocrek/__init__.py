@@ -9,16 +9,31 @@ from typing import TYPE_CHECKING, Any
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
-    from nocrek.captioning.caption import Caption
+    from nocrek.captioning.caption import Caption, Detection, Mention
     from nocrek.captioning.captioner import Captioner
     from nocrek.knowledge.store import KnowledgeStore
+    from nocrek.library.search import Found, Library
     from nocrek.serving.application import serve_application
 
-__all__ = ["Caption", "Captioner", "KnowledgeStore", "NocrekError", "serve_application"]
+__all__ = [
+    "Caption",
+    "Captioner",
+    "Detection",
+    "Found",
+    "KnowledgeStore",
+    "Library",
+    "Mention",
+    "NocrekError",
+    "serve_application",
+]
 
 _HOMES = {
     "Caption": "captioning.caption",
     "Captioner": "captioning.captioner",
+    "Detection": "captioning.caption",
+    "Found": "library.search",
+    "Library": "library.search",
+    "Mention": "captioning.caption",
     "KnowledgeStore": "knowledge.store",
     "serve_application": "serving.application",
 }
