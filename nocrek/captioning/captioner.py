@@ -17,7 +17,8 @@ class Captioner:
     """Captions photos with a model and its knowledge. Each call uses the store's latest version.
 
     `model` is a folder or an s3:// address, and defaults to the starter model. `knowledge` is a store or its
-    address, and defaults to the built-in vocabulary. `device` defaults to a GPU if there is one.
+    address, and defaults to the built-in vocabulary. `device` defaults to a GPU if there is one. `writer` is an
+    image-text-to-text model on the Hub or in a folder, which then writes the sentences around the names.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class Captioner:
         knowledge: str | os.PathLike[str] | KnowledgeStore | None = None,
         *,
         device: str | None = None,
+        writer: str | os.PathLike[str] | None = None,
     ) -> None:
         store = knowledge.uri if isinstance(knowledge, KnowledgeStore) else knowledge
-        self._pipeline = Pipeline.open(model, store, device)
+        self._pipeline = Pipeline.open(model, store, device, writer)
 
     def caption(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -49,7 +50,7 @@ class Constraints:
     min_confidence: float | None
     alternatives: int
 
-    @property
+    @cached_property
     def recognisable(self) -> set[Entry] | None:
         """The only entries that recognition may find, or None for all."""
         required = (item.row for item in self.entries if item.row is not None)

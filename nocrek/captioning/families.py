@@ -8,7 +8,9 @@ from torch import Tensor
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.nocrek import NocRekFamily
 from nocrek.captioning.plan import Draft, Plan
+from nocrek.captioning.pretrained import PretrainedFamily
 from nocrek.captioning.updown import UpDownFamily
+from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.recognition.sightings import Sighting
 from nocrek.vision.photo import Photo
@@ -34,12 +36,12 @@ class Family(Protocol):
 
     def write(
         self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> list[Draft]:
-        """Write a sentence for each photo that keeps to its plan."""
+    ) -> Sequence[Draft | NocrekError]:
+        """Write a sentence for each photo that keeps to its plan, or give the reason why it has none."""
 
 
 _FAMILIES: dict[str, Family] = {"nocrek": NocRekFamily(), "updown": UpDownFamily()}
 
 
 def family_of(model: Model) -> Family:
-    return _FAMILIES[model.settings.network.family]
+    return PretrainedFamily() if model.writer else _FAMILIES[model.settings.network.family]

@@ -12,6 +12,7 @@ from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.decoding.lexicon import UNKNOWN
 from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.support import support_penalties, with_whole_endings
+from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import CONFIDENT_SCORE, Prefix
@@ -38,7 +39,7 @@ class NocRekFamily:
 
     def write(
         self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> list[Draft]:
+    ) -> Sequence[Draft | NocrekError]:
         return in_groups(
             [len(plan.forced) for plan in plans],
             lambda group: _search(model, regions[group], [plans[photo] for photo in group], constraints),

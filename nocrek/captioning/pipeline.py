@@ -10,18 +10,21 @@ from itertools import islice, repeat
 import torch
 from torch import Tensor
 
-from nocrek.captioning.caption import Caption
+from nocrek.captioning.caption import Alternative, Caption
 from nocrek.captioning.constraints import Constraints, resolve
 from nocrek.captioning.families import family_of
 from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pretrained import with_writer
 from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.common.records import Upload
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.language.words import holds, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.photos.images import ImageSource, load_image
+from nocrek.photos.visibility import is_blank
 from nocrek.recognition.recogniser import Recogniser
 from nocrek.vision.photo import Photo, first_pass
 from nocrek.vocabulary.building import build_segment
@@ -32,6 +35,7 @@ from nocrek.vocabulary.sync import VocabularySync, read_knowledge
 from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
 BATCH = 32
+_BLANK = "a blank picture"
 _MOST_DECODERS = 4  # This bounds the memory that huge photos take.
 
 
@@ -62,10 +66,12 @@ class Pipeline:
         model: str | os.PathLike[str] | None = None,
         knowledge: str | os.PathLike[str] | None = None,
         device: str | None = None,
+        writer: str | os.PathLike[str] | None = None,
     ) -> "Pipeline":
         """Load a model and open a store by their addresses, with the defaults of `Captioner`."""
         store = None if knowledge is None else EntryTable(knowledge)
-        return cls(Model.load(model), store, pick_device(device), frozen=True)
+        loaded, place = Model.load(model), pick_device(device)
+        return cls(with_writer(loaded, os.fspath(writer), place) if writer else loaded, store, place, frozen=True)
 
     def vocabulary(self) -> Vocabulary:
         """The latest version of the knowledge, with its keys."""
@@ -95,23 +101,34 @@ class Pipeline:
 
         A photo whose pixels can no longer be read gets the error. Constraints that no caption can meet raise it.
         """
+        batches = (photos[start : start + BATCH] for start in range(0, len(photos), BATCH))
+        return [result for batch in batches for result in self._run_batch(batch, constraints)]
+
+    def _run_batch(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
+        blank = [photo for photo in photos if photo.reduced and is_blank(photo.reduced)]
+        first_pass(photos, self.encoder.extractor)
+        for photo in blank:
+            photo.tags = [_BLANK]  # Tags are kept with the regions, so a library's next run knows it too.
+        version, gallery = constraints.vocabulary.version, constraints.vocabulary.gallery
+        may_say_blank = not (constraints.required or holds(split_words(_BLANK), constraints.forbidden))
         results: dict[Photo, Caption | NocrekError] = {}
-        for start in range(0, len(photos), BATCH):
-            first_pass(batch := photos[start : start + BATCH], self.encoder.extractor)
-            gallery, among, sightings = constraints.vocabulary.gallery, constraints.recognisable, {}
-            for photo in batch:
-                try:
-                    sightings[photo] = self.recogniser.sightings(photo, gallery, among)
-                except NocrekError as error:
-                    results[photo] = error
-                photo.release()
-            if not (batch := list(sightings)):
+        sightings = {}
+        for photo in photos:
+            if may_say_blank and _BLANK in photo.tags:
+                alternatives = (Alternative(_BLANK, 0.0),)[: constraints.alternatives]
+                results[photo] = Caption(_BLANK, (), (), version, alternatives=alternatives)
                 continue
-            regions = torch.stack([photo.regions for photo in batch]).to(self.device, torch.float32)
-            plans = self.family.plan(self.model, batch, regions, list(sightings.values()), constraints)
-            drafts = self.family.write(self.model, batch, regions, plans, constraints)
-            for photo, plan, draft in zip(batch, plans, drafts, strict=True):
-                results[photo] = plan.caption(draft, constraints.vocabulary.version)
+            try:
+                sightings[photo] = self.recogniser.sightings(photo, gallery, constraints.recognisable)
+            except NocrekError as error:
+                results[photo] = error
+            photo.release()
+        if seen := list(sightings):
+            regions = torch.stack([photo.regions for photo in seen]).to(self.device, torch.float32)
+            plans = self.family.plan(self.model, seen, regions, list(sightings.values()), constraints)
+            drafts = self.family.write(self.model, seen, regions, plans, constraints)
+            for photo, plan, draft in zip(seen, plans, drafts, strict=True):
+                results[photo] = draft if isinstance(draft, NocrekError) else plan.caption(draft, version)
         return [results[photo] for photo in photos]
 
     def caption_regions(

@@ -179,20 +179,27 @@ class Planner:
             return replace(word, detection=detection) if confidence >= self._bar else word
         # The model can't weigh a name whose sense it doesn't know, so only a leader among those is offered.
         unknown = segment.keys.new[place] and (role.is_name or (capital and segment.keys.trust[place] < 0.5))
-        if confidence < self._bar or (unknown and not is_leader):
+        forced = (self._vocabulary.row_of(slot.entry) for slot in plan.slots if slot.entry and slot.must_say)
+        if confidence < self._bar or (unknown and not is_leader) or self._alternatives(row, list(forced)):
             return None
         self._rule_out_alternatives(plan, row, rows)
         return replace(self._slot(plan, row, points), detection=detection)
 
     def _rule_out_alternatives(self, plan: Plan, row: int, rows: Sequence[int]) -> None:
         """Avoid those of the photo's best `rows` that are other words for a user's entry: "dog" beside "beagle"."""
-        if not self._scorer.recognises:
-            return
-        keys = [segment.keys.token[place].float() for segment, place in map(self._vocabulary.locate, (row, *rows))]
         subject = next((other for other in rows if not self._vocabulary.new[other]), None)
-        for other, key in zip(rows, keys[1:], strict=True):
-            if other != row and key @ keys[0] > (_SUBJECT_COSINE if other == subject else _ALTERNATIVE_COSINE):
-                plan.avoided |= with_synonyms([self._vocabulary.entry(other).name], self._vocabulary)
+        names = (self._vocabulary.entry(other).name for other in self._alternatives(row, rows, subject))
+        plan.avoided |= with_synonyms(names, self._vocabulary)
+
+    def _alternatives(self, row: int, rows: Sequence[int], subject: int | None = None) -> list[int]:
+        """List those of `rows` whose keys are so like this row's that they mean the same thing in a photo."""
+        keys = [segment.keys.token[place].float() for segment, place in map(self._vocabulary.locate, (row, *rows))]
+        return [
+            other
+            for other, key in zip(rows, keys[1:], strict=True)
+            if self._scorer.recognises and other != row
+            if key @ keys[0] > (_SUBJECT_COSINE if other == subject else _ALTERNATIVE_COSINE)
+        ]
 
 
 def _points(confidence: float) -> float:

@@ -30,6 +30,11 @@ def add_captioner_options(parser: argparse.ArgumentParser) -> None:
     add_device_option(parser)
 
 
+def add_writer_option(parser: argparse.ArgumentParser) -> None:
+    summary = "an image-text-to-text model that writes truer sentences, slowly: HuggingFaceTB/SmolVLM-500M-Instruct"
+    parser.add_argument("--writer", metavar="CHECKPOINT", help=summary)
+
+
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 ... (default: a GPU if there is one)")
 

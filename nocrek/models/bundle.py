@@ -67,6 +67,8 @@ class Model(Generic[Network]):
     id: str = ""
     """A digest of the weights, words and settings that were loaded."""
     grounding: Grounding | None = None
+    writer: str = ""
+    """The checkpoint that writes the sentences in place of the network. It is chosen at each use, and not stored."""
 
     def save(self, folder: Location) -> None:
         tensors = self.network.state_dict() | {_CALIBRATION + k: v for k, v in self.calibration.tensors().items()}

@@ -1,7 +1,11 @@
 """The planner and the starter's decoder, given made-up sightings and features. No encoder runs."""
 
+import io
+import warnings
+
 import pytest
 import torch
+from PIL import Image
 from torch.nn.functional import normalize
 
 from nocrek.captioning.naming import name_things
@@ -13,6 +17,7 @@ from nocrek.knowledge.exchange.files import default_entries
 from nocrek.models.bundle import Model
 from nocrek.recognition.sightings import Match, Sighting
 from nocrek.vision.photo import WHOLE, Photo
+from nocrek.vision.regions import Scenes
 from nocrek.vocabulary.embedding import EmbeddedEntries, default_encoder, embed_entries
 
 CPU = torch.device("cpu")
@@ -138,7 +143,7 @@ def test_each_candidate_is_listed_once_with_its_best_confidence():
 
 
 def test_a_users_word_and_the_known_word_for_the_same_thing_are_not_both_said(pipeline, words, vector):
-    key = normalize(vector("dog") + vector("fox"), dim=0)[None]  # As a breed's key is: a dog, and something else.
+    key = normalize(vector("dog") + vector("sheep"), dim=0)[None]  # As a breed's key is: a dog, and something else.
     texts = (torch.cat([old, key]) for old in (words.names, words.definitions))
     knowledge = EmbeddedEntries(
         0, (*words.entries, Entry("husky").over()), *texts, torch.zeros(len(words.entries) + 1, 768)
@@ -147,4 +152,34 @@ def test_a_users_word_and_the_known_word_for_the_same_thing_are_not_both_said(pi
     regions = normalize(mean.photo_mean + 0.3 * (key - mean.anchors.mean(0))).expand(14, -1)
     [result] = Pipeline(pipeline.model, knowledge, CPU).caption_regions(regions[None])
     assert names_of(result.mentions) == ["husky"]
-    assert not {"dog", "dogs", "puppy", "fox"} & {*result.caption.split(), *names_of(result.retrieved)}
+    assert not {"dog", "dogs", "puppy", "kitten"} & {*result.caption.split(), *names_of(result.retrieved)}
+
+
+def test_photos_opened_side_by_side_keep_their_places_and_the_warning_filters(pipeline, monkeypatch):
+    def encoded(width, layout):
+        Image.new("L", (width, 600)).save(data := io.BytesIO(), layout)
+        return data.getvalue()
+
+    monkeypatch.setattr(pipeline.encoder.extractor, "reduce", lambda image: image.reduce(2))
+    unread, filters = Image.open(io.BytesIO(encoded(900, "PNG"))), list(warnings.filters)
+    sources = [unread, unread, b"no photo", *(encoded(width, "JPEG") for width in range(800, 840, 2))]
+    first, second, error, *rest = pipeline.open_photos(sources)
+    assert first.reduced.size == second.reduced.size == (450, 300)
+    assert "not an image" in str(error)
+    assert [photo.reduced.width for photo in rest] == list(range(400, 420))
+    assert warnings.filters == filters
+
+
+def test_a_blank_picture_is_said_to_be_blank_unless_a_word_is_required(pipeline, monkeypatch):
+    def caption(photo, **options):
+        return pipeline.run([photo], pipeline.constraints(CaptionOptions(**options), pipeline.vocabulary()))[0]
+
+    regions = pipeline.model.calibration.photo_mean.expand(1, 14, -1)
+    monkeypatch.setattr(pipeline.encoder.extractor, "scenes", lambda images: Scenes(regions, [[]]))
+    first = caption(photo := pipeline.open_photo(Image.new("RGB", (300, 200), "white")))
+    assert (first.caption, first.forced, first.retrieved) == ("a blank picture", (), ())
+    kept = Photo(photo.regions, photo.tags)
+    assert caption(kept) == first
+    assert "red" in caption(kept, require=("red",)).caption.split()
+    assert "blank" not in caption(kept, forbid=("blank",)).caption
+    assert "blank" not in caption(pipeline.open_photo(Image.linear_gradient("L"))).caption

@@ -1,0 +1,134 @@
+"""Captioning with a pretrained writer. NOC-REK plans, and the writer continues a sentence that opens with the things.
+
+The writer is shown "A cat and a dog", and goes on with "are lying on a sofa". The names then take the place of that
+opening, so each stands where its thing does, and the writer never sees or guesses one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nocrek.captioning.caption import Alternative
+from nocrek.captioning.constraints import Constraints
+from nocrek.captioning.nocrek import NocRekFamily
+from nocrek.captioning.plan import Draft, Plan, Slot
+from nocrek.common.hub import weights_digest
+from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import digest
+from nocrek.language.genus import genus_of
+from nocrek.language.sentences import counted, insertions, listed, whole_part
+from nocrek.language.word_lists import QUOTING
+from nocrek.language.words import Phrase, article_for, holds, is_made_up, split_words
+from nocrek.models.bundle import Model
+from nocrek.models.pretrained import Continuation, PretrainedWriter, open_writer
+from nocrek.recognition.sightings import Sighting
+from nocrek.vision.photo import Photo
+from nocrek.vision.spec import anchored
+
+
+def with_writer(model: Model, checkpoint: str, device: torch.device) -> Model:
+    """Return the model with a writer from the Hub or a folder. It is loaded now, so that a failure comes early."""
+    if checkpoint == "starter":
+        return model
+    if model.settings.network.family != "nocrek":
+        raise NocrekError("a pretrained writer needs a NOC-REK model to find the names, and this is an UpDown model")
+    open_writer(checkpoint := anchored(checkpoint), device)
+    return replace(model, writer=checkpoint, id=digest(model.id + (weights_digest(checkpoint) or checkpoint))[:16])
+
+
+class PretrainedFamily(NocRekFamily):
+    title = "pretrained"
+
+    def plan(
+        self,
+        model: Model,
+        photos: Sequence[Photo],
+        regions: Tensor,
+        sightings: Sequence[Sequence[Sighting]],
+        constraints: Constraints,
+    ) -> list[Plan]:
+        """Plan as NOC-REK does, but force no built-in word: the writer knows those better than retrieval."""
+        plans = super().plan(model, photos, regions, sightings, constraints)
+        for plan in plans:
+            required = len(constraints.entries)
+            for place, slot in enumerate(plan.slots[required:], required):
+                if slot.must_say and slot.entry and not slot.detection:
+                    plan.slots[place] = replace(slot, must_say=None)
+                    plan.forced.remove(slot.wording.singular)
+        return plans
+
+    def write(
+        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
+    ) -> list[Draft | NocrekError]:
+        writer, drafts = open_writer(model.writer, regions.device), list[Draft | NocrekError]()
+        for photo, plan in zip(photos, plans, strict=True):
+            try:
+                drafts.append(_draft(writer, photo, plan, constraints))
+            except NocrekError as error:
+                drafts.append(error)
+            photo.release()
+        return drafts
+
+
+def _noun(slot: Slot, constraints: Constraints) -> str:
+    """Choose the common noun that the writer reads in a slot's place."""
+    if slot.entry is None:
+        return slot.wording.singular
+    role = constraints.vocabulary.role(constraints.vocabulary.row_of(slot.entry))
+    if role.kind or not (role.is_name or is_made_up(slot.entry.name)):
+        return role.kind or slot.entry.name
+    return genus_of(slot.entry.definition, constraints.vocabulary.spelt) or "thing"
+
+
+def _subject(slots: dict[int, Slot]) -> Draft:
+    """Spell the slots as a list, each with the article that its grammar asks for."""
+    spelt, phrases = [], []
+    for slot in slots.values():
+        plural, usage = slot.must_say == (1, 1), slot.wording.usage
+        spelt.append(name := slot.wording.plural if plural else slot.wording.singular)
+        phrases.append(name if plural or (usage and usage.grammar != "count") else f"{article_for(name)} {name}")
+    text, spans, end = listed(phrases), {}, 0
+    for place, name, phrase in zip(slots, spelt, phrases, strict=True):
+        end = text.index(phrase, end and end + len(", ")) + len(phrase)
+        spans[place] = end - len(name), end
+    return Draft(text, spans)
+
+
+def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Constraints) -> Draft:
+    if photo.load is None:
+        raise NocrekError("a pretrained writer needs a photo's pixels, and prepared features have none")
+    forced = {place: slot for place, slot in enumerate(plan.slots) if slot.must_say}
+    kinds = {place: slot for place, slot in forced.items() if place >= len(constraints.entries)}
+    slots = {place: slot for place, slot in forced.items() if slot.detection or place in kinds}
+    nouns = [_noun(slot, constraints) for slot in slots.values()]
+    plural = any(slot.must_say == (1, 1) for slot in slots.values())
+    opening = counted(nouns * 2 if plural and len(nouns) == 1 else nouns) if nouns else "a"
+    subject = _subject(slots) if slots else Draft("a", {})
+    words = [word for word in constraints.required if not holds(split_words(subject.text), [split_words(word)])]
+    banned = constraints.forbidden | {(word,) for word in QUOTING}
+
+    def is_bad(said: Phrase) -> bool:
+        return holds(said, banned) or "something" in said or any(map(is_made_up, said))
+
+    def finish(written: Continuation) -> str:
+        """Keep what is whole and allowed of the writer's sentence, and add the required words that it lacks."""
+        part = whole_part(
+            opening + written.text, lambda said: is_bad(said[len(split_words(opening)) :]), written.finished
+        )
+        rest = part[len(opening) :] or ("" if slots else " picture")
+        for word in words:
+            if not holds(split_words(rest), [split_words(word)]):
+                ways = list(insertions(opening + rest, word, len(opening) if slots else 0))
+                kept = [way for way in ways if all(other in way for other in words if other in opening + rest)]
+                best = kept[writer.most_fluent(kept)]
+                rest = best[len(opening) :]
+        return subject.text + rest
+
+    request = f"Use the words: {', '.join(words)}." if words else ""
+    written = writer.continuations(photo.crop(), opening, request, bool(slots), banned, constraints.alternatives or 1)
+    different: dict[str, Alternative] = {}
+    for continuation in written:
+        different.setdefault(text := finish(continuation), Alternative(text, round(continuation.score, 3)))
+    return Draft(next(iter(different)), subject.spans, tuple(different.values())[: constraints.alternatives])

@@ -1,0 +1,52 @@
+"""Building and mending whole sentences, for a writer that has no constrained search."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from nocrek.language.grammar import ends_badly, takes_no_article
+from nocrek.language.word_lists import CLAUSE_OPENERS, COUNTS, DETERMINERS, WHOLE_PARTICIPLES
+from nocrek.language.words import Phrase, article_for, plural_of, split_words
+
+_OPENERS = (*CLAUSE_OPENERS, "and", "or", "while", "next")
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join items as "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def counted(nouns: Sequence[str]) -> str:
+    """Count things by their nouns: "two cats and a dog"."""
+    counts = {noun: nouns.count(noun) for noun in nouns}
+    return listed(
+        [f"{COUNTS[n - 2]} {plural_of(noun)}" if n > 1 else f"{article_for(noun)} {noun}" for noun, n in counts.items()]
+    )
+
+
+def whole_part(text: str, is_bad: Callable[[Phrase], bool], finished: bool = True) -> str:
+    """Return the longest start of a sentence that ends before a clause, and whose words are not bad.
+
+    The text itself counts too if it is `finished`. The result may be empty.
+    """
+    words = list(re.finditer(r"[^\s,;:]+", text))
+    clauses = [word.start() for word in words if word.group() in _OPENERS or text[: word.start()].endswith(", ")]
+    for end in [len(text)] * finished + clauses[::-1]:
+        part = text[:end].rstrip(" ,;:")
+        # "a table covered" and "a cat lying" were cut from what completes them.
+        needs_more = end < len(text) and part.endswith("ed") and not part.endswith((*WHOLE_PARTICIPLES, " bed", " red"))
+        if not (ends_badly(part) or needs_more or is_bad(split_words(part))):
+            return part
+    return ""
+
+
+def insertions(sentence: str, addition: str, start: int = 0) -> Iterator[str]:
+    """Yield the sentence with `addition` at each place from `start` on where it might stand."""
+    if takes_no_article(split_words(addition)):
+        yield f"{sentence} {addition}"
+        return
+    yield from (f"{sentence} {link} {addition}" for link in ("with", f"with {article_for(addition)}"))
+    for gap in re.finditer(r"(\S+)( |$)", sentence[start:]):
+        before, after = sentence[: start + gap.end(1)], sentence[start + gap.end(1) :]
+        if gap.group(1) in DETERMINERS[:2]:
+            before = before.removesuffix(gap.group(1)) + article_for(addition)
+        yield f"{before} {addition}{after}"
