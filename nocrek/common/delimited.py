@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from nocrek.common.markup import is_html
 from nocrek.errors import NocrekError
 
 _DELIMITERS = ",;\t|"
 _OFTEN_UNQUOTED = "\t|"
 """Programs that write these delimiters often quote nothing, so a quote is then part of the text."""
 _HEADER_WITHIN = 30  # rows that aren't empty
+_LONGEST_HEADER = 1 << 17  # characters
 _MARKDOWN_RULE = re.compile(r"(:?-{3,}:?)+")
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # A description in HTML may hold a whole picture.
 
 Line = tuple[int, list[str]]
 """The line on which a row starts, and the row's cells."""
@@ -38,7 +42,7 @@ def find_header(text: str, score: Callable[[Sequence[str]], tuple[int, ...]]) ->
         Header([cell.strip() for cell in cells], delimiter, number)
         for number, line in start
         for delimiter in _DELIMITERS
-        for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+        for cells in csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
     ]
     return max(candidates, key=lambda header: score(header.cells), default=None)
 
@@ -87,6 +91,8 @@ def _quoted_rows(lines: list[str], header: Header, source: object) -> Iterator[L
 
 def _holds_rows(cell: str, column: int, header: Header) -> bool:
     """Whether a cell of several lines is really several rows, between two stray quotes."""
+    if is_html(cell):
+        return False
     lines = [line for line in re.split(r"[\r\n]+", cell) if line.strip()]
     # In prose a space follows a comma or semicolon. Between cells there is none.
     between_cells = re.escape(header.delimiter) + ("" if header.delimiter in _OFTEN_UNQUOTED else r"\S")

@@ -1,9 +1,11 @@
-"""Markup that gets into users' tables: a Markdown fence around one, or a program's list in a cell."""
+"""Markup that gets into users' tables: a Markdown fence around one, or HTML or a program's list in a cell."""
 
 import ast
 import json
 import re
 from itertools import islice
+
+from bs4 import BeautifulSoup
 
 from nocrek.errors import NocrekError
 
@@ -13,6 +15,8 @@ _ITEM = rf"(?:u?(?:{_STRING})|np\.str_\((?:{_STRING})\)|None|null|nan|NaN)"
 # NumPy prints no commas between the items.
 _ITEMS = rf"\s*+(?:{_ITEM}(?:\s*+,\s*+|\s++|(?=[\])}}])))*+"
 _LIST = re.compile(rf"\[{_ITEMS}\]|c\({_ITEMS}\)|(?=.*,)(?:\({_ITEMS}\)|\{{{_ITEMS}\}})", re.DOTALL)
+_HTML = re.compile(r"</[a-z]\w*>|<(?:br|p|li|img)\b[^<>]*>", re.IGNORECASE)
+_BLOCKS = re.compile(r"^(?:p|div|br|hr|h\d|[uod]l|li|d[dt]|t[rdh]|table|section|article|blockquote|figcaption)$")
 
 
 def without_fence(text: str, source: object) -> str:
@@ -25,6 +29,19 @@ def without_fence(text: str, source: object) -> str:
     if len(fences) == 1:
         return text[: fences[0].start()] + text[fences[0].end() :]
     return re.sub(r"[^\r\n]+", "", text[: fences[0].end()]) + text[fences[0].end() : fences[1].start()]
+
+
+def is_html(text: str) -> bool:
+    return bool(_HTML.search(text))
+
+
+def plain_text(html: str) -> str:
+    """Return the text of some HTML on one line. Paragraphs and list items are parted by a space."""
+    page = BeautifulSoup(f"<p>{html}", "lxml")
+    for block in page(_BLOCKS):
+        block.insert(0, " ")
+        block.append(" ")
+    return " ".join(page.get_text().split())  # Without scripts, styles and comments.
 
 
 def list_in(cell: str) -> list[str] | None:

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from nocrek.common.delimited import Header, find_header, rows_below
 from nocrek.common.markup import list_in, without_fence
-from nocrek.errors import NocrekError
+from nocrek.errors import NocrekError, TooLarge
 
+MAX_COLUMNS = 2000
 _SHOWN_KEYS = 20
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 # A number keeps its digits, since 3.10 may be a name. NaN is how pandas writes an empty cell.
@@ -17,6 +19,12 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda name: None if
 
 Columns = Mapping[str, Sequence[str]]
 """Each column's name, with the other headings that mean the same. Of those in a file, the first is read."""
+Layout = tuple[Columns, Sequence[str]]
+"""The columns of one kind of table, and those that it must have."""
+
+
+class UnknownLayout(NocrekError):
+    """The file lacks a required column."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Row:
     """The columns that the row has, even if empty. In JSON, null and NaN count as absent."""
     ignored: tuple[str, ...] = ()
     """The headings of the row's filled cells that no column is read from."""
+    headings: Mapping[str, str] = field(default_factory=dict)
+    """For each column, the heading that it is read from, in lower case and without spaces."""
 
     def text(self, column: str) -> str:
         """Return the column's one value, or "" if it has none."""
@@ -67,20 +77,34 @@ class Row:
 
 def parse_rows(text: str, source: object, columns: Columns, required: Sequence[str]) -> list[Row]:
     """Parse CSV, TSV, JSONL or a JSON list. The text tells which."""
-    text = without_fence(text, source)
-    if is_json(text, source):
-        return object_rows(json_items(text, source), source, columns, required)
+    return parse_any(text, source, [(columns, required)])[1]
+
+
+def parse_any(text: str, source: object, layouts: Sequence[Layout]) -> tuple[int, list[Row]]:
+    """Parse a table in the first layout that it fits, and return that one's place too. Errors speak of the last."""
+
+    def fitting(headings: Sequence[str]) -> int:
+        fits = (_choose(headings, columns).keys() >= set(required) for columns, required in layouts)
+        return next((place for place, fit in enumerate(fits) if fit), -1)
 
     def score(cells: Sequence[str]) -> tuple[int, ...]:
-        known = _choose(cells, columns)
-        return known.keys() >= set(required), len(known), 0 if known else len(cells)
+        place = fitting(cells[:MAX_COLUMNS])
+        known = _choose(cells[:MAX_COLUMNS], layouts[place][0])
+        return place >= 0, len(known), 0 if known else len(cells)
 
+    text = without_fence(text, source)
+    if is_json(text, source):
+        items = json_items(text, source)
+        first = [_limited(list(item), where) for where, item in items[:1] if isinstance(item, dict)]
+        place = fitting(first[0] if first else ())
+        return place, object_rows(items, source, *layouts[place])
     header = find_header(text, score)
-    found = header.cells if header else []
-    if header is None or not _choose(found, columns).keys() >= set(required):
+    found = _limited(header.cells, source) if header else []
+    if header is None or (place := fitting(found)) < 0:
+        columns, required = layouts[-1]
         cause = f"no header row with the column(s) {', '.join(required)}"
-        raise NocrekError(f"{source}: {cause}; {_compare(found, columns, required)}")
-    return table_rows(text, header, source, columns)
+        raise UnknownLayout(f"{source}: {cause}; {_compare(found, columns, required)}")
+    return place, table_rows(text, header, source, layouts[place][0])
 
 
 def is_json(text: str, source: object) -> bool:
@@ -88,9 +112,8 @@ def is_json(text: str, source: object) -> bool:
 
 
 def table_rows(text: str, header: Header, source: object, columns: Columns) -> list[Row]:
-    places = _choose(header.cells, columns)
-    lines = rows_below(text, header, source)
-    return [_row(f"{source}, line {line}", header.cells, cells, places) for line, cells in lines]
+    reader = _Reader(_limited(header.cells, source), columns)
+    return [reader.row(f"{source}, line {line}", cells) for line, cells in rows_below(text, header, source)]
 
 
 def json_items(text: str, source: object) -> list[tuple[str, Any]]:
@@ -127,20 +150,27 @@ def object_rows(
 ) -> list[Row]:
     """Turn (place, object) pairs into rows. Each required column must be in some object."""
     rows = []
-    layouts: dict[tuple[str, ...], dict[str, list[int]]] = {}
+    readers: dict[tuple[str, ...], _Reader] = {}
     for where, item in items:
         if not isinstance(item, dict):
             raise NocrekError(f"{where}: expected an object with {', '.join(required or columns)}")
-        if (keys := tuple(item)) not in layouts:
-            layouts[keys] = _choose(keys, columns)
-        rows.append(_row(where, keys, list(item.values()), layouts[keys]))
-    absent = [name for name in required if not any(name in places for places in layouts.values())]
+        if (keys := tuple(item)) not in readers:
+            readers[keys] = _Reader(_limited(keys, where), columns)
+        rows.append(readers[keys].row(where, list(item.values())))
+    absent = [name for name in required if not any(name in reader.places for reader in readers.values())]
     if rows and absent:
-        found = list(dict.fromkeys(key for keys in layouts for key in keys))
-        raise NocrekError(f"{source}: no key for the {absent[0]}; {_compare(found, columns, absent)}")
+        found = list(dict.fromkeys(key for keys in readers for key in keys))
+        raise UnknownLayout(f"{source}: no key for the {absent[0]}; {_compare(found, columns, absent)}")
     return rows
 
 
+def _limited(headings: Sequence[str], where: object) -> Sequence[str]:
+    if len(headings) > MAX_COLUMNS:
+        raise TooLarge(f"{where}: has more than the limit of {MAX_COLUMNS} columns")
+    return headings
+
+
+@lru_cache(maxsize=4096)
 def _plain(heading: str) -> str:
     # Numbered headings (caption_1, caption_2) repeat one column.
     return re.sub(r"[\W_]+|\d+\s*$", "", heading[:200].lower())
@@ -155,16 +185,24 @@ def _choose(headings: Sequence[str], columns: Columns) -> dict[str, list[int]]:
     return {name: places[keys[0]] for name, keys in present.items() if keys}
 
 
-def _row(where: str, headings: Sequence[str], cells: Sequence[Any], places: Mapping[str, list[int]]) -> Row:
-    values, given = {}, []
-    for name, own in places.items():
-        if present := [cells[place] for place in own if place < len(cells) and cells[place] is not None]:
-            given.append(name)
-            if filled := [cell for cell in present if cell != ""]:
-                values[name] = filled[0] if len(filled) == 1 else filled
-    read = {place for own in places.values() for place in own}
-    others = (pair for place, pair in enumerate(zip(headings, cells, strict=False)) if place not in read)
-    return Row(where, values, frozenset(given), tuple(heading for heading, cell in others if cell not in (None, "")))
+class _Reader:
+    """Makes rows of the cells below one set of headings."""
+
+    def __init__(self, headings: Sequence[str], columns: Columns) -> None:
+        self.places = _choose(headings, columns)
+        self._headings = {name: _plain(headings[places[0]]) for name, places in self.places.items()}
+        read = {place for places in self.places.values() for place in places}
+        self._others = {place: heading for place, heading in enumerate(headings) if place not in read}
+
+    def row(self, where: str, cells: Sequence[Any]) -> Row:
+        values, given = {}, []
+        for name, places in self.places.items():
+            if present := [cells[place] for place in places if place < len(cells) and cells[place] is not None]:
+                given.append(name)
+                if filled := [cell for cell in present if cell != ""]:
+                    values[name] = filled[0] if len(filled) == 1 else filled
+        ignored = (self._others[at] for at, cell in enumerate(cells) if at in self._others and cell not in (None, ""))
+        return Row(where, values, frozenset(given), tuple(ignored), self._headings)
 
 
 def _compare(found: Sequence[str], columns: Columns, wanted: Sequence[str]) -> str:

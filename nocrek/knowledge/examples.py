@@ -9,16 +9,16 @@ from typing import Any
 from PIL import Image
 
 from nocrek.common.records import Upload
-from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, NotFound
 from nocrek.knowledge.entry import FEATURE_MARK, digest
+from nocrek.photos.files import PhotoFile, photo_file
 from nocrek.photos.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
 
 _PHOTO_SIDE = 768
 _LARGEST_FEATURE = 1 << 16  # bytes
-_UNREDUCED = 1 << 16  # pixels a side
+_FOR_BOXES = 2400  # pixels a side
 
-Photo = ImageSource | Location | Upload
+Photo = ImageSource | Upload
 Example = Photo | tuple[Photo, Sequence[float] | str]
 """A photo, or a photo and a box: left, top, right and bottom, in pixels of the upright photo or as fractions."""
 
@@ -82,28 +82,31 @@ def _crop(photo: Photo, box: Iterable[float] | str) -> Image.Image:
         left, top, right, bottom = map(float, box.strip("[]() ").split(",") if isinstance(box, str) else box)
     except (TypeError, ValueError) as error:
         raise NocrekError(f"a box is four numbers, left,top,right,bottom; got {box!r:.60}") from error
-    image, label = _at_full_size(photo)
-    width, height = image.size if max(left, top, right, bottom) <= 1 else (1, 1)
+    image, label = _decoded(photo)
+    full = image.info.get("full_size", image.size)  # A large photo is decoded at a reduced size.
+    width, height = full if max(left, top, right, bottom) <= 1 else (1, 1)
     corners = left * width, top * height, right * width, bottom * height
     # Labelling tools round outwards, so one pixel over the edge is allowed.
-    across = -1 <= corners[0] <= corners[2] - 1 and corners[0] + 1 <= image.width >= corners[2] - 1
-    down = -1 <= corners[1] <= corners[3] - 1 and corners[1] + 1 <= image.height >= corners[3] - 1
+    across = -1 <= corners[0] <= corners[2] - 1 and corners[0] + 1 <= full[0] >= corners[2] - 1
+    down = -1 <= corners[1] <= corners[3] - 1 and corners[1] + 1 <= full[1] >= corners[3] - 1
     if not (across and down and min(corners[2:]) >= 1):
         raise NocrekError(
             f"{label}: the box {left:g},{top:g},{right:g},{bottom:g} is empty or not within its "
-            f"{image.width}×{image.height} pixels; give left,top,right,bottom"
+            f"{full[0]}×{full[1]} pixels; give left,top,right,bottom"
         )
-    x0, y0, x1, y1 = (min(max(0, int(at + 0.5)), side) for at, side in zip(corners, image.size * 2, strict=True))
-    return image.crop((x0, y0, x1, y1))
+    scaled = ((at * side / whole, side) for at, side, whole in zip(corners, image.size * 2, full * 2, strict=True))
+    x0, y0, x1, y1 = (min(max(0, int(at + 0.5)), side) for at, side in scaled)
+    return image.crop((min(x0, x1 - 1), min(y0, y1 - 1), x1, y1))
 
 
-def _at_full_size(photo: Photo) -> tuple[Image.Image, str]:
-    """Decode a photo without the reduction of large JPEGs, which would move the box. Also returns its label."""
+def _decoded(photo: Photo) -> tuple[Image.Image, str]:
+    """Decode a photo large enough for a small box in it. Also returns its label."""
     if isinstance(photo, Image.Image):
-        return load_image(photo), "image"
-    if isinstance(photo, bytes):
-        photo = Upload("image bytes", photo)
-    elif not isinstance(photo, Upload):
-        location = photo if isinstance(photo, Location) else Location.parse(photo)
-        photo = Upload(str(location), location.read(MAX_BYTES))
-    return decode_image(photo.data, photo.name, _UNREDUCED), photo.name
+        image = load_image(photo).copy()
+        image.info.clear()  # Its "full_size" may be of a file that it was once read from.
+        return image, "image"
+    if isinstance(photo, bytes | Upload):
+        upload = photo if isinstance(photo, Upload) else Upload("image bytes", photo)
+        return decode_image(upload.data, upload.name, _FOR_BOXES), upload.name
+    file = photo if isinstance(photo, PhotoFile) else photo_file(photo)
+    return decode_image(file.location.read(MAX_BYTES), file.path, _FOR_BOXES, file.orientation), file.path

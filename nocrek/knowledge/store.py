@@ -2,14 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from nocrek.common.records import Source
 from nocrek.common.storage import Location
 from nocrek.knowledge.edit import Edit, no_entry
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import Example, listed, photo_id
 from nocrek.knowledge.exchange.catalogue import Catalogue
+from nocrek.knowledge.exchange.downloads import with_downloads
 from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.pruning import prune
 from nocrek.language.words import is_made_up
@@ -70,14 +72,22 @@ class KnowledgeStore:
             warnings.warn(f"{entry.name!r} can never be found: give it photos or a definition", stacklevel=2)
         return version
 
-    def import_file(self, path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> int:
-        """Add or update every row of CSV or JSONL files, or none. A folder has a subfolder of photos for each name.
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        download: str | os.PathLike[str] | None = None,
+    ) -> int:
+        """Add or update every entry of some tables, shop exports, folders of photos and ZIP files, or none.
 
-        A photo that can't be read, or a column that is not, gives a `UserWarning`.
+        Photos that a table gives as web addresses are looked for in the folders by their file names. If `download`
+        names a folder, the rest are downloaded into it. A photo that is missing or unreadable gives a `UserWarning`.
         """
-        catalogue = Catalogue(self._table.entries).read([Location.parse(each) for each in (path, *more)])
+        sources: Sequence[Source] = [Location.parse(each) for each in (path, *more)]
+        sources, problems = with_downloads(sources, Location.parse(download)) if download else (sources, [])
+        catalogue = Catalogue(self._table.entries).read(sources)
         version = self._table.apply("import", catalogue.edits(self._table.entries))
-        for warning in catalogue.warnings:
+        for warning in (*problems, *catalogue.warnings):
             warnings.warn(warning, stacklevel=2)
         return version
 

@@ -20,13 +20,6 @@ FAILURES = (OSError, ValueError, RuntimeError, Unavailable)
 """What a failed read, write or commit raises."""
 
 
-def _options(location: Location) -> dict[str, str] | None:
-    if not location.on_s3:
-        return None
-    endpoint = {"aws_endpoint": location.endpoint, "allow_http": "true"} if location.endpoint else {}
-    return {"aws_region": location.region, **endpoint}
-
-
 @contextmanager
 def lance_errors(location: Location) -> Iterator[None]:
     try:
@@ -43,14 +36,16 @@ def open_table(location: Location) -> Any:
     import lance
 
     with lance_errors(location):
-        return lance.dataset(str(location), storage_options=_options(location))
+        return lance.dataset(str(location), storage_options=location.lance_options)
 
 
 def create_table(location: Location, rows: pa.Table, properties: dict[str, str]) -> None:
     import lance
 
     with lance_errors(location):
-        lance.write_dataset(rows, str(location), storage_options=_options(location), transaction_properties=properties)
+        lance.write_dataset(
+            rows, str(location), storage_options=location.lance_options, transaction_properties=properties
+        )
 
 
 def select(table: Any, columns: Sequence[str], key: str, values: Collection[str] | None) -> pa.Table:

@@ -55,3 +55,17 @@ MASS_NOUNS = (
     *("meat", "food", "fruit", "chocolate", "candy", "soap", "shampoo", "toothpaste", "detergent", "paint"),
     *("medicine", "furniture", "clothing", "luggage", "jewellery", "jewelry", "equipment"),
 )
+PLURAL_ONLY = (
+    *("jeans", "trousers", "pants", "shorts", "leggings", "tights", "pyjamas", "pajamas", "overalls", "clothes"),
+    *("sunglasses", "eyeglasses", "goggles", "binoculars", "headphones", "scissors", "pliers", "tongs", "oats"),
+)
+DEPARTMENTS = (
+    *("sale", "sales", "offers", "deals", "clearance", "outlet", "new", "arrivals", "featured", "sellers", "all"),
+    *("bestsellers", "uncategorized", "uncategorised", "other", "others", "misc", "miscellaneous", "general", "none"),
+    *("products", "items", "goods", "supplies", "essentials", "accessories", "gifts", "brands", "collection"),
+    *("collections", "home", "garden", "kitchen", "bathroom", "bedroom", "office", "outdoor", "outdoors", "decor"),
+    *("men", "mens", "women", "womens", "ladies", "kids", "children", "boys", "girls", "unisex", "pets", "sports"),
+    *("electronics", "apparel", "fashion", "beauty", "health", "music", "lighting", "shop", "default", "specials"),
+    *("spring", "summer", "autumn", "fall", "winter", "christmas", "favorites", "favourites", "basics", "sets"),
+)
+"""The last words of shops' categories that say where a product is sold, and not what it is."""

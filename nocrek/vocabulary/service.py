@@ -92,9 +92,10 @@ class KnowledgeService:
         return reply | {"name": name, "etag": saved[0].etag if saved else ""} | self._review(name)
 
     def import_file(self, *sources: Source, dry_run: bool = False) -> Reply:
-        """Import tables, and folders of photos."""
+        """Import tables, folders of photos and ZIP files."""
         catalogue = Catalogue(self._store.entries).read(sources)
-        return self.import_edits(catalogue.edits(self._store.entries), dry_run) | {"warnings": catalogue.warnings}
+        reply = self.import_edits(catalogue.edits(self._store.entries), dry_run)
+        return reply | {"warnings": catalogue.warnings, "unmatched": catalogue.unmatched}
 
     def import_edits(
         self, edits: Sequence[Edit], dry_run: bool, request: str = "", progress: Progress = progress_bar

@@ -74,8 +74,14 @@ def test_what_cannot_be_used_is_a_warning_that_names_it(store, shop):
     table = shop("name,image,price\nox,gone.png|a.png,3\nyak,list.csv,4\nelk,https://shop.test/elk.png,5\n", "a.png")
     counts, found = imported(store, table)
     assert counts == {"elk": 0, "ox": 1, "yak": 0}
-    parts = ["line 2: the photo 'gone.png' is missing", "elk.png' is an address", "'price'", "list.csv: not an image"]
-    assert [part in text for part, text in zip(parts, found, strict=True)] == [True] * 4
+    parts = [
+        "line 2: the photo 'gone.png' is missing",
+        "elk.png' is missing",
+        "2 of 4 photos are missing",
+        "'price'",
+        "list.csv: not an image",
+    ]
+    assert [part in text for part, text in zip(parts, found, strict=True)] == [True] * 5
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -86,7 +92,7 @@ def test_folders_match_names_and_ids_and_add_to_a_table(store, shop, together):
         store.import_file(table)
     counts, found = imported(store, table.with_name("examples"), *[table][:together])
     assert counts == {"Gala": 1, "New Pear": 1, "Pink Lady": 2}
-    assert ["loose.png: not in a subfolder" in text for text in found] == [True]
+    assert ["match no row" in text and "loose.png" in text for text in found] == [True]
 
 
 def test_a_folder_that_fits_two_names_is_left_out(store, shop):
@@ -100,7 +106,7 @@ def test_a_folder_that_fits_two_names_is_left_out(store, shop):
 
 def test_photos_past_the_limit_are_left_out(store, shop):
     store.add("ox", photos=[Image.new("RGB", (9, 9), "red")])
-    folder = shop("", *(f"ox/{number}.png" for number in range(MAX_PHOTOS + 2))).parent
+    folder = shop("", *(f"pets/ox/{number}.png" for number in range(MAX_PHOTOS + 2))).with_name("pets")
     assert imported(store, folder) == ({"ox": MAX_PHOTOS}, ["'ox' can have 64 photos, so 3 more are left out"])
 
 

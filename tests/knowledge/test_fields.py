@@ -162,3 +162,12 @@ def test_an_exported_id_is_not_changed_by_a_spreadsheet(id, cell):
     table = b"".join(exports.as_csv([Entry("ox", id=id)]))
     assert f',"{cell}",' in table.decode()
     assert files.read_entries(Upload("words.csv", table)) == [Entry("ox", id=id)]
+
+
+def test_a_box_in_a_photo_that_is_decoded_smaller_is_still_in_its_own_pixels(store, tmp_path):
+    photo = Image.new("RGB", (5000, 4800), "blue")
+    photo.paste("red", (4000, 0, 5000, 400))
+    photo.save(tmp_path / "large.jpg")
+    store.add("Luna", photos=[(tmp_path / "large.jpg", (4000, 0, 5000, 400))])
+    (crop,) = stored_images(store)
+    assert (crop.size, crop.resize((1, 1)).getpixel((0, 0))) == ((500, 200), pytest.approx((255, 0, 0), abs=6))

@@ -51,8 +51,10 @@ def register(commands: Commands) -> None:
     parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
     parser.add_argument("--search", default="", metavar="TEXT", help="only the entries that hold this text")
     parser = action("import", "Add or update all entries of tables and folders of photos, or none.", _import)
-    summary = "CSV or JSONL with a `name` column, or a folder with a subfolder of photos for each name"
+    summary = "a table, a shop's export, a ZIP file, or a folder with a table's photos or a subfolder for each name"
     parser.add_argument("paths", nargs="+", metavar="PATH", help=summary)
+    summary = "download the photos that are given as web addresses into this folder (default: the first PATH-photos)"
+    parser.add_argument("--download", nargs="?", const="", metavar="FOLDER", help=summary)
     parser = action("export", "Write all entries to a file that can be imported.", _export)
     parser.add_argument("file", metavar="FILE", help="a .jsonl or .zip (with photos), a .csv, or - for JSONL")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
@@ -103,9 +105,17 @@ def _rename(options: argparse.Namespace) -> None:
 
 
 def _import(options: argparse.Namespace) -> None:
+    from nocrek.common.records import Source
     from nocrek.common.storage import Location
+    from nocrek.knowledge.exchange.downloads import with_downloads
 
-    sources = [Location.parse(path) for path in options.paths]
+    sources: list[Source] = [Location.parse(path) for path in options.paths]
+    if options.download is not None:
+        open_target(options).history(0, 1)  # A wrong target should fail before thousands of photos are downloaded.
+        first = Location.parse(options.paths[0])
+        folder = Location.parse(options.download) if options.download else first.parent / f"{first.name}-photos"
+        sources, problems = with_downloads(sources, folder)
+        changes.warn(problems)
     if options.dry_run:
         reply = open_target(options).import_file(*sources, dry_run=True)
     else:

@@ -1,66 +1,82 @@
-"""Reads entries from CSV and JSONL files."""
+"""Reads entries from CSV, JSONL and XML files."""
 
-import base64
 import io
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
-from nocrek.common.records import Row, Source, Upload, read_rows, read_text
+from nocrek.common.records import Source, Upload, read_text
+from nocrek.common.rows import Row, is_json, object_rows, parse_any
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, TooLarge
-from nocrek.knowledge.entry import PHOTO_FIELDS, TEXT_FIELDS, Entry, built_in_entry, built_in_words, identity
+from nocrek.knowledge.entry import TEXT_FIELDS, Entry, built_in_entry, built_in_words, identity
+from nocrek.knowledge.exchange import layouts
 from nocrek.knowledge.exchange.exports import unescaped
+from nocrek.knowledge.exchange.records import Record, plain_record
+from nocrek.knowledge.exchange.shops import feed_items, shop_records
 from nocrek.knowledge.fields import checked_name
 
 MAX_IMPORT_ROWS = 200_000
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml")
 
+_MAX_BOUNDED = 64 << 20
 _BATCH_BYTES = 8 << 20
 _LONGEST_LINE = 256 << 20
-_PATH_COLUMNS = {key: (key, *own.headings) for key, own in PHOTO_FIELDS.items()}
-_COLUMNS = {
-    "name": ("names", "word", "product name"),
-    **{key: own.headings for key, own in TEXT_FIELDS.items()},
-    # A table may have several columns of photos, so each heading is a column of its own.
-    **{heading: () for headings in _PATH_COLUMNS.values() for heading in headings},
-    **{key: () for own in PHOTO_FIELDS.values() for key in (own.count_key, own.base64_key)},
-}
+_MOST_JSON_VALUES = 3_000_000  # Parsed at once. Each takes about 100 bytes.
+_NAMED_COLUMNS = 20
 
 
-@dataclass(frozen=True)
-class Record:
-    """One row of an import file. Both mappings are by photo field."""
+class Table:
+    """An import file. Iterating yields its records, and raises at the first bad row.
 
-    row: Row
-    entry: Entry
-    """Without photos."""
-    embedded: dict[str, list[bytes]]
-    paths: dict[str, list[str]]
-    """The cells that name photos. One may hold several paths."""
+    If `bounded`, it is not unpacked, and only JSONL may be large. That bounds the server's memory.
+    """
+
+    def __init__(self, source: Source, bounded: bool = False) -> None:
+        self.source, self.is_shop, self._bounded = source, False, bounded
+        self.warnings: list[str] = []
+
+    def __iter__(self) -> Iterator[Record]:
+        count, ignored, shop_rows = 0, {}, []
+        for text in map(read_text, _batches(self.source, self._bounded)):
+            rows = self._rows(text)
+            if (count := count + len(rows)) > MAX_IMPORT_ROWS:
+                break
+            if self.is_shop:
+                shop_rows += rows  # A product's rows may lie far apart.
+            else:
+                ignored |= dict.fromkeys(heading for row in rows for heading in row.ignored)
+                yield from (plain_record(unescaped(row)) for row in rows)
+        if not 0 < count <= MAX_IMPORT_ROWS:
+            raise NocrekError(f"{self.source}: holds {count} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
+        yield from shop_records(shop_rows, self.warnings)
+        self.warnings += [
+            f"{self.source}: the column {name[:100]!r} is not read" for name in list(ignored)[:_NAMED_COLUMNS]
+        ]
+
+    def _rows(self, text: str) -> list[Row]:
+        if re.match(r"\s*<(\?xml|rss|feed|rdf:)", text):
+            self.is_shop = True
+            return object_rows(feed_items(text, self.source), self.source, *layouts.FEED)
+        if is_json(text, self.source) and sum(map(text.count, ":[{")) > _MOST_JSON_VALUES:
+            raise TooLarge(f"{self.source}: holds over {_MOST_JSON_VALUES:,} values; save it as JSONL, an entry a line")
+        place, rows = parse_any(text, self.source, [*layouts.SHOPS, layouts.PLAIN])
+        self.is_shop = 0 <= place < len(layouts.SHOPS)
+        return rows
 
 
-def read_records(source: Source) -> Iterator[Record]:
-    """Yield the rows of a CSV or JSONL file. Raises at the first bad row."""
-    count = 0
-    for batch in _batches(source):
-        rows = read_rows(batch, _COLUMNS, required=("name",))
-        if (count := count + len(rows)) > MAX_IMPORT_ROWS:
-            break
-        yield from (_record(unescaped(row)) for row in rows)
-    if not 0 < count <= MAX_IMPORT_ROWS:
-        raise NocrekError(f"{source}: holds {count} entries; an import takes 1 to {MAX_IMPORT_ROWS}")
-
-
-def is_large_jsonl(file: Location) -> bool:
+def _is_large_jsonl(file: Location) -> bool:
     """Whether the file is read in batches of lines, because photos may make it larger than memory."""
     with file.naming_errors(), file.filesystem.open_input_file(file.path) as stream:
         return bool(stream.size() > _BATCH_BYTES and stream.read(2) == b'{"')
 
 
-def _batches(source: Source) -> Iterator[Source]:
-    if isinstance(source, Upload) or source.is_folder() or not is_large_jsonl(source):
-        yield source
+def _batches(source: Source, bounded: bool) -> Iterator[Source]:
+    if isinstance(source, Upload) or source.is_folder() or not _is_large_jsonl(source):
+        try:
+            yield Upload(str(source), source.read(_MAX_BOUNDED)) if bounded and isinstance(source, Location) else source
+        except NocrekError as error:
+            raise TooLarge(f"{error}; only JSONL may be larger") from error
         return
     with source.naming_errors(), source.filesystem.open_input_file(source.path) as raw:
         stream, lines = io.BufferedReader(raw, 1 << 20), 0
@@ -71,33 +87,20 @@ def _batches(source: Source) -> Iterator[Source]:
             lines += data.count(b"\n") + 1
 
 
-def _record(row: Row) -> Record:
-    texts = {key: row.text(key) if own.shape == "text" else row.items(key) for key, own in TEXT_FIELDS.items()}
-    if not row.text("kind").strip("-–—?"):  # How spreadsheets say "none".
-        texts["kind"] = ""
-    name, encoded = row.text("name"), {key: row.texts(own.base64_key) for key, own in PHOTO_FIELDS.items()}
-    paths = {key: [cell for column in columns for cell in row.texts(column)] for key, columns in _PATH_COLUMNS.items()}
-    try:
-        embedded = {key: [base64.b64decode(photo, validate=True) for photo in own] for key, own in encoded.items()}
-        return Record(row, Entry.checked(name, **texts), embedded, paths)
-    except (NocrekError, ValueError) as error:
-        raise NocrekError(f"{row.where}: {error}") from error
-
-
 def merged(earlier: Entry | None, record: Record) -> Entry:
     """Join two rows of one name, as a table with a row for each photo has them. They must not disagree."""
     if earlier is None:
         return record.entry
     pairs = {key: (getattr(earlier, key), getattr(record.entry, key)) for key in ("name", *TEXT_FIELDS)}
     if any(old and new and old != new for old, new in pairs.values()):
-        raise NocrekError(f"{record.row.where}: {record.entry.name!r} stands in an earlier row too, with other values")
+        raise NocrekError(f"{record.where}: {record.entry.name!r} stands in an earlier row too, with other values")
     return Entry(**{key: old or new for key, (old, new) in pairs.items()})
 
 
 def read_entries(source: Source) -> list[Entry]:
     """The entries of an import file, without their photos."""
     entries: dict[str, Entry] = {}
-    for record in read_records(source):
+    for record in Table(source):
         key = identity(record.entry.name)
         entries[key] = merged(entries.get(key), record)
     return list(entries.values())

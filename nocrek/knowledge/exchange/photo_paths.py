@@ -1,17 +1,73 @@
-"""Finds the photos that a table's cell names."""
+"""Finds the photos that a table's cell names: by their paths, or by their file names in the user's folders."""
 
-import posixpath
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
+from urllib.parse import unquote
 
-from nocrek.common.folders import files_in
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import folded
-from nocrek.photos.images import SUFFIXES, is_photo
+from nocrek.knowledge.entry import digest, folded
+from nocrek.photos.files import list_photos
+from nocrek.photos.suffixes import SUFFIXES, is_photo
 
-# Commas and spaces separate paths only after a suffix, since file names hold them too.
+_ADDRESS = r"(?:(?:https?|ftp)://|//(?=[\w-]+\.[\w.-]+/))"
+# Commas and spaces separate paths only after a suffix or before an address, since file names hold them too.
 _AFTER_SUFFIX = re.compile(rf"({'|'.join(map(re.escape, sorted(SUFFIXES)))})[,\s]+", re.IGNORECASE)
+_BEFORE_ADDRESS = re.compile(rf"(?<![,\s])[,\s]++(?={_ADDRESS})", re.IGNORECASE)
+
+
+def split_paths(cell: str) -> list[str]:
+    """Return the paths and addresses in a cell."""
+    if cell.startswith("data:"):
+        return [cell]
+    marked = _BEFORE_ADDRESS.sub("|", _AFTER_SUFFIX.sub(r"\1|", cell.replace("\\,", ",")))
+    return [part.strip() for part in re.split(r"[|;\r\n]", marked) if part.strip()]
+
+
+def is_address(path: str) -> bool:
+    return bool(re.match(rf"{_ADDRESS}|data:", path, re.IGNORECASE))
+
+
+def download_name(address: str) -> str:
+    """The name under which the photo at an address is saved. Addresses that end alike get different names."""
+    name = re.sub(r"[^a-z0-9.-]+", "_", _steps(address)[0])[-80:]
+    return f"{digest(address.encode(errors='replace'))[:12]}-{name}{'' if is_photo(name) else '.jpg'}"
+
+
+def find_by_name(paths: Iterable[str], files: Iterable[Location]) -> dict[str, Location]:
+    """Match paths and addresses with the files of their names. The folders above settle a tie, or it stays open."""
+    by_name = defaultdict(list)
+    for file in dict.fromkeys(files):
+        by_name[folded(file.name)].append((file, _steps(file.path)))
+    found, claims = {}, defaultdict(list)
+    for path in paths:
+        steps = _steps(path)
+        if downloaded := by_name.get(download_name(path)):
+            found[path] = downloaded[0][0]
+            continue
+        scores = {file: _shared_end(steps, theirs) for file, theirs in by_name.get(steps[0], ())}
+        top = max(scores.values(), default=0)
+        if len(best := [file for file, score in scores.items() if score == top]) == 1:
+            claims[best[0]].append((top, steps, path))
+    for file, rivals in claims.items():  # a/front.jpg and b/front.jpg are two photos, so one file can't be both.
+        top = max(rivals)[0]
+        winners = {path: steps for score, steps, path in rivals if score == top}
+        if len(set(winners.values())) == 1:
+            found |= dict.fromkeys(winners, file)
+    return found
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    """The file name, then the folders above it."""
+    path = unquote(re.split(r"[?#]", path)[0].partition("//")[2]) if is_address(path) else path.replace("\\", "/")
+    return tuple(map(folded, reversed(path.split("/"))))
+
+
+def _shared_end(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))
 
 
 class PhotoPaths:
@@ -22,32 +78,22 @@ class PhotoPaths:
         self._children = cache(lambda place: {folded(name): name for name in place.children()})
 
     def split(self, cell: str) -> list[str]:
-        """Return the paths in a cell."""
-        parts = [part.strip() for part in re.split(r"[|;\r\n]", _AFTER_SUFFIX.sub(r"\1|", cell)) if part.strip()]
-        return [cell] if cell.startswith("data:") or (len(parts) > 1 and self._find(cell)) else parts
+        """Like `split_paths`, but a file's name may hold a separator."""
+        parts = split_paths(cell)
+        return [cell] if len(parts) > 1 and not is_address(cell) and self._find(cell) else parts
 
     def photos(self, path: str) -> list[Location]:
-        """Return the file at a path, or the photos of the folder there. Raises if there are none."""
-        if re.match(r"(https?|ftp)://|data:", path, re.IGNORECASE):
-            raise NocrekError(f"{path[:200]!r} is an address, and those are not fetched; download the photo first")
-        if not (found := self._find(path)):
-            sent = "" if self._folder and not self._root else " among the files that were sent"
-            raise NocrekError(f"the photo {path[:200]!r} is missing{sent}")
-        if not found.is_folder():
-            return [found]
-        if photos := [found / name for name in files_in(found) if is_photo(name)]:
-            return photos
-        raise NocrekError(f"the folder {path[:200]!r} holds no photos")
+        """Return the file at a path, or the photos of the folder there, if any."""
+        if is_address(path) or not (found := self._find(path)):
+            return []
+        return [photo.location for photo in list_photos(found.uri).photos] if found.is_folder() else [found]
 
     def _find(self, path: str) -> Location | None:
         path = path.replace("\\", "/")
         try:
             if not self._folder:
                 return None
-            if self._root:
-                # A browser sends single files without their folders.
-                return self._walk(self._folder, path) or self._walk(self._folder, posixpath.basename(path))
-            if not self._folder.on_s3 and path.startswith(("/", "~/", "s3://")):
+            if not (self._root or self._folder.on_s3) and path.startswith(("/", "~/", "s3://")):
                 return place if (place := Location.parse(path)).exists() else None
             return self._walk(self._folder, path)
         except (NocrekError, OSError, ValueError):  # Text that can't be a path.
