@@ -28,13 +28,13 @@ Reply = dict[str, Any]
 
 
 class KnowledgeService:
-    """If `sync` is given, a write returns only when the vocabulary that it keeps has the change.
+    """If `sync` is given, a write computes its keys. If it `follows`, the write waits until the vocabulary has them.
 
     A write that repeats a recent `request` id is not applied again.
     """
 
-    def __init__(self, store: EntryTable, sync: "VocabularySync | None" = None) -> None:
-        self._store, self._sync = store, sync
+    def __init__(self, store: EntryTable, sync: "VocabularySync | None" = None, follows: bool = True) -> None:
+        self._store, self._sync, self._prepare = store, sync if follows else None, sync.prepare if sync else None
         self._committing = threading.Lock()  # Or a stream of small writes could overtake a large one for ever.
 
     def get(self, name: str) -> Reply:
@@ -136,12 +136,12 @@ class KnowledgeService:
         return self._write(lambda: pruned.version) | pruned._asdict()
 
     def _apply(self, action: str, edits: Sequence[Edit], request: str, progress: Progress) -> Reply:
-        if self._sync and not (request and self._store.read(lambda at: self._store.commits.made_by(at, request))):
+        if self._prepare and not (request and self._store.read(lambda at: self._store.commits.made_by(at, request))):
             # An edit that will be refused is refused here, before its keys are computed.
             changed = self._store.read(lambda latest: edited(latest, edits))
             by_name = {identity(edit.rename_to or edit.entry.name): edit for edit in edits}
             whole = [_in_full(by_name[identity(after.name)], after) for _, after in changed if after]
-            self._sync.prepare(whole, progress)
+            self._prepare(whole, progress)
         return self._write(lambda: self._store.apply(action, edits, request))
 
     def _made_in(self, version: int) -> list[Difference]:

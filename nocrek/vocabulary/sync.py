@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import torch
 
@@ -21,6 +22,7 @@ from nocrek.vocabulary.key_cache import FrequencyCache, KeyCache
 from nocrek.vocabulary.segment import Segment
 from nocrek.vocabulary.vocabulary import Vocabulary
 
+_PREPARED_AT_ONCE = 32  # entries; their vectors are saved and dropped, so that memory stays flat
 _CALIBRATED_AT_ONCE = 1024  # entries; so that their vectors stay in the CPU's cache
 
 
@@ -62,7 +64,9 @@ class VocabularySync:
     def prepare(self, edits: Sequence[Edit], progress: Progress) -> None:
         """Compute the keys of a change before it is committed, so that no reader has to wait for them."""
         photos = {edit.entry.name: edit.photos for edit in edits}
-        self._cache.vectors([edit.entry for edit in edits], lambda entry: photos[entry.name], progress)
+        entries = iter(progress([edit.entry for edit in edits], "Computing keys"))
+        while some := list(islice(entries, _PREPARED_AT_ONCE)):
+            self._cache.vectors(some, lambda entry: photos[entry.name], lambda items, stage: items)
 
     def refresh(self) -> Vocabulary:
         """Bring `current` up to the store's latest version, and return it."""
@@ -81,7 +85,8 @@ class VocabularySync:
             if stamp.version <= base.version:  # A backup was put back. New segments make replicas notice.
                 base = Vocabulary(0)
             before, after = set(base), latest.entries()
-            gone, added = {entry.name for entry in before - set(after)}, [it for it in after if it not in before]
+            gone = {entry.name for entry in before - set(after)}
+            added = [entry for entry in after if entry not in before]
         self.current = base.changed(latest.version, gone, self._segment(latest, added) if added else None)
         self._stamp = stamp
 

@@ -119,7 +119,7 @@ def _import(options: argparse.Namespace) -> None:
     if options.dry_run:
         reply = open_target(options).import_file(*sources, dry_run=True)
     else:
-        reply = write_with_keys(options, lambda target: target.import_file(*sources))
+        reply = write_with_keys(options, lambda target: target.import_file(*sources), review=False)
     changes.warn(reply["warnings"])
     done = _DRY_RUN if options.dry_run else f"Imported {', '.join(options.paths)} {_state(reply)}"
     print(json.dumps(reply) if options.json else "\n".join([done, *changes.lines(reply)]))

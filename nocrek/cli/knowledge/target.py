@@ -34,8 +34,13 @@ def open_target(options: argparse.Namespace) -> Target:
     return KnowledgeService(EntryTable(options.knowledge))
 
 
-def write_with_keys(options: argparse.Namespace, change: Callable[[Target], dict[str, Any]]) -> dict[str, Any]:
-    """Make a change along with its keys, so that the next caption need not compute them."""
+def write_with_keys(
+    options: argparse.Namespace, change: Callable[[Target], dict[str, Any]], review: bool = True
+) -> dict[str, Any]:
+    """Make a change along with its keys, so that the next caption need not compute them.
+
+    To `review` it, the keys of all entries are loaded.
+    """
     if options.server is not None:
         return change(open_target(options))
     from nocrek.common.hardware import pick_device
@@ -48,8 +53,9 @@ def write_with_keys(options: argparse.Namespace, change: Callable[[Target], dict
     store, model, device = EntryTable(options.knowledge), Model.load(options.model), pick_device()
     sync = VocabularySync(store, model, Encoder(*model.settings.encoding, device), device)
     try:
-        sync.refresh()
-        reply = change(KnowledgeService(store, sync))
+        if review:
+            sync.refresh()  # Before the change, so that it is not made twice if the encoder is missing.
+        reply = change(KnowledgeService(store, sync, follows=review))
     except MissingCheckpoint as error:
         print(f"nocrek: the keys will be computed when they are first used, because {error}", file=sys.stderr)
         return change(KnowledgeService(store))

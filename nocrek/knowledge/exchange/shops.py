@@ -111,7 +111,7 @@ def _variant_name(row: Row, product: str) -> str:
 
 
 def _shared_parts(names: Sequence[str]) -> str:
-    """Return what all names have: "Tee - Red" of "Tee - Red, 1 m" and "Tee - Red, 2 m", or "Tee" of "Tee S", "Tee M"."""
+    """Return what all names have: "Tee - Red" of "Tee - Red, S" and "Tee - Red, M", or "Tee" of "Tee S", "Tee M"."""
     for between in (r"(\s[-–/|]\s|,\s)", r"(\s+)"):
         first, *others = (["", *re.split(between, name)] for name in names if name)  # Each part follows its separator.
         shared = set(first[1::2]).intersection(*others)
