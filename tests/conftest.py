@@ -1,6 +1,10 @@
+import copy
+import gc
 import os
 import shutil
 import uuid
+from collections import Counter
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,14 +12,10 @@ import torch
 from hypothesis import settings
 
 from benchmarks.minio_server import Minio
-from nocrek.cluster.runtime import environment
 
-# Ray reads this on import, which in the tests comes long before nocrek starts it. It keeps a private Ray on loopback.
-with environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
-    import ray  # noqa: F401
-
+STARTUP = Path(__file__).with_name("startup")
 # No test may reach a real account, a cloud's metadata address or someone's cluster.
-for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "WANDB_")) or name == "RAY_ADDRESS"]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -24,18 +24,40 @@ os.environ.update(
     AWS_REGION="us-east-1",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+# Importing is most of what the tests' many processes do; see startup/sitecustomize.py.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+gc.set_threshold(20_000)
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+LONGEST = ("test_resuming.py", "test_autoscaling.py", "test_serving.py", "test_page.py")
+_ray = ExitStack()
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests that are marked slow")
 
 
+def shares_ray(item):
+    return item is not None and "private_ray" in item.fixturenames
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
+    """Put the tests that share a Ray together, and the slow files first, so that xdist's workers end together."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow") and not shares_ray(item))
+    items.sort(key=lambda item: (not shares_ray(item), item.path.name not in LONGEST, not slow[item.path]))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ray" if shares_ray(item) else item.path.stem))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    if not shares_ray(nextitem):
+        _ray.close()
 
 
 @pytest.fixture(autouse=True)
@@ -85,11 +107,43 @@ def bucket(minio, monkeypatch):
 
 @pytest.fixture(scope="module")
 def private_ray():
-    """One Ray for the commands that a file's tests run in this process. Each would start its own."""
+    """One Ray for the commands that tests run in this process, where each would start its own. Files share it."""
     from nocrek.cluster.runtime import ray_session
 
-    with ray_session(cpus=max(2, torch.get_num_threads())):
-        yield
+    _ray.enter_context(ray_session(cpus=max(2, torch.get_num_threads())))
+
+
+@pytest.fixture
+def process_group(monkeypatch, tmp_path_factory):
+    """Makes this process the only rank of torch's group."""
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("DS_ACCELERATOR", "cpu")
+    monkeypatch.setattr("deepspeed.utils.groups._WORLD_GROUP", None)  # It would keep an earlier test's.
+    torch.distributed.init_process_group(
+        "gloo", f"file://{tmp_path_factory.mktemp('ranks')}/file", rank=0, world_size=1
+    )
+    yield
+    torch.distributed.destroy_process_group()
+
+
+@pytest.fixture
+def training_in_process(process_group, monkeypatch):
+    """Has `train` run its one worker in this process, with DeepSpeed. That saves a minute of starting processes."""
+    from nocrek.cluster.layout import Layout
+    from nocrek.data.parquet import read_table
+    from nocrek.training.run import feed, launch, worker
+
+    def run_workers(job, layout, say, storage, dry_run=False):
+        (worker.estimate_job if dry_run else worker.train_job)(copy.deepcopy(job), lambda text: not say(text))
+
+    for module in ("run", "sweeps"):
+        monkeypatch.setattr(
+            f"nocrek.training.{module}.launch.training_session", lambda *_: nullcontext(Layout(False, 1))
+        )
+    monkeypatch.setattr(launch, "message_channel", nullcontext)
+    monkeypatch.setattr(launch, "run_workers", run_workers)
+    monkeypatch.setattr(feed, "stream", lambda pieces, _: (read_table(*piece[:2]).take(piece[2]) for piece in pieces))
 
 
 @pytest.fixture
@@ -143,7 +197,7 @@ def shards(shapes, tiny_checkpoints, tmp_path_factory):
     from nocrek.cli.main import main
     from nocrek.data import extraction
 
-    def without_ray(jobs, images, spec, already_done):
+    def extract(jobs, images, spec, already_done):
         writer = extraction.ShardWriter(images, spec, torch.get_num_threads(), "fp32")
         for job in jobs:
             writer.write(job)
@@ -161,7 +215,7 @@ def shards(shapes, tiny_checkpoints, tmp_path_factory):
         tiny_checkpoints[0],
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(extraction, "extract", without_ray)
+        patch.setattr(extraction, "extract", extract)
         assert main(["prepare", *map(str, arguments)]) == 0
     return output
 

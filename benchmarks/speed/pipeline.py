@@ -21,7 +21,7 @@ from nocrek.data.shards import Split
 from nocrek.training.job import Job, make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.training.run.engine import make_optimizer
-from nocrek.training.run.launch import train
+from nocrek.training.run.launch import run_recipe
 from nocrek.training.run.logs import read_epochs
 
 _WARM_STEPS, _TIMED_STEPS = 3, 30
@@ -69,7 +69,7 @@ def compare(split: Split, device: torch.device) -> Iterator[Comparison]:
         recipe = load_recipe("open", settings)
         job = make_job(recipe, lambda message: None)
         before = _bare_rate(job, device)
-        train(recipe)
+        run_recipe(recipe)
         (epoch,) = read_epochs(bucket / "run")
         bare, waiting = (before + _bare_rate(job, device)) / 2, epoch["input_wait"]
         details = {"waiting for input, %": 100 * waiting, "one reader, MB/s": _reading_rate(job.train)}

@@ -2,19 +2,10 @@
 
 import argparse
 import json
-import sys
-from typing import TYPE_CHECKING, Any
+from inspect import signature
+from typing import Any
 
 from nocrek.cli.options import Commands, add_captioner_options, add_command, add_held_out_option, count
-from nocrek.errors import NocrekError
-
-if TYPE_CHECKING:
-    from nocrek.data.held_out import HeldOutWords
-    from nocrek.evaluation.scores import Truth
-
-    Paired = tuple[dict[str, Truth], dict[str, str], HeldOutWords]
-
-_ONE_PHOTO = "CIDEr needs several photos, since it weighs words by how few photos have them; one alone scores 0"
 
 
 def register(commands: Commands) -> None:
@@ -41,81 +32,14 @@ def register(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nocrek.common.storage import Location
-    from nocrek.data.held_out import COCO_WORDS, parse_held_out
-    from nocrek.evaluation.chair import Objects
-    from nocrek.evaluation.java import require_spice_java
-    from nocrek.evaluation.results import check_submission, write_results
-    from nocrek.evaluation.scores import score_captions
+    from nocrek.evaluation.api import evaluate
 
-    if options.spice:
-        require_spice_java()
-    held_out = parse_held_out(options.held_out)
-    objects = Objects(Location.parse(options.objects)) if options.objects else None
-    saved, submission = (Location.parse(path) if path else None for path in (options.save_results, options.submission))
-    model_options = (options.data, options.model, options.knowledge, saved, options.no_force, options.tags)
-    from_files = options.references and options.results and not any(model_options)
-    if not (from_files or (options.data and not (options.references or options.results or options.boxes))):
-        raise NocrekError("give either --references and --results, or --data (with --model, --split, --knowledge)")
-    for target in filter(None, (saved, submission)):
-        target.parent.check_writable()
-    truths, results, own_words = _from_files(options) if from_files else _from_model(options)
-    if saved:
-        write_results(saved, results)
-    if submission:
-        check_submission(results, truths)
-        write_results(submission, results)
-    if not any(truth.captions for truth in truths.values()):
-        if not (saved or submission):
-            raise NocrekError("these photos have no captions to score against; write yours with --submission")
-        print(json.dumps({"photos": len(results)}) if options.json else f"Wrote {len(results)} captions")
-        return
-    if unscored := [key for key in results if not truths[key].captions]:
-        _say(f"left out {len(unscored)} photo(s) whose references are all empty or rejected, such as {unscored[0]}")
-    truths = {key: truth for key, truth in truths.items() if truth.captions}
-    results = {key: caption for key, caption in results.items() if key in truths}
-    if not results:
-        raise NocrekError("none of the captioned photos has a reference to score against")
-    words = held_out or own_words or COCO_WORDS
-    scores = score_captions(truths, results, words, objects=objects, bootstrap=options.bootstrap, spice=options.spice)
-    scores |= {"note": _ONE_PHOTO} if len(results) == 1 else {}
-    print(json.dumps(scores) if options.json else _report(scores))
-
-
-def _from_files(options: argparse.Namespace) -> "Paired":
-    from nocrek.common.storage import Location
-    from nocrek.data.captions.annotations import attach_boxes, captioned, read_photos
-    from nocrek.evaluation.results import read_results
-    from nocrek.evaluation.splits import truths_of
-
-    references = Location.parse(options.references)
-    listed = read_photos(references)
-    if options.boxes:
-        attach_boxes(listed, Location.parse(options.boxes))
-    results = read_results(Location.parse(options.results), listed, references, _say)
-    return truths_of([*captioned(listed), *(photo for photo in listed if photo.id in results)]), results, {}
-
-
-def _from_model(options: argparse.Namespace) -> "Paired":
-    from nocrek.captioning.pipeline import Pipeline
-    from nocrek.common.storage import Location
-    from nocrek.data.feature_check import unlike_model, unlike_training
-    from nocrek.data.shards import Split
-    from nocrek.evaluation.splits import caption_split
-
-    split = Split.open(Location.parse(options.data), options.split)
-    pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
-    if options.tags and not pipeline.family.takes_tags:
-        raise NocrekError("--tags is for vis2w models; this one retrieves its own words")
-    pipeline.model.settings.extractor.require(split.manifest.extractor, split.folder)
-    if warning := unlike_training(split) or unlike_model(split, pipeline.model.calibration.photo_mean):
-        _say(f"warning: {warning}")
-    truths, results = caption_split(pipeline, split, not options.no_force, tags=options.tags or "detected")
-    return truths, results, split.manifest.held_out or pipeline.model.settings.held_out
-
-
-def _say(message: str) -> None:
-    print(f"nocrek: {message}", file=sys.stderr)
+    arguments = {key: value for key, value in vars(options).items() if key in signature(evaluate).parameters}
+    scores = evaluate(**arguments, force=not options.no_force)
+    if options.json:
+        print(json.dumps(scores))
+    else:
+        print(_report(scores) if "CIDEr" in scores else f"Wrote {scores['photos']} captions")
 
 
 def _report(scores: dict[str, Any]) -> str:

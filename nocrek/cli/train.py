@@ -15,14 +15,12 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("changes", nargs="*", metavar="key=value", help="data= and output= are needed")
     parser.add_argument("--resume", action="store_true", help="go on with the run in output=, on any number of workers")
+    parser.add_argument("--dry-run", action="store_true", help="check everything, estimate the cost, and write nothing")
     add_address_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
-    from nocrek.training.recipe import load_recipe
+    from nocrek.training.api import train
 
-    recipe = load_recipe(options.recipe, options.changes)
-    from nocrek.training.run.launch import train
-
-    print(f"Exported the model to {train(recipe, options.resume)}")
+    print(train(options.recipe, *options.changes, resume=options.resume, dry_run=options.dry_run))

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from nocrek.errors import NocrekError, reason
@@ -68,7 +68,7 @@ def _private_home() -> Iterator[str]:
         with suppress(OSError):
             (Path.home() / ".cache").mkdir(exist_ok=True)
         # Credentials, the model cache and user-installed packages stay where they are.
-        for name in (".aws", ".cache", ".config", ".local"):
+        for name in (".aws", ".cache", ".config", ".databrickscfg", ".local", ".mlflow", ".netrc"):
             if (Path.home() / name).exists() and sys.platform != "win32":  # Windows doesn't go by HOME.
                 Path(home, name).symlink_to(Path.home() / name)
         yield home
@@ -102,6 +102,11 @@ def on_cluster() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") != "local"
 
 
+def at_address(address: str | None) -> AbstractContextManager[None]:
+    """Have `ray_session` join this cluster. With None, RAY_ADDRESS decides."""
+    return environment({"RAY_ADDRESS": address} if address else {})
+
+
 def _join(address: str) -> None:
     import ray
 
@@ -132,9 +137,13 @@ def ray_session(cpus: int) -> Iterator[None]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if not on_cluster():
+                from unittest.mock import patch
+
                 from nocrek.common.hardware import usable_gpus
 
                 stack.enter_context(_short_temp_dir())
+                # For a program that imported Ray before `_LOCAL` was set.
+                stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
                 with environment({"HOME": stack.enter_context(_private_home())}):
                     stack.callback(ray.shutdown)  # Before the private home goes.
                     ray.init(

@@ -127,6 +127,10 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self._info().type == fs.FileType.Directory)
 
+    def nearest_existing(self) -> "Location":
+        """This place, or the nearest folder above it that exists. On S3, a write needs no folder."""
+        return self if self.on_s3 or self.exists() or self == self.parent else self.parent.nearest_existing()
+
     def is_vacant(self) -> bool:
         """Whether it is missing or an empty folder."""
         return not self.exists() or (self.is_folder() and not self.children())

@@ -1,7 +1,7 @@
 # Goes on from the starter, or from start=MODEL, on a few hundred captioned photos of your own.
 finetune: true
 extractor: null
-val_split: null
+val_share: 0.15
 model:
   min_word_count: 1
 optim:

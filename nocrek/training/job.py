@@ -21,6 +21,7 @@ from nocrek.models.bundle import Model, ModelSettings
 from nocrek.training.families import FAMILIES
 from nocrek.training.grounding import adapted, fit_grounding
 from nocrek.training.input.caption_length import cut_captions
+from nocrek.training.input.hold_out import FEWEST_HELD_OUT, hold_out, shard_rows
 from nocrek.training.input.order import Order
 from nocrek.training.input.statistics import collect_statistics
 from nocrek.training.input.text_regions import RegionMap, fit_region_map
@@ -57,6 +58,8 @@ class Job:
     """Captions without photos."""
     region_map: RegionMap | None = None
     """Makes up regions for those."""
+    before: Model | None = None
+    """The model of a fine-tune as it was loaded, without the new words."""
 
     @property
     def splits(self) -> list[Split]:
@@ -68,6 +71,11 @@ class Job:
         """The output folder of each stage."""
         both = self.recipe.scst.epochs and not self.recipe.skips_stage_one
         return [self.output / "stage1", self.output] if both else [self.output]
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether this stage exports its best epoch, and not its last. A fine-tune soon overfits."""
+        return self.recipe.finetune and self.val is not None and not self.self_critical
 
     def stages(self) -> Iterator["Job"]:
         """Yield a job for each stage. A stage must have exported its model before the next is asked for."""
@@ -96,8 +104,8 @@ class Job:
         optim, text = self.recipe.optim, self.recipe.text
         whole = len(self.train) / (1 - text.share if self.texts else 1)
         steps = math.ceil(min(whole, optim.epoch_photos or math.inf) / optim.batch_size)
-        sizes = [size for split in self.splits for size in split.manifest.shards.values()]
-        text_shards = len(sizes) - len(self.train.manifest.shards)
+        sizes = [len(rows) for split in self.splits for rows in shard_rows(split).values()]
+        text_shards = len(sizes) - len(shard_rows(self.train))
         return Order(sizes, optim.batch_size, steps, self.recipe.seed, text_shards, text.shares(optim.epochs))
 
     @property
@@ -112,12 +120,17 @@ def _patient(uri: str) -> Location:
     return replace(Location.parse(uri), patience=_STORAGE_PATIENCE_SECONDS)
 
 
-def _open_splits(recipe: Recipe) -> tuple[Split, Split | None]:
+def _open_splits(recipe: Recipe, say: Callable[[str], None]) -> tuple[Split, Split | None]:
     root = _patient(recipe.data)
     train, val = Split.open(root, recipe.train_split), None
-    if recipe.val_split:
-        if not (root / recipe.val_split).exists():
-            raise NocrekError(f"{root}: has no split {recipe.val_split!r}; prepare it, or set val_split=null")
+    if recipe.val_split and not (root / recipe.val_split).exists():
+        if not recipe.val_share or recipe.val_split != Recipe.val_split:
+            advice = "prepare it, or set val_split=null"
+            raise NocrekError(f"{root}: has no split {recipe.val_split!r}; {advice}")
+        train, val = hold_out(train, recipe.val_share)
+        too_few = f"There is no validation, since val_share would hold out fewer than {FEWEST_HELD_OUT} photos"
+        say(f"{len(val)} photos are held out for validation" if val else too_few)
+    elif recipe.val_split:
         val = Split.open(root, recipe.val_split)
         for _ in val.shards():  # A damaged shard should stop the run now, not after the first epoch.
             pass
@@ -155,12 +168,12 @@ def recipe_device(recipe: Recipe) -> torch.device:
 def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     """Open and check the recipe's data, and build the model to start from. `say` gets summaries and warnings."""
     output = _patient(recipe.output)
-    train, val = _open_splits(recipe)
+    train, val = _open_splits(recipe, say)
     spec, held_out, texts = train.manifest.extractor, train.manifest.held_out, _open_texts(recipe, train)
     splits = [train, texts] if texts else [train]
     store = EntryTable(recipe.knowledge) if recipe.knowledge else None
-    output.check_writable()
-    model = Model.load(recipe.start) if recipe.continues else None
+    output.nearest_existing().check_writable()
+    before = model = Model.load(recipe.start) if recipe.continues else None
     family = FAMILIES[model.settings.network.family if model else recipe.model.family]
     if recipe.scst.epochs and not family.has_stage_two:
         raise NocrekError(
@@ -192,7 +205,7 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     if not recipe.skips_stage_one and (cut := cut_captions(splits, model.settings)):
         say(f"Warning: {cut}")
     scorer = reward_scorer(*splits) if recipe.scst.epochs else None
-    job = Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer)
+    job = Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer, before=before)
     if not texts:
         return job
     say("Fitting the map from captions to regions")

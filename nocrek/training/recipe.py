@@ -150,6 +150,8 @@ class Recipe:
     """Run stage 1 on `start`, or on the starter model, and add the captions' words to its lexicon."""
     train_split: str = "train"
     val_split: str | None = "val"
+    val_share: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """If the data has no `val_split`: the share of the training photos that is held out in its place."""
     knowledge: str | None = None
     """A store; by default the built-in vocabulary. Entries that hold a held-out word are used in validation only."""
     extractor: str | None = ExtractorSpec.checkpoint
@@ -165,6 +167,8 @@ class Recipe:
     checkpoint_seconds: Amount = 120
     restarts: Annotated[int, Field(ge=0)] = 3
     """How often workers may fail in a row, with no checkpoint in between."""
+    track: Literal["wandb", "mlflow", "wandb,mlflow", "mlflow,wandb"] | None = None
+    """The experiment trackers that get a copy of the log."""
     model: ModelConfig = field(default_factory=ModelConfig)
     text: TextConfig = field(default_factory=TextConfig)
     loss: LossConfig = field(default_factory=LossConfig)
@@ -178,6 +182,10 @@ class Recipe:
             raise ValueError("stage 2 is NOC-REK's; set scst.epochs=0 for UpDown")
         if self.skips_stage_one and not self.scst.epochs:
             raise ValueError("start skips stage 1, so scst.epochs must be at least 1; or use the recipe finetune")
+
+    @property
+    def trackers(self) -> list[str]:
+        return self.track.split(",") if self.track else []
 
     @property
     def continues(self) -> bool:

@@ -140,7 +140,9 @@ def test_the_paper_recipe_learns_and_counts_entries_without_a_definition(paper, 
     captions = caption_examples(Pipeline(paper.model, paper.training_knowledge, CPU), examples, force=False)
     assert sum(it.tags[0] in said.caption for it, said in zip(examples, captions, strict=True)) >= 10
     assert pipeline.vocabulary().unusable == ["undefined"]
-    assert paper.stage_two(paper.model).objective(CPU)(examples[:2], (0, 0))["reward_cider"] > 0
+    rewards = paper.stage_two(paper.model).objective(CPU)(examples, (0, 0))
+    assert rewards["reward_cider"] > 8  # The references themselves would earn 10.
+    assert rewards["invented"] < 0.1 and rewards["bad_endings"] < 0.1
     with pytest.raises(NocrekError, match="imported from made-up"):
         Captioner(paper.output.path, words).caption(Image.new("RGB", (9, 9)))
 
@@ -183,6 +185,7 @@ def test_vis2w_says_a_novel_word_only_for_its_tag(vis2w, rois, cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
 def test_vis2w_trains_in_the_same_trainer(cli, rois, tmp_path):
     changes = [f"data={rois}", f"output={tmp_path}", "model.hidden=8", "optim.batch_size=4", "optim.epochs=2"]
     status, _, messages = cli("train", "vis2w", *changes, "workers=2", "zero=1", "device=cpu")

@@ -62,7 +62,9 @@ def workers_of(driver):
 
 
 @pytest.mark.slow
-def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, shards, tiny_settings, tmp_path):
+def test_a_run_outlives_a_worker_its_storage_and_its_driver(
+    cli, minio, bucket, shards, tiny_settings, tmp_path, training_in_process, monkeypatch
+):
     for file in shards.rglob("*.*"):
         Location.parse(f"{bucket}/shards/{file.relative_to(shards)}").write(file.read_bytes())
     run, epochs, steps = f"{bucket}/run", 12, 8
@@ -89,6 +91,10 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
     with log.open("w") as file, subprocess.Popen(command, stderr=file, start_new_session=True) as driver:
         try:
             worker, first = frozen_in_mid_epoch(0)
+            listening = [
+                it.laddr.ip for each in workers_of(driver) for it in each.net_connections() if it.status == "LISTEN"
+            ]
+            assert listening and all(address.endswith("127.0.0.1") for address in listening), listening
             worker.kill()
             worker, second = frozen_in_mid_epoch(first)
             minio.kill()
@@ -105,6 +111,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
     assert f"Resuming after step {first} of" in log.read_text()
     assert log.read_text().count("A worker failed") == 1
 
+    monkeypatch.setattr("nocrek.common.lock.LEASE_SECONDS", 3)  # The killed driver's lock must run out.
     assert "or add --resume" in cli("train", "tiny", *settings)[2]
     status, _, messages = cli("train", "tiny", "--resume", *settings, "optim.accumulation=2")
     assert (status, f"Resuming after step {third} of" in messages) == (0, True), messages
@@ -119,9 +126,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(cli, minio, bucket, 
 
 
 @pytest.mark.slow
-def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch):
-    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}.items():
-        monkeypatch.setenv(name, value)
+def test_a_bf16_engine_goes_on_exactly_from_its_state(job, process_group):
     recipe, cpu, batch = replace(job.recipe, precision="bf16"), torch.device("cpu"), next(job.train.shards())
 
     def after(steps, resumed=None):
@@ -131,14 +136,10 @@ def test_a_bf16_engine_goes_on_exactly_from_its_state(job, tmp_path, monkeypatch
             engine.step()
         return state_of(engine) if steps else weights_of(engine)
 
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
-    try:
-        for name, weights in after(0).items():  # The masters start from the fp32 weights, not from rounded ones.
-            assert torch.equal(weights, job.model.network.get_parameter(name))
-        halfway, whole = after(2), after(4)
-        torch.testing.assert_close(after(2, (2, halfway)), whole, atol=0, rtol=0)
-    finally:
-        torch.distributed.destroy_process_group()
+    for name, weights in after(0).items():  # The masters start from the fp32 weights, not from rounded ones.
+        assert torch.equal(weights, job.model.network.get_parameter(name))
+    halfway, whole = after(2), after(4)
+    torch.testing.assert_close(after(2, (2, halfway)), whole, atol=0, rtol=0)
     assert not torch.equal(halfway["head.weight"], whole["head.weight"])
     assert not torch.equal(whole["head.weight"], whole["head.weight"].bfloat16().float())
 

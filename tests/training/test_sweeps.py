@@ -2,8 +2,7 @@
 
 import json
 import signal
-import subprocess
-import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from nocrek.models.bundle import STARTER, read_settings
 from nocrek.training.recipe import load_recipe
 from nocrek.training.run.launch import training_session
 from nocrek.training.run.logs import read_epochs
-from nocrek.training.sweeps.definition import read_sweep
+from nocrek.training.sweeps.definition import find_sweep, read_sweep
 from nocrek.training.sweeps.report import Outcome, Results, as_markdown
 
 TUNING = Path(__file__).parents[2] / "tuning"
@@ -36,13 +35,15 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
         "space:\n  scst.alpha: {low: 0, high: 1}\n  scst: {lr: {low: 1e-4, high: 1e-2, log: true}}\n"
     )
     arguments = ["tune", str(file), *tiny_settings, f"data={shards.name}", f"output={output}"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
-        first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
-        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2)  # The second is under way.
-        process.send_signal(signal.SIGINT)
-        printed, messages = process.communicate(timeout=120)
-    assert (process.returncode, "PARTIAL: 1 of 2" in printed) == (1, True), messages
+
+    def interrupt():
+        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2, 400)  # The second is under way.
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    status, printed, messages = cli(*arguments)
+    assert (status, "PARTIAL: 1 of 2" in printed) == (1, True), messages
+    first = next(line for line in messages.splitlines() if line.endswith(("finished", "early"))).split()[1]
     assert (output / "trials.md").read_text().startswith("PARTIAL")
     shared = (output / "stage1/model/weights.safetensors").stat().st_mtime
 
@@ -69,7 +70,7 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
 @pytest.mark.slow
 @pytest.mark.usefixtures("private_ray")
 def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_path):
-    arguments = [TUNING / "decoding.yaml", *tiny_settings, f"output={tmp_path}", "--model", tiny_model]
+    arguments = ["decoding", *tiny_settings, f"output={tmp_path}", "--model", tiny_model]
     status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
     assert (status, "5 finished" in printed, (tmp_path / "trials").exists()) == (0, True, False), messages
     trials = results_in(tmp_path)["trials"]
@@ -130,9 +131,14 @@ def test_only_a_finished_trial_wins():
     assert r"failed: \<b\>\|no |" in as_markdown(results, sweep)
 
 
-def test_the_shipped_sweeps_are_valid():
+def test_the_shipped_sweeps_are_valid(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     kinds = {file.stem: read_sweep(Location.parse(file), [], None).kind for file in TUNING.iterdir()}
-    assert kinds == {"alpha": "stage 2", "decoding": "decoding"} | dict.fromkeys(("open", "paper", "quick"), "training")
+    assert kinds == {"alpha": "stage 2", "decoding": "decoding"} | dict.fromkeys(
+        ("finetune", "open", "paper", "quick"), "training"
+    )
+    assert find_sweep("open") == find_sweep("tuning/open.yaml") == Location.parse(TUNING / "open.yaml")
+    assert "no such sweep; give a YAML file or one of alpha, decoding" in cli("tune", "opne")[2]
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,9 @@ def test_mistakes_with_texts_name_their_cause(prepare, settings, without_ray, cl
 
 
 @pytest.mark.slow
-def test_a_model_learns_words_that_only_the_texts_hold(prepare, settings, private_ray, cli, tmp_path):
+def test_a_model_learns_words_that_only_the_texts_hold(
+    prepare, settings, private_ray, training_in_process, cli, tmp_path
+):
     assert prepare("--held-out", "star")[0] == 0
     assert len(Split.open(Location.parse(tmp_path / "data"), "text")) == 32
     assert cli("train", "tiny", *settings, "text.split=text", "optim.epochs=1")[0] == 0
@@ -110,7 +112,7 @@ def test_epochs_mix_in_their_share_of_texts_and_go_through_them_in_turn(photos, 
         assert max(times) - min(times) <= 1
 
 
-def test_imagined_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
+def test_made_up_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
     torch.manual_seed(0)
     texts, matrix = normalize(torch.randn(500, 16), dim=-1), torch.randn(16, 3 * 16) / 4
 

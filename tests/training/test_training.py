@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 import shutil
 
 import pytest
 import torch
+import yaml
 from runs import final_weights, plain_loop
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -77,6 +79,25 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
     assert (status, scores["photos"], list(scores["F1_by_word"])) == (0, 40, ["star"])
     assert scores["CIDEr"] > 0
     assert scores["CIDEr"] == pytest.approx(epochs[-1]["val_CIDEr"], rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_dry_run_prints_the_recipe_and_its_cost_and_writes_nothing(
+    cli, training_in_process, tiny_settings, tiny_model, tmp_path
+):
+    settings = [*tiny_settings, f"output={tmp_path / 'new/run'}", "decoding.max_words=4", "--dry-run"]
+    status, printed, messages = cli(
+        "train", "tiny", *settings, "scst.epochs=1", "scst.batch_size=8", "optim.epochs=9000"
+    )
+    assert (status, yaml.safe_load(printed)["optim"]["epochs"]) == (0, 9000), messages
+    assert re.search(r"Expected time: (?!0:00:).*GB for each worker", printed)  # 36,000 steps take over a minute.
+    for sweep in ("quick", "decoding"):
+        status, printed, messages = cli(
+            "tune", sweep, *settings, "model.layers=1", "--trials", 3, *["--model", tiny_model] * (sweep == "decoding")
+        )
+        assert (status, yaml.safe_load(printed)["trials"], "Expected time" in printed) == (0, 3, True), messages
+    assert "has only 2 layers" in cli("train", "tiny", *settings, "model.layers=9")[2]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_held_out_entries_are_used_in_validation_only(job):

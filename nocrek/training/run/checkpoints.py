@@ -17,6 +17,7 @@ from nocrek.common.documents import read_document, write_document
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.training.input.order import Span
+from nocrek.training.validation import Validation
 
 _STATE, _PROGRESS = "state.safetensors", "progress.json"
 
@@ -34,6 +35,7 @@ class Progress:
     """Each loss, summed over the current epoch's steps."""
     epochs: list[dict[str, int | float]] = field(default_factory=list)
     """The metrics of each finished epoch."""
+    validations: list[Validation] = field(default_factory=list)
 
     @property
     def epoch(self) -> int:

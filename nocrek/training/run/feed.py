@@ -12,6 +12,7 @@ import torch
 from nocrek.common.hardware import use_threads
 from nocrek.data.example import Example
 from nocrek.data.shards import examples_of
+from nocrek.training.input.hold_out import shard_rows
 from nocrek.training.input.order import Share
 from nocrek.training.input.stream import stream
 from nocrek.training.job import Job
@@ -22,15 +23,20 @@ _READERS_FOR_A_GPU = 4
 
 
 def _examples(job: Job, epoch: int, share: Share, for_gpu: bool) -> Iterator[Example]:
-    shards = [(split.folder / name, size) for split in job.splits for name, size in split.manifest.shards.items()]
-    tables = stream([(*shards[shard], rows) for shard, rows in share.pieces], _READERS_FOR_A_GPU if for_gpu else 1)
+    shards = [
+        (split.folder / name, split.manifest.shards[name], rows)
+        for split in job.splits
+        for name, rows in shard_rows(split).items()
+    ]
+    wanted = [(*shards[shard][:2], shards[shard][2][places]) for shard, places in share.pieces]
+    tables, photo_shards = stream(wanted, _READERS_FOR_A_GPU if for_gpu else 1), len(shard_rows(job.train))
     waiting: dict[int, Example] = {}
     places, pieces = count(), zip(share.pieces, tables, strict=True)
     for place in share.order.tolist():
         while place not in waiting:
             (shard, _), table = next(pieces)
             examples = examples_of(table)
-            if job.region_map and shard >= len(job.train.manifest.shards):
+            if job.region_map and shard >= photo_shards:
                 examples = job.region_map(examples, (job.recipe.seed, epoch))
             waiting.update((next(places), example) for example in examples)
         example = waiting.pop(place)

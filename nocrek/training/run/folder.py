@@ -1,7 +1,7 @@
 """A run's folder: it is resumed only on request, with the same settings and inputs, and by one process at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -20,7 +20,7 @@ _RECIPE = "recipe.yaml"
 _LAYOUT = ("workers", "device", "precision", "zero", "compile", "optim.accumulation", "scst.accumulation")
 PLACES = ("output", "data", "knowledge")
 # The places may change too: `check_inputs` compares what is in them.
-_FREE = (*_LAYOUT, "keep_checkpoints", "checkpoint_seconds", "restarts", *PLACES)
+_FREE = (*_LAYOUT, "keep_checkpoints", "checkpoint_seconds", "restarts", "track", *PLACES)
 
 
 def write_recipe(recipe: Recipe, folder: Location) -> None:
@@ -43,7 +43,7 @@ def checked_output(recipe: Recipe, resume: bool, marker: str) -> Location:
 
 def require_same(before: Mapping[str, Any], now: Mapping[str, Any], output: Location) -> None:
     """Refuse to resume if a setting that affects the result has changed."""
-    if different := [key for key in now if key not in _FREE and before.get(key) != now[key]]:
+    if different := [key for key in now if key not in _FREE and before.get(key, now[key]) != now[key]]:
         key = different[0]
         raise NocrekError(f"{output}: was started with {key}={before.get(key)}, so it can't resume with {now[key]}")
 
@@ -57,6 +57,8 @@ def open_output(recipe: Recipe, resume: bool, say: Callable[[str], None]) -> Rec
     rounded = {f"{stage}.batch_size": whole_batch(getattr(recipe, stage).batch_size, before, stage) for stage in STAGES}
     kept = {key: size for key, size in rounded.items() if size == settings_of(before)[key]}
     recipe = changed(recipe, kept, output)
+    if before.finetune and not before.val_share:  # It holds out no photos in mid-run.
+        recipe = replace(recipe, val_split=before.val_split, val_share=0)
     require_same(settings_of(before), settings_of(recipe), output)
     if (output / "model/model.json").exists():
         raise NocrekError(f"{output}: this run is finished; its model is in {output / 'model'}")

@@ -11,15 +11,15 @@ from nocrek.cluster.capacity import on_this_node
 
 class _Channel:
     def __init__(self) -> None:
-        self._waiting: asyncio.Queue[tuple[str | None, asyncio.Future[bool]]] = asyncio.Queue()
+        self._waiting: asyncio.Queue[tuple[object, asyncio.Future[bool]]] = asyncio.Queue()
         self._answer: asyncio.Future[bool] | None = None
 
-    async def ask(self, message: str | None) -> bool:
+    async def ask(self, message: object) -> bool:
         answer = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((message, answer))
         return message is not None and await answer
 
-    async def next(self, go_on: bool) -> str | None:
+    async def next(self, go_on: bool) -> object:
         """Answer the previous message, and wait for the next. None ends the channel."""
         if self._answer and not self._answer.done():
             self._answer.set_result(go_on)
@@ -27,14 +27,14 @@ class _Channel:
         return message
 
 
-def ask(channel: Any, message: str) -> bool:
+def ask(channel: Any, message: object) -> bool:
     import ray
 
     return bool(ray.get(channel.ask.remote(message)))
 
 
 @contextmanager
-def message_channel(say: Callable[[str], None]) -> Iterator[Any]:
+def message_channel(say: Callable[[Any], None]) -> Iterator[Any]:
     """Yield an actor whose messages go to `say`. If `say` raises, the workers stop after their epoch."""
     import ray
 

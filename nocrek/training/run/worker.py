@@ -18,18 +18,19 @@ from nocrek.common.hardware import use_threads
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.evaluation.scores import Truth
-from nocrek.evaluation.splits import caption_split
 from nocrek.models.bundle import Model
 from nocrek.training.job import Job
 from nocrek.training.run.backend import worker_device
 from nocrek.training.run.checkpoints import Checkpoints, Progress
 from nocrek.training.run.engine import start_engine, state_of, weights_of
+from nocrek.training.run.estimate import Estimate, validation_seconds
 from nocrek.training.run.feed import Feed
 from nocrek.training.run.logs import RunLog
 from nocrek.training.run.messages import ask
-from nocrek.training.validation import merit, val_scores
+from nocrek.training.validation import SAMPLE_CAPTIONS, Validation, caption_part, merit, val_scores
 
 _PROGRESS_SECONDS = 30
+_WARM_STEPS, _TIMED_STEPS = 2, 8
 
 
 def _gathered(value: Any) -> list[Any]:
@@ -41,6 +42,10 @@ def _gathered(value: Any) -> list[Any]:
 def _from_first(ask: Callable[[], Any]) -> Any:
     """Call `ask` on rank 0, and return its answer on every rank."""
     return _gathered(ask() if dist.get_rank() == 0 else None)[0]
+
+
+def _as_line(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
 
 
 class _Stage:
@@ -62,14 +67,36 @@ class _Stage:
 
     def run(self) -> bool:
         """Train the epochs that are left, and export the model. Returns False if the driver stopped it."""
-        while self._progress.epoch <= self._job.recipe.optim.epochs:
-            report = "  ".join(f"{name} {value:.4g}" for name, value in self._epoch().items())
-            if not _from_first(partial(self._say, report)):
+        job = self._job
+        start = self._current_model() if job.self_critical else job.before
+        if start and job.val and not self._progress.step:
+            scores = self._validate(start, job.val, epoch=0)
+            self._log.add(0, "epoch", scores)
+            self._say(_as_line({"epoch": 0, **scores}))
+        while self._progress.epoch <= job.recipe.optim.epochs:
+            if not _from_first(partial(self._say, _as_line(self._epoch()))):
                 return False
+        last = self._current_model()
         if self._rank == 0:
             self._log.write(self._progress)
-        _from_first(partial(self._current_model().save, self._job.output / "model"))
+            (Model.read(job.output / "best") if job.keeps_best else last).save(job.output / "model")
+        dist.barrier()
         return True
+
+    def estimate(self) -> Estimate:
+        """Time a few steps and a batch of validation, and scale that to what is left. This writes nothing."""
+        job, left, times = self._job, self._steps - self._progress.step, []
+        self._engine.train()
+        for _ in range(min(left, _WARM_STEPS + _TIMED_STEPS)):
+            started = time.monotonic()
+            self._step()
+            times.append(time.monotonic() - started)
+        seconds = left * float(np.median(times[_WARM_STEPS:] or times[-1:] or [0]))
+        if job.val:
+            validations = math.ceil(left / job.order.steps) + job.recipe.continues
+            pipeline = Pipeline(self._current_model(), job.knowledge, self._device)
+            seconds += validations * validation_seconds(pipeline, job.val) / job.recipe.workers
+        return Estimate.here(seconds, self._device)
 
     def _current_model(self) -> Model:
         """The model with the engine's fp32 master weights. Every rank must call this."""
@@ -91,7 +118,7 @@ class _Stage:
             "input_wait": max(_gathered(self._feed.waited - waited)) / seconds,
         }
         model = self._current_model()
-        metrics |= self._validate(model, job.val) if job.val else {}
+        metrics |= self._validate(model, job.val, self._progress.epoch) if job.val else {}
         self._progress = self._progress.after_epoch(metrics)
         self._log.add(self._progress.step, "epoch", metrics)
         if self._rank == 0 and self._best_epoch() == metrics["epoch"]:
@@ -127,14 +154,20 @@ class _Stage:
             self._last_said = now
         return bool(votes)
 
-    def _validate(self, model: Model, val: Split) -> dict[str, float]:
+    def _validate(self, model: Model, val: Split, epoch: int) -> dict[str, float]:
+        """Score the model, and log a few of its captions."""
         pipeline = Pipeline(model, self._job.knowledge, self._device)
         references: dict[str, Truth] = {}
         results: dict[str, str] = {}
-        for wanted, said in _gathered(caption_split(pipeline, val, part=(self._rank, dist.get_world_size()))):
+        for wanted, said in _gathered(caption_part(pipeline, val, self._rank, dist.get_world_size())):
             references |= wanted
             results |= said
-        return val_scores(references, results, self._job.train.manifest.held_out)
+        scores = val_scores(references, results, self._job.train.manifest.held_out)
+        samples = dict(list(results.items())[:: math.ceil(len(results) / SAMPLE_CAPTIONS)])
+        validations = [*self._progress.validations, Validation(epoch, scores, samples)]
+        self._progress = replace(self._progress, validations=validations)
+        self._log.add(self._progress.step, "captions", samples)
+        return scores
 
     def _best_epoch(self) -> int:
         """The epoch with the best validation merit, or 0 if there is none."""
@@ -144,6 +177,8 @@ class _Stage:
     def _save(self) -> None:
         state = state_of(self._engine)  # Every rank holds a part.
         if self._rank == 0:
+            if self._job.recipe.track:
+                self._log.write_steps()
             self._checkpoints.save(self._progress, state)
             self._log.write(self._progress)
             self._checkpoints.prune(self._job.recipe.keep_checkpoints, [self._best_epoch() * self._job.order.steps])
@@ -160,6 +195,17 @@ def train_worker(config: dict[str, Any]) -> None:
         if job.recipe.device == "gpu":
             raise NocrekError(f"{problem}; install a CUDA build of torch and a driver that is new enough for it")
         say(f"{problem}, so training is on their CPUs")
+    (estimate_job if config["dry_run"] else train_job)(job, say)
+
+
+def estimate_job(job: Job, say: Callable[[Any], bool]) -> None:
+    """Send the driver an estimate for each stage that is left."""
+    stages = [] if job.recipe.skips_stage_one else [replace(job, output=job.outputs[0])]
+    for stage in stages + ([job.stage_two(copy.deepcopy(job.model))] if job.recipe.scst.epochs else []):
+        say(_Stage(stage, say).estimate())
+
+
+def train_job(job: Job, say: Callable[[str], bool]) -> None:
     for stage in job.stages():
         if not _from_first((stage.output / "model/model.json").exists):
             if stage.self_critical:

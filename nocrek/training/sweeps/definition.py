@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, FiniteFloat, with_config
@@ -24,6 +25,9 @@ from nocrek.training.recipe import (
     with_stored_settings,
 )
 
+_PACKAGE = Path(__file__).parents[2]
+_BUILT_IN = _PACKAGE.with_name("tuning") if (_PACKAGE.parent / "pyproject.toml").exists() else _PACKAGE / "tuning"
+"""A checkout has them beside the package, and the wheel has them in it."""
 _STAGE_TWO_IGNORES = ("model.", "optim.epoch", "optim.batch_size", "optim.accumulation", "optim.lr", "optim.new_lr")
 _SWEEPABLE = (*STORED_WITH_MODEL, "model.", "loss.", "optim.", "scst.", "seed")
 
@@ -80,7 +84,7 @@ def _dotted(values: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict) and f"{key}." in _SWEEPABLE
-        flat |= {f"{key}.{leaf}": own for leaf, own in value.items()} if nested else {key: value}
+        flat |= {f"{key}.{leaf}": inner for leaf, inner in value.items()} if nested else {key: value}
     return flat
 
 
@@ -99,11 +103,22 @@ def _space(file: SweepFile, source: Location) -> dict[str, Range | list[Value]]:
     return space
 
 
+def find_sweep(name: str) -> Location:
+    """Find a built-in sweep by its name or by its path in a checkout, or else a file."""
+    built_in = {file.stem: Location.parse(file) for file in sorted(_BUILT_IN.glob("*.yaml"))}
+    source = built_in.get(name) or Location.parse(name)
+    if not source.exists() and Path(name).parent == Path("tuning"):
+        source = built_in.get(Path(name).stem, source)
+    if not source.exists():
+        raise NocrekError(f"{name}: no such sweep; give a YAML file or one of {', '.join(built_in)}")
+    return source
+
+
 def read_sweep(source: Location, changes: Sequence[str], model: str | None, **sizes: int) -> Sweep:
     document = read_yaml(source, unique_keys=True)
     if not isinstance(document, dict):
         raise NocrekError(f"{source}: a sweep must be a mapping with `recipe` and `space`")
-    file = build(SweepFile, {key: own for key, own in document.items() if own is not None} | sizes, source)
+    file = build(SweepFile, {key: value for key, value in document.items() if value is not None} | sizes, source)
     space, settings = _space(file, source), _dotted(file.settings)
     for key in settings:
         check_key(key, source)
@@ -128,10 +143,10 @@ def read_sweep(source: Location, changes: Sequence[str], model: str | None, **si
 
 def _check_values(sweep: Sweep, source: Location) -> None:
     recipe = sweep.recipe
-    for key, own in sweep.space.items():
+    for key, values in sweep.space.items():
         if key.startswith("scst.") and not recipe.scst.epochs:
             raise NocrekError(f"{source}: {key} would change nothing, since scst.epochs is 0")
         if key.startswith(_STAGE_TWO_IGNORES) and recipe.skips_stage_one:
             raise NocrekError(f"{source}: {key} would change nothing, since start= skips stage 1")
-        for value in (own.low, own.high) if isinstance(own, Range) else own:
+        for value in (values.low, values.high) if isinstance(values, Range) else values:
             changed(recipe, {key: value}, source)

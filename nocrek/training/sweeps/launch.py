@@ -1,30 +1,53 @@
 """Runs a sweep, and exports its best trial."""
 
 import json
-from dataclasses import asdict, replace
+import math
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from nocrek.captioning.pipeline import Pipeline
 from nocrek.cluster.layout import Layout
 from nocrek.common.lock import run_lock
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
 from nocrek.data.shards import Split
+from nocrek.errors import NocrekError
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
-from nocrek.training.input.batches import with_whole_batches
 from nocrek.training.job import make_job, recipe_device
 from nocrek.training.recipe import settings_of
+from nocrek.training.run.estimate import Estimate, validation_seconds
 from nocrek.training.run.folder import PLACES, checked_output, require_same, write_recipe
-from nocrek.training.run.launch import fit, require_deepspeed, tell, training_session
+from nocrek.training.run.launch import estimate, fit, require_packages, tell, training_session
+from nocrek.training.run.tracking import tracked_sweep
 from nocrek.training.sweeps.definition import Sweep
-from nocrek.training.sweeps.report import Results, write_report
+from nocrek.training.sweeps.report import Outcome, Results, as_markdown, write_report
+from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.sync import read_knowledge
 
 _DEFINITION = "sweep.json"
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """What a sweep gave. Printed, it is the table that the command shows."""
+
+    model: str | None
+    """The address of the best trial's model; None if no trial has finished."""
+    trials: list[Outcome]
+    """Each trial's `id`, `values`, `state`, `epochs` and `scores`. The best comes first."""
+    partial: bool
+    """Whether it was interrupted."""
+    report: str
+    estimate: Estimate | None = None
+    """After a dry run: the cost if no trial is stopped early."""
+
+    def __str__(self) -> str:
+        return self.report
 
 
 def _described(sweep: Sweep) -> dict[str, Any]:
@@ -36,36 +59,62 @@ def _described(sweep: Sweep) -> dict[str, Any]:
     return dict(json.loads(json.dumps(settings | file | places | {"--model": sweep.model})))
 
 
-def run_sweep(sweep: Sweep, resume: bool) -> Results:
+def run_sweep(sweep: Sweep, resume: bool, dry_run: bool = False) -> SweepResult:
     output = checked_output(sweep.recipe, resume, _DEFINITION)
     if resume:
         require_same(read_json(output / _DEFINITION), _described(sweep), output)
     decoding = sweep.kind == "decoding"
+    if decoding and sweep.recipe.track:
+        raise NocrekError("this sweep trains nothing, so there are no curves to track")
     if not decoding:
-        require_deepspeed()
+        require_packages(sweep.recipe)
     inputs = _decoding_inputs(sweep) if decoding else {"output": output, "folder": Path.cwd()}
     each = replace(sweep.recipe, workers=1) if decoding else sweep.recipe
-    with training_session(each, sweep.file.concurrent) as layout, run_lock(output):
-        checked_output(sweep.recipe, resume, _DEFINITION)  # Another sweep may have used the folder meanwhile.
-        from ray import tune
+    with training_session(each, sweep.file.concurrent) as layout:
+        # Reports now what would stop every trial.
+        job = None if decoding else make_job(sweep.recipe_of({}, output / "trials/any"), tell)
+        if job and not job.val:
+            raise NocrekError("trials compare on validation photos; prepare a val split, or raise val_share")
+        if dry_run:
+            return _estimated(sweep, estimate(job, layout) if job else _decoding_estimate(sweep, **inputs))
+        with run_lock(output):
+            checked_output(sweep.recipe, resume, _DEFINITION)  # Another sweep may have used the folder meanwhile.
+            if not resume:
+                write_report(Results.of([], sweep.file.trials), sweep, output)
+                (output / _DEFINITION).write(json.dumps(_described(sweep), indent=1).encode())
+            with tracked_sweep(sweep.recipe, output):
+                results = _run_trials(sweep, layout, output, inputs)
+    report, best = as_markdown(results, sweep), output / "best"
+    if results.best:
+        report += f"\nThe best trial{' so far' if results.partial else ''} has its recipe and model in {best}"
+    return SweepResult((best / "model").uri if results.best else None, results.trials, results.partial, report)
 
-        from nocrek.training.sweeps.search import search
-        from nocrek.training.sweeps.trials import TrainingTrial, decoding_trial
 
-        if not decoding:
-            make_job(with_whole_batches(sweep.recipe, tell), tell)  # Reports now what would stop every trial.
-        if not resume:
-            write_report(Results.of([], sweep.file.trials), sweep, output)
-            (output / _DEFINITION).write(json.dumps(_described(sweep), indent=1).encode())
-        if sweep.kind == "stage 2" and not sweep.recipe.skips_stage_one:
-            sweep = _from_shared_stage_one(sweep, layout, output / "stage1")
-        sweep = _with_whole_addresses(sweep)
-        trial = tune.with_parameters(
-            decoding_trial if decoding else TrainingTrial, sweep=sweep, layout=layout, **inputs
-        )
-        results = search(tune.with_resources(trial, _resources(layout, decoding)), sweep, output)
-        _export_best(results, sweep, output)
+def _run_trials(sweep: Sweep, layout: Layout, output: Location, inputs: dict[str, Any]) -> Results:
+    from ray import tune
+
+    from nocrek.training.sweeps.search import search
+    from nocrek.training.sweeps.trials import TrainingTrial, decoding_trial
+
+    if sweep.kind == "stage 2" and not sweep.recipe.skips_stage_one:
+        sweep = _from_shared_stage_one(sweep, layout, output / "stage1")
+    sweep, decoding = _with_whole_addresses(sweep), sweep.kind == "decoding"
+    trial = tune.with_parameters(decoding_trial if decoding else TrainingTrial, sweep=sweep, layout=layout, **inputs)
+    results = search(tune.with_resources(trial, _resources(layout, decoding)), sweep, output)
+    _export_best(results, sweep, output)
     return results
+
+
+def _estimated(sweep: Sweep, trial: Estimate) -> SweepResult:
+    whole = replace(trial, seconds=trial.seconds * math.ceil(sweep.file.trials / sweep.file.concurrent))
+    document = asdict(sweep.file) | {"recipe": asdict(sweep.recipe)}
+    text = f"{yaml.safe_dump(document, sort_keys=False)}# {whole} That is if no trial is stopped early."
+    return SweepResult(None, [], False, text, whole)
+
+
+def _decoding_estimate(sweep: Sweep, model: Model, knowledge: EmbeddedEntries, val: Split) -> Estimate:
+    device = recipe_device(sweep.recipe)
+    return Estimate.here(validation_seconds(Pipeline(model, knowledge, device), val), device)
 
 
 def _with_whole_addresses(sweep: Sweep) -> Sweep:
@@ -96,7 +145,7 @@ def _resources(layout: Layout, decoding: bool) -> dict[str, float]:
 def _from_shared_stage_one(sweep: Sweep, layout: Layout, folder: Location) -> Sweep:
     if not (folder / "model/model.json").exists():
         tell("Stage 1, which all trials share")
-        fit(make_job(sweep.recipe_of({"scst.epochs": 0}, folder), tell), layout, tell)
+        fit(make_job(sweep.recipe_of({"scst.epochs": 0}, folder), tell), layout, tell, folder.parent)
     return replace(sweep, recipe=replace(sweep.recipe, start=(folder / "model").uri, finetune=False))
 
 

@@ -33,10 +33,12 @@ def trial_folder(output: Location, trial: str) -> Location:
 
 def _result(epochs: Sequence[dict[str, float]], sweep: Sweep, finished: bool) -> dict[str, Any]:
     merits = [merit(metrics, sweep.file.f1_weight) for metrics in epochs]
-    scores = {name: value for name, value in epochs[-1].items() if name.startswith("val_")}
+    keeps_best = finished and sweep.recipe.finetune and not sweep.recipe.scst.epochs
+    exported = max(epochs, key=merit) if keeps_best else epochs[-1]
+    scores = {name: value for name, value in exported.items() if name.startswith("val_")}
     # Tune's own counter starts again when a trial is restored.
     counts = {"epochs": len(epochs), "finished": finished, "done": finished}
-    return {**scores, "merit": merits[-1], "merits": merits, **counts}
+    return {**scores, "merit": merit(exported, sweep.file.f1_weight), "merits": merits, **counts}
 
 
 class _Stopped(Exception):
@@ -54,7 +56,7 @@ class TrainingTrial(tune.Trainable):
         self._results: Queue[dict[str, Any] | Exception] = Queue()
         self._go_on: Queue[bool] = Queue()
         recipe = sweep.recipe_of(config, trial_folder(output, self.trial_id))
-        self._thread = threading.Thread(target=self._train, args=(recipe, sweep, layout), daemon=True)
+        self._thread = threading.Thread(target=self._train, args=(recipe, sweep, layout, output), daemon=True)
 
     def step(self) -> dict[str, Any]:
         if self._thread.ident:
@@ -71,7 +73,7 @@ class TrainingTrial(tune.Trainable):
         if self._thread.ident:
             self._thread.join()
 
-    def _train(self, recipe: Recipe, sweep: Sweep, layout: Layout) -> None:
+    def _train(self, recipe: Recipe, sweep: Sweep, layout: Layout, output: Location) -> None:
         last, reported = recipe.scst.epochs + (0 if recipe.skips_stage_one else recipe.optim.epochs), 0
 
         def history() -> list[dict[str, float]]:
@@ -88,7 +90,7 @@ class TrainingTrial(tune.Trainable):
 
         try:
             job = make_job(recipe, lambda message: None)
-            fit(job, layout, catch_up)
+            fit(job, layout, catch_up, output)
             self._results.put(_result(history(), sweep, finished=True))
         except Exception as error:
             self._results.put(error)
