@@ -1,7 +1,8 @@
 """The nodes of the Ray that this process has joined: those that run, and those that it can start."""
 
+import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ _CONFIG = "~/ray_bootstrap_config.yaml"
 _ANSWER_SECONDS = 120
 
 
-def _alive() -> list[dict[str, Any]]:
+def alive() -> list[dict[str, Any]]:
     import ray
 
     return [node for node in ray.nodes() if node["Alive"]]
@@ -27,7 +28,7 @@ def _alive() -> list[dict[str, Any]]:
 
 def running() -> list[Nodes]:
     """The size of each node that is running."""
-    return [sized(node["Resources"]) for node in _alive()]
+    return [sized(node["Resources"]) for node in alive()]
 
 
 def _head_config() -> dict[str, Any]:
@@ -86,32 +87,37 @@ def on_this_node() -> dict[str, Any]:
     return _on(ray.get_runtime_context().get_node_id())
 
 
-def on_every_node(ask: Callable[[], Any]) -> list[tuple[dict[str, Any], Any]]:
-    """Call `ask` on each node. Returns the nodes, each with its answer or its exception."""
+def on_nodes(
+    calls: Sequence[tuple[Mapping[str, Any], Callable[[], Any]]], seconds: float = _ANSWER_SECONDS
+) -> list[Any]:
+    """Call each function on its node, all at once and each in a new process. Returns the answers or exceptions."""
     import ray
 
-    task = ray.remote(max_calls=1, max_retries=0)(lambda: ask())
-    asked = [(node, task.options(**_on(node["NodeID"])).remote()) for node in _alive()]
-    answers = []
-    for node, pending in asked:
+    task, deadline = ray.remote(max_calls=1, max_retries=0)(lambda ask: ask()), time.monotonic() + seconds
+    answers: list[Any] = []
+    for pending in [task.options(**_on(node["NodeID"])).remote(ask) for node, ask in calls]:
         try:
-            answers.append((node, ray.get(pending, timeout=_ANSWER_SECONDS)))
+            answers.append(ray.get(pending, timeout=max(0, deadline - time.monotonic())))
+        except ray.exceptions.GetTimeoutError:
+            ray.cancel(pending, force=True)
+            answers.append(TimeoutError(f"no answer within {seconds:.0f} seconds"))
         except ray.exceptions.RayError as error:
-            answers.append((node, error))
+            answers.append(error)
     return answers
 
 
 def _missing_on(place: Location, written: bool) -> list[str]:
     # A folder of the same name on another disk must not pass for a shared one.
-    probe = place / f".probe-{uuid.uuid4().hex}" if written else place
+    probe = place.nearest_existing() / f".probe-{uuid.uuid4().hex}" if written else place
+    nodes = alive()
     if written:
         probe.write(b"")
     try:
-        answers = on_every_node(Path(probe.path).exists)
+        answers = on_nodes([(node, Path(probe.path).exists) for node in nodes])
     finally:
         if written:
             probe.delete()
-    return [node["NodeManagerAddress"] for node, answer in answers if answer is False]
+    return [node["NodeManagerAddress"] for node, answer in zip(nodes, answers, strict=True) if answer is False]
 
 
 def require_shared(places: Mapping[str, Location], say: Callable[[str], None]) -> None:
@@ -121,9 +127,9 @@ def require_shared(places: Mapping[str, Location], say: Callable[[str], None]) -
     that all nodes see the same folder.
     """
     on_disk = {name: place for name, place in places.items() if not place.on_s3}
-    may_grow = bool(on_disk) and totals(capacity()).number > len(_alive())
+    may_grow = bool(on_disk) and totals(capacity()).number > len(alive())
     for name, place in on_disk.items():
-        if len(_alive()) > 1 and (missing := _missing_on(place, written=name == "output")):
+        if len(alive()) > 1 and (missing := _missing_on(place, written=name == "output")):
             raise NocrekError(f"{name}: the node {missing[0]} can't see {place}; use an s3:// address or a shared disk")
         if may_grow:
             say(f"{name}: nodes that start later will see {place} only if it is on a shared disk")

@@ -6,13 +6,15 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from nocrek.cluster.capacity import capacity
-from nocrek.cluster.layout import lay_out, totals
+from nocrek.cluster.capacity import capacity, running
+from nocrek.cluster.layout import Nodes, lay_out, totals
 from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, use_only_granted_gpus
 from nocrek.common.hardware import usable_cores
 from nocrek.errors import NocrekError
 
 _CORES_A_WORKER = 4
+# A node takes minutes to start, so a worker on a new one is asked for only if it gets about as much work.
+_PHOTOS_A_NEW_GPU, _PHOTOS_A_NEW_CPU_WORKER = 10_000, 1_000
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -37,21 +39,31 @@ class PoolWorker:
         return pa.table({"result": [pickle.dumps(result)]})
 
 
+def pool_size(now: Sequence[Nodes], most: Sequence[Nodes], photos: int, device: str, cores: int | None = None) -> int:
+    """Count the workers to ask for: all that fit on the running nodes, and as many more as the photos repay."""
+    on_gpus = device != "cpu" and totals(most).gpus > 0
+
+    def room(nodes: Sequence[Nodes]) -> int:
+        cpus, gpus, machines = totals(nodes)
+        return gpus if on_gpus else max(min(machines, cpus - 1), (cores or cpus) // _CORES_A_WORKER)
+
+    repaid = photos // (_PHOTOS_A_NEW_GPU if on_gpus else _PHOTOS_A_NEW_CPU_WORKER)
+    return max(1, room(now), min(room(most), repaid))
+
+
 def map_on_pool(
-    start: Callable[[int], Callable[[Job], Result]], jobs: Sequence[Job], device: str = "auto"
+    start: Callable[[int], Callable[[Job], Result]], jobs: Sequence[Job], device: str = "auto", photos: int = 0
 ) -> Iterator[Result]:
     """Yield the jobs' results as they come. Call this within a `ray_session`.
 
     Each actor calls `start` with its number of threads, and gets the function that does a job. A job whose actor is
-    lost is done again. `device` is "auto", "cpu" or "gpu".
+    lost is done again. `device` is "auto", "cpu" or "gpu". `photos` counts those of all jobs.
     """
     import ray.data
 
     quiet_ray_data()
     nodes, local_cores = capacity(), None if on_cluster() else usable_cores()
-    cpus, gpus, machines = totals(nodes)
-    on_cpus = max(min(machines, cpus - 1), (local_cores or cpus) // _CORES_A_WORKER, 1)
-    workers = min(len(jobs), gpus if gpus and device != "cpu" else on_cpus)
+    workers = min(len(jobs), pool_size(running(), nodes, photos, device, local_cores))
     layout = lay_out(nodes, workers, device, local_cores)
     # Ray adds actors at 1.75 jobs for each, which a pool that hands out one at a time never reaches.
     ray.data.DataContext.get_current().autoscaling_config.actor_pool_util_upscaling_threshold = 1.0

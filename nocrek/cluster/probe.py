@@ -3,8 +3,12 @@
 import hashlib
 import os
 import platform
+import shutil
+import socket
+import sysconfig
 import uuid
 from contextlib import suppress
+from datetime import timedelta
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
@@ -66,5 +70,33 @@ def bucket_fault(path: str, endpoint: str | None, region: str) -> str:
     return ""
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def all_reduce(backend: str, host: str, port: int, size: int, seconds: int, rank: int) -> None:
+    """Take part in one all-reduce. Raises if it fails."""
+    device = "cuda" if backend == "nccl" and gpus() else "cpu"
+    import torch
+    import torch.distributed as dist
+
+    timeout = timedelta(seconds=seconds)
+    store = dist.TCPStore(host, port, size, is_master=rank == 0, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+    ones = torch.ones(2**18, device=device)  # Many packets long, so that a wrong MTU shows too.
+    dist.all_reduce(ones)
+    if not ones.eq(size).all():
+        raise RuntimeError("the sum is wrong")
+    dist.destroy_process_group()
+
+
 def examine(bucket: tuple[str, str | None, str] | None) -> dict[str, Any]:
-    return {"versions": versions(), "gpus": gpus(), "bucket": bucket_fault(*bucket) if bucket else ""}
+    tools = {"gcc": shutil.which("gcc"), "Python.h": Path(sysconfig.get_path("include"), "Python.h").exists()}
+    return {
+        "versions": versions(),
+        "gpus": gpus(),
+        "lacks": [name for name, found in tools.items() if not found],
+        "interfaces": {name: os.environ.get(f"{name.upper()}_SOCKET_IFNAME", "not set") for name in ("gloo", "nccl")},
+        "bucket": bucket_fault(*bucket) if bucket else "",
+    }

@@ -1,6 +1,7 @@
 """Fitting work to nodes, and `nocrek doctor`. test_ray_up.py has a cluster of several hosts."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,10 @@ import torch
 from servers import free_port
 
 from nocrek import KnowledgeStore, NocrekError, serve_application
+from nocrek.cluster import collective
 from nocrek.cluster.doctor import node_findings
 from nocrek.cluster.layout import Nodes, lay_out
-from nocrek.cluster.pool import PoolWorker
+from nocrek.cluster.pool import PoolWorker, pool_size
 from nocrek.cluster.probe import bucket_fault
 from nocrek.cluster.runtime import ray_session
 from nocrek.common.hardware import pick_device
@@ -94,9 +96,50 @@ def test_a_pools_worker_takes_a_gpu_only_if_it_was_given_one(monkeypatch, grante
 
 def test_an_odd_node_is_named_with_a_remedy():
     own = {"ray": "2.61.0", "torch": "2.13.0"}
-    versions, gpus = node_findings("node 7", 4, {"versions": own | {"torch": "2.14.0"}, "gpus": []}, own)
+    versions, gpus = node_findings(
+        "node 7", 4, {"versions": own | {"torch": "2.14.0"}, "gpus": [], "lacks": ["gcc"]}, own
+    )
     assert (versions.text, "ray up" in versions.mend) == ("node 7: torch is 2.14.0, but 2.13.0 here", True)
     assert (gpus.text, "driver" in gpus.mend) == ("node 7: Ray counts 4 GPU(s), but torch can use 0", True)
+    *_, tools = node_findings("node 7", 1, {"versions": own, "gpus": ["A10G"], "lacks": ["Python.h"]}, own)
+    assert (tools.text, "python3-dev" in tools.mend) == ("node 7: lacks Python.h, which Triton needs on a GPU", True)
+
+
+@pytest.mark.parametrize(
+    ("now", "photos", "device", "expected"),
+    [
+        (AWS[:1], 2048, "auto", 1),
+        (AWS[:1], 120_000, "auto", 12),
+        (AWS[:1], 10**7, "auto", 64),
+        ([Nodes(2, 0), Nodes(48, 4, 2)], 2048, "auto", 8),
+        (AWS[:1], 2048, "cpu", 2),
+    ],
+)
+def test_a_pool_starts_only_the_nodes_that_its_photos_repay(now, photos, device, expected):
+    assert pool_size(now, AWS, photos, device) == expected
+
+
+def test_pairs_find_the_node_that_spoils_an_all_reduce(monkeypatch):
+    monkeypatch.setattr(collective, "_fault", lambda nodes, backend: "timed out" if "cut off" in nodes else "")
+    assert collective.all_reduce_faults(["head", "a", "cut off", "b"], "gloo") == [("cut off", "timed out")]
+    assert collective.all_reduce_faults(["head", "a", "b"], "gloo") == []
+
+
+def test_a_node_waits_for_apts_lists(tmp_path):
+    """With stand-ins: an apt-get whose lists are locked twice, and a GPU node whose Python has no headers."""
+    programs = {
+        "bin/sudo": 'shift; "$@"',
+        "bin/apt-get": 'echo "$@" >>~/calls; [ "$(wc -l <~/calls)" -gt 2 ]',
+        **dict.fromkeys(("bin/sleep", "bin/nvidia-smi", "nocrek-venv/bin/pip", "nocrek-venv/bin/python"), "true"),
+    }
+    for name, text in programs.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    subprocess.run(["bash", Path(__file__).parents[2] / "cluster/setup.sh"], env=environment, check=True)
+    *updates, install = (tmp_path / "calls").read_text().splitlines()
+    assert (updates, install.split()[-3:]) == (["update -qq"] * 3, ["gcc", "libc6-dev", "python3-dev"])
 
 
 def test_wrong_credentials_name_the_right_that_fails(minio, bucket, monkeypatch):
