@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from nocrek.common.documents import build
 from nocrek.common.records import read_json, read_yaml
 from nocrek.common.storage import Location
-from nocrek.data.captions.annotations import expecting
+from nocrek.data.captions.photo import expecting
 from nocrek.data.download import download, download_photos, unpack
 from nocrek.errors import NocrekError
 

@@ -9,10 +9,10 @@ import torch
 from tqdm import tqdm
 
 from nocrek.common.storage import Location
-from nocrek.data.captions.photo import AnnotatedPhoto
+from nocrek.data.captions.photo import AnnotatedPhoto, key_of
 from nocrek.data.features.hdf5 import read_hdf5
 from nocrek.data.features.oscar import is_oscar, read_oscar
-from nocrek.data.features.rows import FeatureRow, key_of
+from nocrek.data.features.rows import FeatureRow
 from nocrek.data.features.tsv import read_tsv
 from nocrek.data.held_out import LeakFilter
 from nocrek.data.parquet import is_whole

@@ -3,11 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-
-from tqdm import tqdm
 
 from nocrek.common import formats
 from nocrek.common.documents import read_document
@@ -16,26 +14,29 @@ from nocrek.data.captions.photo import AnnotatedPhoto, split_name, split_of_file
 from nocrek.data.held_out import HeldOutWords
 from nocrek.data.parquet import is_whole
 from nocrek.data.shards import MANIFEST, Manifest
+from nocrek.data.sources import PhotoSource
 from nocrek.data.texts import is_text
 from nocrek.errors import NocrekError
-from nocrek.photos.images import MAX_BYTES, decode_image
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec
 
 _SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
+
+Splits = dict[str, list[AnnotatedPhoto]]
 
 
 @dataclass(frozen=True)
 class ShardJob:
     target: Location
     photos: list[AnnotatedPhoto]
+    sources: list[PhotoSource]
     hidden: HeldOutWords
     """Words to drop from the detected tags."""
 
 
 def assign_splits(
     photos: Sequence[AnnotatedPhoto], source: Location, split: str | None, val_share: float, folder: str = ""
-) -> dict[str, list[AnnotatedPhoto]]:
+) -> Splits:
     """Group photos by their own splits, or else under `split`, the split that `source` or `folder` names, or train."""
     if not 0 <= val_share < 1:
         raise NocrekError(f"--val-share must be at least 0 and below 1, not {val_share}")
@@ -43,7 +44,7 @@ def assign_splits(
     by_name = None if source.name == folder else split_of_file(source.name)
     # Who asks for a share of train means the folder for training, whatever it is called.
     default = wanted or by_name or (None if val_share else split_of_folder(folder)) or "train"
-    splits: dict[str, list[AnnotatedPhoto]] = {}
+    splits: Splits = {}
     for photo in photos:
         if wanted in (None, name := photo.split or default):
             splits.setdefault(name, []).append(photo)
@@ -58,28 +59,6 @@ def assign_splits(
     return splits
 
 
-def check_photos(photos: Sequence[AnnotatedPhoto], images: Location) -> tuple[dict[str, str], list[str]]:
-    """Decode every photo. Returns the digests of the good ones by id, and a message for each bad one."""
-
-    def check(photo: AnnotatedPhoto) -> str | NocrekError:
-        try:
-            if not photo.file:
-                raise NocrekError(f"image {photo.id} has no file_name")
-            data = (images / photo.file).read(MAX_BYTES)
-            decode_image(data, str(images / photo.file), at_least=1)
-        except NocrekError as error:
-            return error
-        return hashlib.sha256(data).hexdigest()
-
-    if not images.is_folder():
-        raise NocrekError(f"{images}: no such folder of photos")
-    with ThreadPoolExecutor(16 if images.on_s3 else 4) as pool:
-        progress = tqdm(pool.map(check, photos), "Checking photos", len(photos), leave=False, disable=None)
-        results = dict(zip((photo.id for photo in photos), progress, strict=True))
-    digests = {key: result for key, result in results.items() if isinstance(result, str)}
-    return digests, [str(result) for key, result in results.items() if key not in digests]
-
-
 def shard_precision(spec: ExtractorSpec) -> str:
     """Return the precision to extract in. The default is fp32, since shards outlive the machine that made them."""
     if is_text(spec):  # Training adds far more noise to these than rounding does.
@@ -90,7 +69,7 @@ def shard_precision(spec: ExtractorSpec) -> str:
 def plan_shards(
     folder: Location,
     photos: Sequence[AnnotatedPhoto],
-    digests: dict[str, str],
+    sources: Mapping[str, PhotoSource],
     spec: ExtractorSpec,
     shard_size: int,
     hidden: HeldOutWords,
@@ -105,21 +84,30 @@ def plan_shards(
         chunk = list(photos[start : start + shard_size])
         content: list[object] = [
             {key: value for key, value in asdict(spec).items() if value != ""},
-            [(p.id, p.file, p.captions, p.tags, p.boxes, digests[p.id]) for p in chunk],
+            [(p.id, p.file, p.captions, p.tags, p.boxes, sources[p.id].digest) for p in chunk],
         ]
         content += [[photo.domain for photo in chunk]] if any(photo.domain for photo in chunk) else []
         content += [hidden] if spec.has_boxes else []
         content += [precision] if precision else []
         digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
-        jobs.append(ShardJob(folder / f"part-{number:05d}-{digest}.parquet", chunk, hidden))
+        jobs.append(
+            ShardJob(
+                folder / f"part-{number:05d}-{digest}.parquet", chunk, [sources[photo.id] for photo in chunk], hidden
+            )
+        )
     return jobs
 
 
-def unfinished(jobs: Sequence[ShardJob]) -> list[ShardJob]:
+def unfinished(jobs: Sequence[ShardJob], warn: Callable[[str], None]) -> list[ShardJob]:
     """Return the jobs whose shards are missing or damaged."""
+
+    def is_done(job: ShardJob) -> bool:
+        if not (whole := is_whole(job.target, len(job.photos))) and job.target.exists():
+            warn(f"{job.target} is damaged, and is extracted again")
+        return whole
+
     with ThreadPoolExecutor(4) as pool:
-        whole = list(pool.map(lambda job: is_whole(job.target, len(job.photos)), jobs))
-    return [job for job, done in zip(jobs, whole, strict=True) if not done]
+        return [job for job, done in zip(jobs, pool.map(is_done, jobs), strict=True) if not done]
 
 
 def old_manifest(folder: Location) -> Manifest | None:

@@ -11,7 +11,14 @@ from nocrek.common.folders import Tree, is_hidden, read_tree, stamp_of
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.photos.orientation import sidecar_names, sidecar_orientation
-from nocrek.photos.suffixes import CAMERA_SUFFIXES, RAW_SUFFIXES, is_photo, is_unread_photo, suffix_of
+from nocrek.photos.suffixes import (
+    CAMERA_SUFFIXES,
+    RAW_SUFFIXES,
+    UNREAD_SUFFIXES,
+    is_misnamed_photo,
+    is_photo,
+    suffix_of,
+)
 
 _S3_THREADS = 16
 _NAMES_SHOWN = 5
@@ -74,8 +81,10 @@ def list_photos(path: str | os.PathLike[str]) -> Listing:
                 passed_over["they are hidden"].append(spelled(name))
         elif is_photo(name):
             names.append(name)
-        elif is_unread_photo(file):
-            passed_over[f"the type {suffix_of(name) or 'without a suffix'} is not read"].append(spelled(name))
+        elif suffix_of(name) in UNREAD_SUFFIXES:
+            passed_over[f"the type {suffix_of(name)} is not read"].append(spelled(name))
+        elif is_misnamed_photo(file):
+            passed_over["their names lack a photo's suffix"].append(spelled(name))
     photos = {
         name: _photo(spelled(name), tree.files[name], tree.stamps.get(name) or stamp_of(tree.files[name]), orientation)
         for name, orientation in zip(names, _orientations(tree, names), strict=True)

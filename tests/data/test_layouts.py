@@ -10,7 +10,7 @@ from PIL import Image
 from nocrek import NocrekError
 from nocrek.common.storage import Location
 from nocrek.data import extraction
-from nocrek.data.captions.annotations import attach_boxes, read_photos
+from nocrek.data.captions.annotations import attach_boxes, read_photos, spacing_notice
 from nocrek.data.captions.matching import pair_photos
 from nocrek.data.captions.photo import AnnotatedPhoto
 from nocrek.data.shards import Split
@@ -148,6 +148,68 @@ def test_photos_are_found_where_the_public_archives_put_them(prepared, tmp_path,
     draw(tmp_path, f"{kept_in}a.jpg")
     source = saved(tmp_path, "a.json", [{"image_path": f"{named}a.jpg", "image_id": "a", "caption": "A kite."}])
     assert prepared(source) == {"train": {"a": ["A kite."]}}
+
+
+def task(address, *annotations):
+    guess = [{"result": [{"type": "textarea", "from_name": "caption", "value": {"text": ["A guess."]}}]}]
+    return {"id": 1, "data": {"note": "x", "picture": address}, "annotations": annotations, "predictions": guess}
+
+
+def annotation(*texts, was_cancelled=False):
+    boxes = [("textarea", "caption", {"text": texts}), ("textarea", "remarks", {"text": ["Blurred."]})]
+    boxes += [("choices", "quality", {"choices": ["Good"]}), ("textarea", "caption", {"x": 1, "text": ["A tail."]})]
+    results = [{"type": kind, "from_name": name, "value": value} for kind, name, value in boxes]
+    return {"result": results, "was_cancelled": was_cancelled}
+
+
+KITE, MUG = "/data/upload/7/0a1b2c3d-my_kite.jpg", "/data/local-files/?d=set%202/mug.jpg"
+LABEL_STUDIO = {
+    "full.json": [
+        task(KITE, annotation("A kite."), annotation("Skipped.", was_cancelled=True), annotation("A red kite.")),
+        task(MUG, annotation("A mug.")),
+        task("/data/upload/7/ffffffff-undone.jpg"),
+    ],
+    "min.json": [
+        {"picture": KITE, "id": 1, "caption": {"text": ["A kite.", "A red kite."]}, "annotation_id": 1},
+        {"picture": "https://example.org/set%202/mug.jpg?signed=1", "id": 2, "caption": "A mug.", "annotation_id": 2},
+    ],
+    "table.csv": f'caption,captioning,id\n"{{""text"": [""A kite."", ""A red kite.""]}}",{KITE},1\nA mug.,{MUG},2\n',
+}
+
+
+@pytest.mark.parametrize("name", LABEL_STUDIO)
+@pytest.mark.parametrize("kite", ["my kite.jpg", "0a1b2c3d-my_kite.jpg"])
+def test_label_studios_exports(prepared, tmp_path, name, kite):
+    draw(tmp_path / "photos", kite, "mug.jpg")
+    found = prepared(saved(tmp_path, name, LABEL_STUDIO[name]), "--images", tmp_path / "photos")
+    assert found == {"train": {"my_kite.jpg": ["A kite.", "A red kite."], "set 2/mug.jpg": ["A mug."]}}
+
+
+def test_two_uploads_of_one_name_stay_two_photos(tmp_path):
+    tasks = [task(f"/data/upload/1/{digit * 8}-a.jpg", annotation("A kite.")) for digit in "12"]
+    assert [photo.file for photo in read_photos(saved(tmp_path, "a.json", tasks))] == [
+        "11111111-a.jpg",
+        "22222222-a.jpg",
+    ]
+
+
+def test_captions_without_spaces_are_pointed_out(prepared, cli, tiny_checkpoints, tmp_path):
+    draw(tmp_path, "a.jpg")
+    source = saved(tmp_path, "a.csv", "image,caption\na.jpg,桌子上有一个杯子。")
+    assert "no spaces" in cli("prepare", source, "--output", tmp_path / "o", "--extractor", tiny_checkpoints[0])[2]
+    assert spacing_notice(["凧が空を飛んでいる"]) and spacing_notice(["ว่าวลอยอยู่บนท้องฟ้า ตอนเย็น"])
+    assert not spacing_notice(["桌子 上 有 一个 杯子", "하늘에 연이 날고 있다", "a sign that says 東京都庁舎", "kite"])
+
+
+def test_a_damaged_shard_and_a_turned_photo_are_extracted_again(prepared, tmp_path):
+    draw(tmp_path, "a.jpg")
+    prepared(source := saved(tmp_path, "a.csv", "image,caption\na.jpg,A kite."))
+    whole = (shard := next(tmp_path.glob("out/train/*.parquet"))).read_bytes()
+    shard.write_bytes(whole[:600] + b"damage!!" + whole[608:])
+    assert prepared(source) == {"train": {"a.jpg": ["A kite."]}}
+    assert shard.read_bytes() == whole
+    saved(tmp_path, "a.xmp", '<RDF xmlns:t="http://ns.adobe.com/tiff/1.0/"><Description t:Orientation="6"/></RDF>')
+    assert "other photos or settings" in prepared(source)
 
 
 def test_shards_of_another_precision_are_not_reused(prepared, tmp_path, monkeypatch):

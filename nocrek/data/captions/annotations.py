@@ -1,6 +1,8 @@
 """Reads captioned photos from a file or a folder, and adds what other files say about them."""
 
 import math
+import re
+from collections.abc import Sequence
 
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
@@ -11,6 +13,11 @@ from nocrek.data.captions.photo import AnnotatedPhoto, expecting, photo_id
 from nocrek.errors import NocrekError
 from nocrek.language.words import split_words, tidy
 
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+_UNSPACED_LETTER = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_LETTERS_A_WORD = 7
+"""More than words have on average in these scripts."""
+
 
 def read_photos(source: Location) -> list[AnnotatedPhoto]:
     """Read a caption file or a folder, in any known layout. Photos without a caption are kept."""
@@ -18,11 +25,29 @@ def read_photos(source: Location) -> list[AnnotatedPhoto]:
     photos, is_test_set = (read_folder(source), False) if source.is_folder() else read_file(source)
     if not has_unique_ids(photos):
         raise NocrekError(f"{source}: two photos have the same id")
-    for photo in photos:
-        photo.captions = [caption for caption in photo.captions if split_words(caption)]
-    if not (any(photo.captions for photo in photos) or (photos and is_test_set)):
+    if not (any(photo.captions for photo in with_words(photos)) or (photos and is_test_set)):
         raise NocrekError(f"{source}: holds no captions")
     return photos
+
+
+def with_words(photos: list[AnnotatedPhoto]) -> list[AnnotatedPhoto]:
+    """Drop the captions that hold no word."""
+    for photo in photos:
+        photo.captions = [caption for caption in photo.captions if split_words(caption)]
+    return photos
+
+
+def spacing_notice(captions: Sequence[str]) -> str | None:
+    """Return a warning if many captions are in a script that has no spaces between its words."""
+    counts = [(len(_UNSPACED_LETTER.findall(text)), len(text.split())) for text in captions if not text.isascii()]
+    unspaced = sum(letters > _LETTERS_A_WORD * words or (words == 1 and letters > 3) for letters, words in counts)
+    if unspaced <= len(captions) / 20:
+        return None
+    return (
+        f"{unspaced} of {len(captions)} captions have no spaces between their words, so each sentence counts as one "
+        "word, and training and scores mean nothing. Put spaces between the words first, with a segmenter such as "
+        "jieba (Chinese), MeCab (Japanese) or PyThaiNLP (Thai)"
+    )
 
 
 def captioned(photos: list[AnnotatedPhoto]) -> list[AnnotatedPhoto]:

@@ -10,7 +10,7 @@ from nocrek.common.folders import files_in
 from nocrek.common.records import read_text
 from nocrek.common.storage import Location
 from nocrek.data.captions.layouts import has_unique_ids, named_by_file, read_file
-from nocrek.data.captions.photo import AnnotatedPhoto, split_of_file, split_of_folder
+from nocrek.data.captions.photo import AnnotatedPhoto, split_of_file, split_of_path
 from nocrek.errors import NocrekError
 from nocrek.language.words import tidy
 from nocrek.photos.suffixes import is_photo
@@ -47,22 +47,18 @@ def read_folder(folder: Location) -> list[AnnotatedPhoto]:
     splits = [split_of_file(name) for name in at_top]
     tables = at_top if all(splits) and len(set(splits)) == len(splits) else []
     for below, names in by_folder.items() if not tables else ():
-        own = _tables(names)
-        if _split_of_path(below) or (own and re.fullmatch(METADATA, own[0].lower())):
-            if len(own) > 1:
+        found = _tables(names)
+        if split_of_path(below) or (found and re.fullmatch(METADATA, found[0].lower())):
+            if len(found) > 1:
                 raise NocrekError(
-                    f"{folder / below}: holds {len(own)} CSV or JSON files; name the one with the captions"
+                    f"{folder / below}: holds {len(found)} CSV or JSON files; name the one with the captions"
                 )
-            tables += [f"{below}/{name}" for name in own]
+            tables += [f"{below}/{name}" for name in found]
     if photos := _from_tables(folder, tables) or _from_sidecars(folder, files):
         return photos
     if at_top:
         raise NocrekError(f"{folder}: holds {len(at_top)} CSV or JSON files; name the one with the captions")
     raise NocrekError(f"{folder}: holds no CSV or JSON file of captions, and no .txt file beside a photo")
-
-
-def _split_of_path(folder: str) -> str | None:
-    return next(filter(None, map(split_of_folder, folder.split("/"))), None)
 
 
 def _from_tables(folder: Location, tables: Sequence[str]) -> list[AnnotatedPhoto]:
@@ -72,7 +68,7 @@ def _from_tables(folder: Location, tables: Sequence[str]) -> list[AnnotatedPhoto
         for photo in read_file(folder / table)[0]:
             file = posixpath.normpath(posixpath.join(below, photo.file)) if photo.file else ""
             photo.id = file if photo.id == photo.file else photo.id
-            photo.file, photo.split = file, photo.split or _split_of_path(below) or split_of_file(name)
+            photo.file, photo.split = file, photo.split or split_of_path(below) or split_of_file(name)
             photos.append(photo)
     return photos if has_unique_ids(photos) else named_by_file(photos)
 
@@ -86,7 +82,7 @@ def _from_sidecars(folder: Location, files: Sequence[str]) -> list[AnnotatedPhot
         lines = read_text(folder / sidecar).splitlines() if sidecar else []
         # Lines of numbers alone are boxes, as YOLO keeps them.
         captions = [tidy(line) for line in lines if re.search(r"[^\W\d_]", line)]
-        return AnnotatedPhoto(file, file, captions, split=_split_of_path(posixpath.dirname(file)))
+        return AnnotatedPhoto(file, file, captions, split=split_of_path(posixpath.dirname(file)))
 
     with ThreadPoolExecutor(16 if folder.on_s3 else 1) as pool:
         photos = list(pool.map(read, filter(is_photo, files)))
@@ -102,14 +98,28 @@ def locate_photos(photos: Sequence[AnnotatedPhoto], images: Location, say: Calla
     by_folder: dict[str, list[AnnotatedPhoto]] = {}
     for photo in photos:
         by_folder.setdefault(posixpath.dirname(photo.file), []).append(photo)
-    for named, own in by_folder.items():
-        files = [posixpath.basename(photo.file) for photo in own]
+    for named, group in by_folder.items():
+        files = [posixpath.basename(photo.file) for photo in group]
         if named and ((images / named).is_folder() or any(names[file] > 1 for file in files)):
             continue
         for other in (f"{named}_images", "") if named else ("", *_PHOTO_FOLDERS):
             if all(files) and any((images / posixpath.join(other, file)).exists() for file in files[:20]):
                 if other != named:
-                    say(f"Reading {len(own)} photo(s) from {images / other}")
-                    for photo, file in zip(own, files, strict=True):
+                    say(f"Reading {len(group)} photo(s) from {images / other}")
+                    for photo, file in zip(group, files, strict=True):
                         photo.file = posixpath.join(other, file)
                 break
+        _find_renamed(group, images, say)
+
+
+def _find_renamed(photos: Sequence[AnnotatedPhoto], images: Location, say: Callable[[str], None]) -> None:
+    """Label Studio calls "my photo (1).jpg" "my_photo_1.jpg", and keeps it as "3f2a9c1e-my_photo_1.jpg"."""
+    folder, wanted = posixpath.dirname(photos[0].file), {posixpath.basename(photo.file): photo for photo in photos}
+    present = set((images / folder).children() if (images / folder).is_folder() else ())
+    candidates: dict[str, list[str]] = {}
+    for name in present.difference(wanted):
+        candidates.setdefault(re.sub(r"^[0-9a-f]{8}-|[^-\w.]", "", tidy(name).replace(" ", "_")), []).append(name)
+    if renamed := [name for name in wanted if name not in present and len(candidates.get(name, ())) == 1]:
+        say(f"Reading {len(renamed)} photo(s) under another name, such as {renamed[0]} as {candidates[renamed[0]][0]}")
+    for name in renamed:
+        wanted[name].file = posixpath.join(folder, candidates[name][0])

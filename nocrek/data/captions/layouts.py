@@ -1,7 +1,12 @@
 """The layouts of caption files. A new set usually needs only its field names in `FIELDS`."""
 
+import json
+import posixpath
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +17,7 @@ from nocrek.common.markup import without_fence
 from nocrek.common.records import read_bytes, read_text
 from nocrek.common.rows import Columns, Row, is_json, json_items, numbered, object_rows, parse_rows, table_rows
 from nocrek.common.storage import Location
+from nocrek.data.captions.label_studio import UPLOAD_PREFIX, is_task, path_in, task_row
 from nocrek.data.captions.photo import AnnotatedPhoto, expecting, photo_id, split_name
 from nocrek.errors import NocrekError
 from nocrek.language.words import tidy
@@ -38,11 +44,12 @@ FIELDS = {
     "domain": (),
     "is_rejected": (),
     "is_precanned": (),
+    "was_cancelled": (),
 }
 """Each field with its other names, the preferred first. Case, spaces and underscores don't matter."""
 
-_UNUSABLE = ("is_rejected", "is_precanned")
-"""VizWiz marks spam, and the stock sentence for a photo that can't be made out."""
+_UNUSABLE = ("is_rejected", "is_precanned", "was_cancelled")
+"""VizWiz marks spam, and the stock sentence for a photo that can't be made out. Label Studio marks skipped tasks."""
 _LISTS = ("annotations", "data", "images")
 """The keys under which a JSON object may hold its rows."""
 _HEADERLESS = re.compile(
@@ -65,8 +72,11 @@ def read_file(source: Location, names_photos: bool = True) -> tuple[list[Annotat
             return [
                 AnnotatedPhoto(f"#{number}", "", [tidy(line)]) for number, line in enumerate(text.splitlines(), 1)
             ], False
-        return _from_rows(table_of_captions(text, source), names_photos), False
+        return photos_of_rows(_with_images(lambda fields: table_of_captions(text, source, fields)), names_photos), False
     items = json_items(text, source)
+    if items and is_task(items[0][1]):
+        with expecting(source, "a Label Studio export"):
+            items = [(where, task_row(task, ("caption", *FIELDS["caption"]))) for where, task in items]
     document = items[0][1] if len(items) == 1 and isinstance(items[0][1], dict) else {}
     images = document.get("images")
     first = images[0] if isinstance(images, list) and images and isinstance(images[0], dict) else {}
@@ -120,14 +130,24 @@ def unwrapped(items: list[tuple[str, Any]], source: Location) -> list[tuple[str,
 def _from_objects(
     items: Sequence[tuple[str, Any]], source: Location, names_photos: bool
 ) -> tuple[list[AnnotatedPhoto], bool]:
-    rows = object_rows(items, source, FIELDS, required=())
+    rows = _with_images(lambda fields: object_rows(items, source, fields, required=()))
     if rows and not any("caption" in row.given for row in rows):
         # A test set has ids and files, and no sentences under some unknown key.
         prose = any(isinstance(value, str) and value.count(" ") > 1 for value in items[0][1].values())
         if rows[0].given >= {"image", "image_id"} and not prose:
-            return _from_rows(rows), True
+            return photos_of_rows(rows), True
         object_rows(items, source, FIELDS, required=("caption",))  # Names the keys.
-    return _from_rows(rows, names_photos), False
+    return photos_of_rows(rows, names_photos), False
+
+
+def _with_images(parse: Callable[[Columns], list[Row]]) -> list[Row]:
+    """Parse rows. If no known column names the photos, the one other column that holds photos' paths does."""
+    rows = parse(FIELDS)
+    if not rows or not rows[0].given.isdisjoint(("image", "image_id")):
+        return rows
+    tried = (parse({**FIELDS, "image": (heading,)}) for heading in rows[0].ignored)
+    found = [other for other in tried if is_photo(path_in(str(other[0].values.get("image"))))]
+    return found[0] if len(found) == 1 else rows
 
 
 def file_and_id(row: Row) -> tuple[str, str]:
@@ -139,7 +159,7 @@ def file_and_id(row: Row) -> tuple[str, str]:
         names = ", ".join(("image", *FIELDS["image"], "image_id"))
         hint = f"; use {names}, or prepare captions that have no photos with --text-only"
         raise NocrekError(f"{row.where}: the image is missing{'' if 'image' in row.given else hint}")
-    file = _without_number(file).replace("\\", "/")
+    file = _without_number(path_in(file)).replace("\\", "/")
     in_name = _COCO_FILE.search(file)  # BLIP's val and test files give the id only here.
     return file, key or (in_name[1] if in_name else "")
 
@@ -149,7 +169,8 @@ def _without_number(file: str) -> str:
     return re.sub(r"(\.\w+)#\d+$", r"\1", file) if "#" in file else file
 
 
-def _from_rows(rows: list[Row], names_photos: bool = True) -> list[AnnotatedPhoto]:
+def photos_of_rows(rows: list[Row], names_photos: bool = True) -> list[AnnotatedPhoto]:
+    """Join the rows of each photo."""
     photos: dict[str, AnnotatedPhoto] = {}
     one_id_each = True
     for number, row in enumerate(rows, 1):
@@ -166,15 +187,40 @@ def _from_rows(rows: list[Row], names_photos: bool = True) -> list[AnnotatedPhot
             photo.captions += captions
         if "tags" in row.values:
             photo.tags = list(dict.fromkeys([*photo.tags, *row.items("tags")]))
-    found = list(photos.values())
+    found = _without_upload_prefixes(list(photos.values()))
     return found if one_id_each and has_unique_ids(found) else named_by_file(found)
+
+
+def _without_upload_prefixes(photos: list[AnnotatedPhoto]) -> list[AnnotatedPhoto]:
+    """Give uploads their own names back. Two of one name are two photos, and keep the prefix that tells them apart."""
+    names = Counter(UPLOAD_PREFIX.sub("", photo.file) for photo in photos)
+    for photo in photos:
+        if (name := UPLOAD_PREFIX.sub("", photo.file)) != photo.file:
+            name = name if names[name] == 1 else posixpath.basename(photo.file)
+            photo.id, photo.file = name if photo.id == photo.file else photo.id, name
+    return photos
 
 
 def _captions(row: Row) -> list[str]:
     if _is_unusable(row.values):
         return []
+    if "caption" in row.values:
+        row = replace(row, values=row.values | {"caption": _without_objects(row.values["caption"])})
     # A row of Flickr30k's results.csv lacks the bar between the caption's number and the caption.
     return [tidy(text) for text in row.texts("caption") or row.text("comment_number").split(maxsplit=1)[1:]]
+
+
+def _without_objects(value: Any) -> Any:
+    """Label Studio wraps several captions in {"text": [...]}, and the Hub's COCO sets wrap each in {"raw": ...}."""
+    if isinstance(value, str) and value.startswith(('{"', '[{"')):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        return value.get("text", value.get("raw", value))
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        parts = [_without_objects(item) if isinstance(item, dict) else item for item in value]
+        return [text for part in parts for text in (part if isinstance(part, list) else [part])]
+    return value
 
 
 def has_unique_ids(photos: Sequence[AnnotatedPhoto]) -> bool:

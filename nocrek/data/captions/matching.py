@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 
-from nocrek.data.features.rows import key_of
+from nocrek.data.captions.photo import key_of
 from nocrek.photos.suffixes import is_photo
 
 Files = Mapping[str, str]

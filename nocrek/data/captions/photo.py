@@ -51,6 +51,13 @@ def photo_id(value: object) -> str:
     return number[1] if number else text
 
 
+def key_of(text: object) -> str:
+    """What "COCO_val2014_000000000042.jpg", "000000000042" and 42 have in common."""
+    name = re.sub(r"\.(jpe?g|png)$", "", str(text).strip().rpartition("/")[2], flags=re.IGNORECASE)
+    number = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)", name)
+    return number[1] if number else name
+
+
 def split_name(text: str, where: object) -> str:
     """Check a split's name, and spell the usual ones as train, val and test."""
     name = text.strip().lower()
@@ -71,3 +78,8 @@ def split_of_folder(name: str) -> str | None:
         r"(train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?)(?:\d{4}|[-_ ]?(?:images|set))?", name.lower()
     )
     return split_name(found[1], name) if found else None
+
+
+def split_of_path(folder: str) -> str | None:
+    """Return the split that the first such folder of a relative path is named for."""
+    return next(filter(None, map(split_of_folder, folder.split("/"))), None)

@@ -7,8 +7,8 @@ import numpy as np
 
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
-from nocrek.data.captions.annotations import expecting
-from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, key_of, reading, shaped, surest_first
+from nocrek.data.captions.photo import expecting, key_of
+from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, reading, shaped, surest_first
 
 _LONGEST_SIDE = 1024
 _ROUNDING = 2  # pixels

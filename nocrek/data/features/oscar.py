@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from nocrek.common.records import read_yaml
 from nocrek.common.storage import Location
-from nocrek.data.features.rows import WIDTH, FeatureRow, decoded, key_of, reading, surest_first, tsv_rows
+from nocrek.data.captions.photo import key_of
+from nocrek.data.features.rows import WIDTH, FeatureRow, decoded, reading, surest_first, tsv_rows
 from nocrek.errors import NocrekError
 from nocrek.vision.spec import BOX_VALUES
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,13 +31,6 @@ class FeatureRow:
             raise ValueError("the id is missing")
         if not (np.abs(self.features) <= np.finfo(np.float16).max).all() or not np.isfinite(self.corners).all():
             raise ValueError("it holds a value that is not finite, or too large for fp16")
-
-
-def key_of(text: object) -> str:
-    """What "COCO_val2014_000000000042.jpg", "000000000042" and 42 have in common."""
-    name = re.sub(r"\.(jpe?g|png)$", "", str(text).strip().rpartition("/")[2], flags=re.IGNORECASE)
-    number = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)", name)
-    return number[1] if number else name
 
 
 def surest_first(labels: Iterable[tuple[str, float]]) -> list[str]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from nocrek.common.records import read_text
 from nocrek.common.storage import Location
-from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, decoded, key_of, reading, surest_first, tsv_rows
+from nocrek.data.captions.photo import key_of
+from nocrek.data.features.rows import WIDTH, FeatureRow, as_fractions, decoded, reading, surest_first, tsv_rows
 
 _BOTTOM_UP, _LXMERT = 6, 10
 
