@@ -3,7 +3,6 @@ import gc
 import os
 import shutil
 import uuid
-from collections import Counter
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -45,10 +44,12 @@ def shares_ray(item):
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
     """Put the tests that share a Ray together, and the slow files first, so that xdist's workers end together."""
-    slow = Counter(item.path for item in items if item.get_closest_marker("slow") and not shares_ray(item))
-    items.sort(key=lambda item: (not shares_ray(item), item.path.name not in LONGEST, not slow[item.path]))
+    slow = {item.path for item in items if item.get_closest_marker("slow") and not shares_ray(item)}
+    items.sort(key=lambda item: (not shares_ray(item), item.path.name not in LONGEST, item.path not in slow))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("ray" if shares_ray(item) else item.path.stem))
+        item.add_marker(
+            pytest.mark.xdist_group("ray" if shares_ray(item) else f"{item.path.parent.name}.{item.path.stem}")
+        )
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]

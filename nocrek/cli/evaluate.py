@@ -50,7 +50,9 @@ def _report(scores: dict[str, Any]) -> str:
             lines.append(f"{name:<12}{value:7.2f}" + (" ({:.1f} to {:.1f})".format(*interval) if interval else ""))
     for name, parts in scores.items():
         if "_by_" in name and parts:
-            lines.append(f"{name.replace('_', ' ')}: " + ", ".join(f"{key} {it:.1f}" for key, it in parts.items()))
+            lines.append(
+                f"{name.replace('_', ' ')}: " + ", ".join(f"{key} {score:.1f}" for key, score in parts.items())
+            )
     lines.append(
         f"Covered {scores['photos']} of {scores['reference_photos']} photos; "
         f"{scores['novel_photos']} have a held-out word in a reference."

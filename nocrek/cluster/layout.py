@@ -25,8 +25,8 @@ class Layout(NamedTuple):
 
 def totals(nodes: Sequence[Nodes]) -> Nodes:
     """Add up the CPUs, the GPUs and the number of all these nodes."""
-    cpus, gpus = sum(it.cpus * it.number for it in nodes), sum(it.gpus * it.number for it in nodes)
-    return Nodes(cpus, gpus, sum(it.number for it in nodes))
+    cpus, gpus = sum(kind.cpus * kind.number for kind in nodes), sum(kind.gpus * kind.number for kind in nodes)
+    return Nodes(cpus, gpus, sum(kind.number for kind in nodes))
 
 
 def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None = None) -> Layout:
@@ -43,7 +43,7 @@ def lay_out(nodes: Sequence[Nodes], workers: int, device: str, cores: int | None
     # One CPU stays free, or Ray Data would wait for ever.
     most = min((cpus - 1) // workers, max(1, cores // workers) if cores else cpus, CORES_A_GPU if gpu else cpus)
     for threads in range(most, 0, -1):
-        if sum(min(it.cpus // threads, it.gpus if gpu else workers) * it.number for it in nodes) >= workers:
+        if sum(min(kind.cpus // threads, kind.gpus if gpu else workers) * kind.number for kind in nodes) >= workers:
             return Layout(gpu, threads)
     raise NocrekError(
         f"{workers} worker(s) need a CPU each{' beside their GPU' if gpu else ''}, and Ray Data needs one more, "

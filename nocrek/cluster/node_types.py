@@ -35,8 +35,8 @@ def limit_of(config: Mapping[str, Any], running: Sequence[Nodes], for_gpus: bool
 
     room, head = config.get("max_workers", _DEFAULT_MAX_WORKERS), config.get("head_node_type")
     offered = [
-        sized(own.get("resources") or {}, own.get("max_workers", 0 if name == head else room))
-        for name, own in types.items()
+        sized(kind.get("resources") or {}, kind.get("max_workers", 0 if name == head else room))
+        for name, kind in types.items()
     ]
     possible = [sized(types.get(head, {}).get("resources") or {})]
     for nodes in sorted(offered, key=size, reverse=True):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from nocrek.common.storage import Location
+from nocrek.data.captions.annotations import attach_boxes, captioned, read_photos, spacing_notice
 from nocrek.data.held_out import COCO_WORDS, HeldOutWords, parse_held_out
 from nocrek.errors import NocrekError
 from nocrek.evaluation.chair import Objects
@@ -74,12 +75,12 @@ def evaluate(
         raise NocrekError("none of the captioned photos has a reference to score against")
     words = words or dict(stored_words or COCO_WORDS)
     scores = score_captions(truths, captions, words, objects=classes, bootstrap=bootstrap, spice=spice)
-    return scores | ({"note": _ONE_PHOTO} if len(captions) == 1 else {})
+    unspaced = spacing_notice([text for truth in truths.values() for text in truth.captions])
+    notes = [note.rstrip(".") for note in (unspaced, len(captions) == 1 and _ONE_PHOTO) if note]
+    return scores | ({"note": ". ".join(notes)} if notes else {})
 
 
 def _from_files(references: Address, results: Address, boxes: Address | None) -> _Paired:
-    from nocrek.data.captions.annotations import attach_boxes, captioned, read_photos
-
     source = Location.parse(references)
     listed = read_photos(source)
     if boxes:

@@ -144,7 +144,9 @@ def with_words(model: Model, recipe: Recipe, found: Statistics) -> Model:
     lexicon = Lexicon((*old.words, *added), dict(Counter(old.familiar) + Counter(found.lexicon.familiar)))
     network = replace(model.network.config, words=len(lexicon.words)).network()
     network.load_state_dict(weights)
-    held_out = {word: own for word, own in model.settings.held_out.items() if found.word_counts.keys().isdisjoint(own)}
+    held_out = {
+        word: forms for word, forms in model.settings.held_out.items() if found.word_counts.keys().isdisjoint(forms)
+    }
     settings = replace(
         model.settings, network=network.config, retrieval=recipe.retrieval, decoding=recipe.decoding, held_out=held_out
     )

@@ -68,8 +68,8 @@ class Order:
             order = turns.argsort(1)[:, taken * self.batch_size // workers :]
             left = np.sort(order, 1)
             rows = np.take_along_axis(runs, left, 1)
-        own = rows[rank]
-        shard_of = np.searchsorted(starts, own, "right") - 1
-        groups = np.split(np.arange(len(own)), np.flatnonzero(np.diff(shard_of)) + 1)
-        pieces = [(int(shard_of[group[0]]), own[group] - starts[shard_of[group]]) for group in groups if len(group)]
+        dealt = rows[rank]
+        shard_of = np.searchsorted(starts, dealt, "right") - 1
+        groups = np.split(np.arange(len(dealt)), np.flatnonzero(np.diff(shard_of)) + 1)
+        pieces = [(int(shard_of[group[0]]), dealt[group] - starts[shard_of[group]]) for group in groups if len(group)]
         return Share(pieces, np.searchsorted(left[rank], order[rank]))

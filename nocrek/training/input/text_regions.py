@@ -65,10 +65,10 @@ class RegionMap:
         x = torch.stack([example.regions[0] for example in examples]).float() - self.text_mean
         nearest = (x @ self.texts.T).topk(min(_NEIGHBOURS, len(self.texts))).indices
         rngs = generators(examples, (*seed, 1))  # Other numbers than those that the step draws with this seed.
-        drawn = torch.stack([own[rng.integers(len(own))] for own, rng in zip(nearest, rngs, strict=True)])
+        drawn = torch.stack([photos[rng.integers(len(photos))] for photos, rng in zip(nearest, rngs, strict=True)])
         likely = (x @ self.matrix).view(len(x), *self.region_mean.shape) + self.region_mean
         regions = normalize(likely + self.residuals[drawn], dim=-1).half()
-        return [replace(example, regions=own) for example, own in zip(examples, regions, strict=True)]
+        return [replace(example, regions=made_up) for example, made_up in zip(examples, regions, strict=True)]
 
 
 def fit_region_map(texts: Split, train: Split, extractor: Extractor, seed: int) -> RegionMap:

@@ -25,8 +25,8 @@ def pack_masked(
     captions: Sequence[Sequence[list[int]]], shown: Sequence[Sequence[list[int]]], positions: int, device: torch.device
 ) -> Packed:
     """Pack captions for masked-word training. `shown` is the input, and the loss counts where it has a mask."""
-    packed = pack([[[*tokens, END] for tokens in own] for own in captions], positions, device)
-    inputs = pack([[[*tokens, END] for tokens in own] for own in shown], positions, device).inputs
+    packed = pack([[[*tokens, END] for tokens in per_photo] for per_photo in captions], positions, device)
+    inputs = pack([[[*tokens, END] for tokens in per_photo] for per_photo in shown], positions, device).inputs
     return Packed(inputs, packed.positions, packed.inputs, packed.captions, packed.real & (inputs == MASK))
 
 

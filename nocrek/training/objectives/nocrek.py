@@ -67,8 +67,8 @@ class Objective(nn.Module):
             segment.names.mentioned([*example.captions, *(example.tags or example.detected)]) for example in examples
         ]
         padded = [
-            pad_targets(own, count, len(segment.entries), config.padding_ratio, rng)
-            for own, count, rng in zip(targets, present.sum(1).tolist(), rngs, strict=True)
+            pad_targets(wanted, count, len(segment.entries), config.padding_ratio, rng)
+            for wanted, count, rng in zip(targets, present.sum(1).tolist(), rngs, strict=True)
         ]
         logits = self._scorer.matching_logits(self.model, features, segment.keys.text)
         match = deferred_hungarian_loss(logits, padded, config.no_object_weight, present)
@@ -104,29 +104,34 @@ class Objective(nn.Module):
         blurred = self._tokens[(3 * kind).long(), rows] + blur[..., None] * keys.token[(count * other).long() % count]
         new = keys.new.gather(1, rows)
         tokens = torch.where(new[..., None], normalize(blurred, dim=-1), keys.token[rows].float())
-        present = [own[finite].tolist() for own, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)]
+        present = [
+            retrieved[finite].tolist() for retrieved, finite in zip(rows.cpu(), top.isfinite().cpu(), strict=True)
+        ]
         return Prefix(regions, tokens, top, new, segment.root_words[rows], segment.root_priors[rows]), present
 
     def _caption_loss(self, prefix: Prefix, rows: Rows, examples: Sequence[Example], rngs: Generators) -> Tensor:
         captions = []
-        for example, own, rng in zip(examples, rows, rngs, strict=True):
-            forms = [form for row in own for form in self.segment.forms[row]]
+        for example, retrieved, rng in zip(examples, rows, rngs, strict=True):
+            forms = [form for row in retrieved for form in self.segment.forms[row]]
             texts = some_captions(example, self.config.captions_per_photo, rng)
             captions.append([[*self.model.lexicon.encode(split_words(text), forms), END] for text in texts])
         # A CPU pays for padding, so photos with captions of like length go together. A GPU is faster with one pass.
-        by_length = np.argsort([sum(map(len, own)) for own in captions], kind="stable")
+        by_length = np.argsort([sum(map(len, per_photo)) for per_photo in captions], kind="stable")
         groups = np.array_split(by_length, max(1, len(captions) // _CPU_GROUP) if self._device.type == "cpu" else 1)
         losses = [
             self._group_loss(prefix.only(group), [captions[n] for n in group], [rngs[n] for n in group]) * len(group)
-            for group in (own.tolist() for own in groups)
+            for group in (indices.tolist() for indices in groups)
         ]
         return torch.stack(losses).sum() / len(captions)
 
     def _group_loss(self, prefix: Prefix, captions: list[list[list[int]]], rngs: Generators) -> Tensor:
         positions = self.network.config.positions
         if self.network.config.masked:
-            captions = [[tokens[: positions - 1] for tokens in own] for own in captions]
-            shown = [[self._masked(tokens, rng) for tokens in own] for own, rng in zip(captions, rngs, strict=True)]
+            captions = [[tokens[: positions - 1] for tokens in per_photo] for per_photo in captions]
+            shown = [
+                [self._masked(tokens, rng) for tokens in per_photo]
+                for per_photo, rng in zip(captions, rngs, strict=True)
+            ]
             packed = pack_masked(captions, shown, positions, self._device)
             logits = self.network.at_masks(prefix, packed.inputs, packed.positions)
         else:

@@ -54,10 +54,10 @@ def pack(captions: Sequence[Sequence[Sequence[int]]], positions: int, device: to
     rows = [
         [
             (*triple, number, 1)
-            for number, tokens in enumerate(own)
+            for number, tokens in enumerate(per_photo)
             for triple in zip([END, *tokens], range(positions), tokens, strict=False)
         ]
-        for own in captions
+        for per_photo in captions
     ]
     *columns, real = pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(device).unbind(-1)
     return Packed(columns[0], columns[1], columns[2], columns[3], real.bool())

@@ -39,9 +39,11 @@ def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
     baseline is the mean of its photo's other samples.
     """
     count = log_probs.shape[1]
-    own = rewards[:, :count]
-    baseline = rewards[:, count:] if rewards.shape[1] > count else (own.sum(1, keepdim=True) - own) / (count - 1)
-    return -((own - baseline) * log_probs).mean()
+    sampled = rewards[:, :count]
+    baseline = (
+        rewards[:, count:] if rewards.shape[1] > count else (sampled.sum(1, keepdim=True) - sampled) / (count - 1)
+    )
+    return -((sampled - baseline) * log_probs).mean()
 
 
 class SelfCritical(nn.Module):
@@ -65,7 +67,7 @@ class SelfCritical(nn.Module):
         match, prefix, rows, targets = self.first_step(examples, rngs)
         drawn, device = self._draw(prefix, rngs), prefix.regions.device
         cider, words, invented, bad = self.reward_terms(examples, drawn, rows, targets).to(device)
-        samples = [own[: config.samples] for own in drawn]
+        samples = [per_photo[: config.samples] for per_photo in drawn]
         rewards = cider + config.alpha * words - config.invention_penalty * invented
         policy = policy_loss(self.log_probs(prefix, samples), rewards)
         retrieval = match().mean()
@@ -74,7 +76,9 @@ class SelfCritical(nn.Module):
             "loss": policy + self._retrieval_weight * retrieval,
             "retrieval": retrieval,
             **{name: values[:, : config.samples].mean() for name, values in logged.items()},
-            "length": torch.tensor(fmean(len(tokens) - (END in tokens) for own in samples for tokens in own)),
+            "length": torch.tensor(
+                fmean(len(tokens) - (END in tokens) for per_photo in samples for tokens in per_photo)
+            ),
         }
 
     @torch.no_grad()
@@ -96,9 +100,9 @@ class SelfCritical(nn.Module):
         segment, lexicon = self.segment, self._model.lexicon
         said: list[list[Phrase]] = []
         counts = []
-        for samples, own, right in zip(drawn, rows, targets, strict=True):
-            spellings = [text for row in own for text in (segment.entries[row].name, segment.entries[row].plural)]
-            rewarded = set(own).intersection(right) if self._config.only_targets else set(own)
+        for samples, retrieved, right in zip(drawn, rows, targets, strict=True):
+            spellings = [text for row in retrieved for text in (segment.entries[row].name, segment.entries[row].plural)]
+            rewarded = set(retrieved).intersection(right) if self._config.only_targets else set(retrieved)
             said.append([])
             for tokens in samples:
                 text = lexicon.render([token for token in tokens if token != END], spellings)

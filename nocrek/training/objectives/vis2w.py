@@ -29,10 +29,10 @@ class UpDownObjective(nn.Module):
             ]
             for example, rng in zip(examples, generators(examples, seed), strict=True)
         ]
-        steps = max(len(tokens) for own in captions for tokens in own)
+        steps = max(len(tokens) for per_photo in captions for tokens in per_photo)
         padded = torch.full((len(examples), max(map(len, captions)), steps), -1)
-        for photo, own in enumerate(captions):
-            for place, tokens in enumerate(own):
+        for photo, per_photo in enumerate(captions):
+            for place, tokens in enumerate(per_photo):
                 padded[photo, place, : len(tokens)] = torch.tensor(tokens)
         padded = padded.to(self._device)
         real = padded[..., 1:] >= 0

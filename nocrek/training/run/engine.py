@@ -41,7 +41,7 @@ def make_optimizer(objective: torch.nn.Module, recipe: "Recipe") -> torch.optim.
     for name, weights in objective.get_submodule("network").named_parameters():
         rate = recipe.optim.lr if name.startswith(_PRETRAINED) else recipe.optim.new_lr
         groups.setdefault((rate, recipe.optim.weight_decay if weights.dim() > 1 else 0.0), []).append(weights)
-    settings = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
+    settings = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
     return torch.optim.AdamW(settings, betas=(0.9, 0.98), eps=1e-6, fused=True)
 
 
@@ -110,8 +110,10 @@ def state_of(engine: Any) -> dict[str, Tensor]:
     state, divided = weights_of(engine), engine.zero_optimization()
     for name, weights in engine.module.network.named_parameters():
         for moment in _MOMENTS:
-            own = safe_get_full_optimizer_state(weights, moment) if divided else engine.optimizer.state[weights][moment]
-            state[f"{name}:{moment}"] = own.detach().cpu()
+            values = (
+                safe_get_full_optimizer_state(weights, moment) if divided else engine.optimizer.state[weights][moment]
+            )
+            state[f"{name}:{moment}"] = values.detach().cpu()
     return state
 
 
@@ -131,5 +133,5 @@ def _restore(engine: Any, optimizer: torch.optim.Optimizer, step: int, state: di
                 safe_set_full_optimizer_state(weights, state[f"{name}:{moment}"], moment)
             else:
                 optimizer.state[weights][moment].copy_(state[f"{name}:{moment}"])
-    for own in optimizer.state.values():
-        own["step"].fill_(step)
+    for moments in optimizer.state.values():
+        moments["step"].fill_(step)

@@ -26,8 +26,8 @@ from nocrek.training.recipe import (
 )
 
 _PACKAGE = Path(__file__).parents[2]
-_BUILT_IN = _PACKAGE.with_name("tuning") if (_PACKAGE.parent / "pyproject.toml").exists() else _PACKAGE / "tuning"
-"""A checkout has them beside the package, and the wheel has them in it."""
+# The wheel has them in the package, and a checkout has them beside it.
+_BUILT_IN = _PACKAGE / "tuning" if (_PACKAGE / "tuning").is_dir() else _PACKAGE.with_name("tuning")
 _STAGE_TWO_IGNORES = ("model.", "optim.epoch", "optim.batch_size", "optim.accumulation", "optim.lr", "optim.new_lr")
 _SWEEPABLE = (*STORED_WITH_MODEL, "model.", "loss.", "optim.", "scst.", "seed")
 

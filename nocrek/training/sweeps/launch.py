@@ -120,7 +120,9 @@ def _decoding_estimate(sweep: Sweep, model: Model, knowledge: EmbeddedEntries, v
 def _with_whole_addresses(sweep: Sweep) -> Sweep:
     """Put the endpoint and region into S3 addresses, since a trial's process may have other settings."""
     places = {key: getattr(sweep.recipe, key) or "" for key in ("data", "knowledge", "start")}
-    whole: dict[str, Any] = {key: Location.parse(it).uri for key, it in places.items() if it.startswith("s3://")}
+    whole: dict[str, Any] = {
+        key: Location.parse(place).uri for key, place in places.items() if place.startswith("s3://")
+    }
     return replace(sweep, recipe=replace(sweep.recipe, **whole))
 
 
@@ -152,7 +154,7 @@ def _from_shared_stage_one(sweep: Sweep, layout: Layout, folder: Location) -> Sw
 def _export_best(results: Results, sweep: Sweep, output: Location) -> None:
     from nocrek.training.sweeps.trials import trial_folder, tuned
 
-    best = next((it for it in results.trials if it.id == results.best), None)
+    best = next((trial for trial in results.trials if trial.id == results.best), None)
     if best is None:
         return
     target = output / "best"

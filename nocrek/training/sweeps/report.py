@@ -39,14 +39,16 @@ class Results:
 
     @classmethod
     def of(cls, trials: list[Outcome], wanted: int) -> "Results":
-        ranked = sorted(trials, key=lambda it: (it.state != "finished", -it.epochs, -it.scores.get("merit", 0)))
-        finished = [it for it in trials if it.state == "finished"]
-        best = max(finished, key=lambda it: it.scores["merit"]).id if finished else None
+        ranked = sorted(
+            trials, key=lambda trial: (trial.state != "finished", -trial.epochs, -trial.scores.get("merit", 0))
+        )
+        finished = [trial for trial in trials if trial.state == "finished"]
+        best = max(finished, key=lambda trial: trial.scores["merit"]).id if finished else None
         return cls(wanted, _ended(trials) < wanted, best, ranked)
 
     @property
     def summary(self) -> str:
-        states = [it.state for it in self.trials]
+        states = [trial.state for trial in self.trials]
         counts = ", ".join(f"{states.count(state)} {state}" for state in _MARKERS if state in states) or "none begun"
         if self.partial:
             return f"PARTIAL: {_ended(self.trials)} of {self.wanted} trials have ended ({counts}); --resume goes on."
@@ -54,7 +56,7 @@ class Results:
 
 
 def _ended(trials: list[Outcome]) -> int:
-    return sum(it.state != "unfinished" for it in trials)
+    return sum(trial.state != "unfinished" for trial in trials)
 
 
 def _cell(value: object) -> str:
@@ -64,12 +66,12 @@ def _cell(value: object) -> str:
 
 
 def as_markdown(results: Results, sweep: Sweep) -> str:
-    scores = list(dict.fromkeys(name for it in results.trials for name in it.scores))
+    scores = list(dict.fromkeys(name for trial in results.trials for name in trial.scores))
     rows = [
-        [it.id, *(_cell(it.values[key]) for key in sweep.space), str(it.epochs)]
-        + [f"{it.scores[name]:.1f}" if name in it.scores else "" for name in scores]
-        + [_cell(f"{it.state}: {it.error}" if it.error else it.state)]
-        for it in results.trials
+        [trial.id, *(_cell(trial.values[key]) for key in sweep.space), str(trial.epochs)]
+        + [f"{trial.scores[name]:.1f}" if name in trial.scores else "" for name in scores]
+        + [_cell(f"{trial.state}: {trial.error}" if trial.error else trial.state)]
+        for trial in results.trials
     ]
     header = ["Trial", *sweep.space, "Epochs", *(name.removeprefix("val_") for name in scores), "State"]
     table = "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
@@ -81,18 +83,21 @@ def _plot(results: Results, sweep: Sweep) -> bytes:
 
     figure = Figure(figsize=(1 + 3 * len(sweep.space), 3.6), layout="constrained")
     panels = figure.subplots(1, len(sweep.space), sharey=True, squeeze=False)[0]
-    for axes, (key, own) in zip(panels, sweep.space.items(), strict=True):
+    for axes, (key, values) in zip(panels, sweep.space.items(), strict=True):
         for colour, (state, marker) in enumerate(_MARKERS.items()):
-            if trials := [it for it in results.trials if it.state == state and it.scores]:
-                places = [it.values[key] if isinstance(own, Range) else own.index(it.values[key]) for it in trials]
-                merits = [it.scores["merit"] for it in trials]
+            if trials := [trial for trial in results.trials if trial.state == state and trial.scores]:
+                places = [
+                    trial.values[key] if isinstance(values, Range) else values.index(trial.values[key])
+                    for trial in trials
+                ]
+                merits = [trial.scores["merit"] for trial in trials]
                 axes.scatter(places, merits, marker=marker, label=state, color=f"C{colour}")
         axes.set_xlabel(key)
-        if isinstance(own, Range):
-            axes.set_xscale("log" if own.log else "linear")
+        if isinstance(values, Range):
+            axes.set_xscale("log" if values.log else "linear")
             axes.tick_params("x", which="both", labelrotation=45, labelsize="small")
         else:
-            axes.set_xticks(range(len(own)), map(str, own), parse_math=False)
+            axes.set_xticks(range(len(values)), map(str, values), parse_math=False)
     panels[0].set_ylabel(f"val CIDEr + {sweep.file.f1_weight:g} × F1")
     panels[0].legend()
     figure.suptitle(results.summary, fontsize="small", wrap=True)
@@ -104,5 +109,5 @@ def _plot(results: Results, sweep: Sweep) -> bytes:
 def write_report(results: Results, sweep: Sweep, output: Location) -> None:
     write_document(output / RESULTS, results, formats.SWEEP_RESULTS)
     (output / "trials.md").write(as_markdown(results, sweep).encode())
-    if any(it.scores for it in results.trials):
+    if any(trial.scores for trial in results.trials):
         (output / "trials.png").write(_plot(results, sweep))

@@ -65,19 +65,21 @@ class _Reporter(tune.Callback):
         if outcomes == self._written:
             return
         for outcome in outcomes:
-            if outcome.state != "unfinished" and any(it.id == outcome.id and it != outcome for it in self._written):
+            if outcome.state != "unfinished" and any(
+                written.id == outcome.id and written != outcome for written in self._written
+            ):
                 tell(f"trial {outcome.id}  {outcome.state}  {outcome.error}".strip())
         write_report(Results.of(outcomes, self._sweep.file.trials), self._sweep, self._output)
         self._written = outcomes
 
 
 def _distribution(sweep: Sweep, key: str) -> optuna.distributions.BaseDistribution:
-    own = sweep.space[key]
-    if not isinstance(own, Range):
-        return optuna.distributions.CategoricalDistribution(own)
+    values = sweep.space[key]
+    if not isinstance(values, Range):
+        return optuna.distributions.CategoricalDistribution(values)
     if sweep.is_whole(key):
-        return optuna.distributions.IntDistribution(int(own.low), int(own.high), log=own.log)
-    return optuna.distributions.FloatDistribution(own.low, own.high, log=own.log)
+        return optuna.distributions.IntDistribution(int(values.low), int(values.high), log=values.log)
+    return optuna.distributions.FloatDistribution(values.low, values.high, log=values.log)
 
 
 def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
