@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from nocrek.cluster.runtime import environment, ray_session
+from nocrek.cluster.runtime import at_address, ray_session
 from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
 from nocrek.data import extraction, plan
@@ -88,7 +88,7 @@ def prepare(
     writer = _Writer(Location.parse(output), words, shard_size, skip_bad, overwrite)
 
     with ExitStack() as stack:
-        stack.enter_context(environment({"RAY_ADDRESS": address} if address else {}))
+        stack.enter_context(at_address(address))
         folder, packs = (given, []) if text_only or images or feature_files else find_packs(given)
         if text_only:
             splits = {(trained := split_name(split or TEXT_SPLIT, "--split")): _training_texts(given)}

@@ -136,23 +136,36 @@ def config_of(checkpoint: str) -> dict[str, Any]:
 def _fetch(checkpoint: str, names: tuple[str, ...], patterns: list[str]) -> Path:
     """Fetch `names` of a pinned checkpoint, or the files of another that match `patterns`. Returns their folder."""
     from huggingface_hub import snapshot_download
-    from tqdm import tqdm
 
     folder = file_of(checkpoint, _CONFIG).parent
     if checkpoint in PINS:
         for name in names:
             file_of(checkpoint, name)
     elif not Path(checkpoint).is_dir():
-        bar: Any = partial(tqdm, leave=False, disable=None)  # The Hub's own bars stay, even for cached files.
         with _fetching(checkpoint, " or ".join(patterns)):
             snapshot_download(
                 checkpoint,
                 revision=folder.name,
                 allow_patterns=[_CONFIG, *patterns],  # It warns when nothing matches.
                 ignore_patterns="*/*",
-                tqdm_class=bar,
+                tqdm_class=_bar(),
             )
     return folder
+
+
+def fetch_files(repository: str, names: tuple[str, ...]) -> Path:
+    """Fetch files of one commit of "owner/name@revision", by default the newest. Offline, the cache's is used."""
+    from huggingface_hub import snapshot_download
+
+    name, _, revision = repository.partition("@")
+    with _fetching(repository, "it"):
+        return Path(snapshot_download(name, revision=revision or None, allow_patterns=[*names], tqdm_class=_bar()))
+
+
+def _bar() -> Any:
+    from tqdm import tqdm
+
+    return partial(tqdm, leave=False, disable=None)  # The Hub's own bars stay, even for cached files.
 
 
 def fetch_weights(checkpoint: str) -> Path:

@@ -88,5 +88,7 @@ def extract(jobs: Sequence[ShardJob], images: Location | None, spec: ExtractorSp
         require_shared(({"photos": images} if images else {}) | {"output": jobs[0].target.parent}, tqdm.write)
         unit = " photos" if images else " texts"
         with tqdm(desc="Extracting features", total=total, initial=already_done, unit=unit) as progress:
-            for photos in map_on_pool(partial(ShardWriter, images, spec, precision=precision), jobs):
+            for photos in map_on_pool(
+                partial(ShardWriter, images, spec, precision=precision), jobs, photos=total - already_done
+            ):
                 progress.update(photos)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,6 +12,7 @@ from safetensors import SafetensorError
 
 from nocrek.common import formats
 from nocrek.common.documents import read_document, write_document
+from nocrek.common.hub import fetch_files
 from nocrek.common.storage import Location
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import Lexicon
@@ -23,6 +25,7 @@ from nocrek.models.updown import UpDown, UpDownConfig
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 
 STARTER = Path(__file__).parents[1] / "starter"
+FILES = ("model.json", "lexicon.json", "weights.safetensors")
 _CALIBRATION, _GROUNDING = "calibration.", "grounding."
 _CALIBRATIONS: dict[str, type[Calibration]] = {"mapped": MappedCalibration}
 
@@ -45,17 +48,25 @@ class ModelSettings:
         return self.extractor, self.keys, self.network.key_width
 
 
-def _folder(uri: str | os.PathLike[str] | None) -> Location:
-    folder = Location.parse(STARTER if uri is None else uri)
+def hub_id(uri: str | os.PathLike[str] | None) -> str | None:
+    """Return the "owner/name" or "owner/name@revision" that a model's address stands for, if it is no path."""
+    found = re.fullmatch(r"(hf://)?((\w[\w.-]*)/\w[\w.-]*(@.+)?)", uri) if isinstance(uri, str) else None
+    # A mistyped name in a folder that exists is not looked for on the Hub.
+    return found[2] if found and (found[1] or not Path(found[3]).exists()) else None
+
+
+def model_folder(uri: str | os.PathLike[str] | None) -> Location:
+    """Find a model's files. A model on the Hub is downloaded."""
+    folder = Location.parse(fetch_files(name, FILES) if (name := hub_id(uri)) else STARTER if uri is None else uri)
     # A run's folder stands for the model that it exported.
     for candidate in (folder, folder / "model"):
         if folder.is_folder() and (candidate / "model.json").exists():
             return candidate
-    raise NocrekError(f"{folder}: no model here (model.json is missing)")
+    raise NocrekError(f"{name or folder}: no model here (model.json is missing)")
 
 
 def read_settings(uri: str | os.PathLike[str] | None) -> ModelSettings:
-    return read_document(_folder(uri) / "model.json", ModelSettings, formats.MODEL_SETTINGS)
+    return read_document(model_folder(uri) / "model.json", ModelSettings, formats.MODEL_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -82,8 +93,8 @@ class Model(Generic[Network]):
 
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":
-        """Load a model from its folder, a run's folder or an s3:// address; by default the starter."""
-        return cls.read(_folder(uri))
+        """Load a model from its folder, a run's folder, an s3:// address or a Hub id; by default the starter."""
+        return cls.read(model_folder(uri))
 
     @classmethod
     def read(cls, folder: Location) -> "Model":

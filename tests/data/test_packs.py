@@ -66,7 +66,9 @@ SETS = {
 
 @pytest.fixture
 def in_process(monkeypatch):
-    monkeypatch.setattr(extraction, "map_on_pool", lambda start, jobs, *_: map(start(torch.get_num_threads()), jobs))
+    monkeypatch.setattr(
+        extraction, "map_on_pool", lambda start, jobs, *_, **__: map(start(torch.get_num_threads()), jobs)
+    )
     monkeypatch.setattr(extraction, "require_shared", lambda *_: None)
     for module in (extraction, preparing):
         monkeypatch.setattr(module, "ray_session", lambda cpus: io.BytesIO())
@@ -105,7 +107,7 @@ def test_packed_photos_give_what_files_give(in_process, prepared, tmp_path, kind
 
 
 @pytest.mark.slow
-def test_packs_are_read_from_s3_on_ray(prepared, bucket, tmp_path, request):
+def test_packs_are_read_from_s3_on_ray(private_ray, prepared, bucket, tmp_path, request):
     files = {"train/0.tar": webdataset(NAMES[:4]), "train/1.parquet": parquet(HUB_ROWS[4:])}
     found = prepared(files, f"{bucket}/set")
     request.getfixturevalue("in_process")
