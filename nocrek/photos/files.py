@@ -36,9 +36,6 @@ class PhotoFile:
     raws: tuple["PhotoFile", ...] = ()
     """The RAW files of the same shot. They are not read: this photo's caption is theirs too."""
 
-    def __iter__(self):  # type: ignore[no-untyped-def]
-        return iter((self.path, self.location, self.stamp))
-
 
 @dataclass(frozen=True)
 class Listing:
