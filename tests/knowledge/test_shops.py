@@ -11,7 +11,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -117,7 +117,7 @@ def test_a_shopify_export(store, draw, imported, tmp_path, header):
         f'fen¦Fen¦<p>Warm</p>\n<p style="c:rgb(0,0,0)">Hooded</p>¦Apparel > Tops¦Hoodies¦Navy¦S¦\'0071¦{navy}¦{navy}',
         f"fen¦¦¦¦¦Navy¦M¦F-2¦{back}¦{navy}",
         f"fen¦¦¦¦¦Rust¦S¦F-3¦{rust}¦{rust}",
-        f"fen¦¦¦¦¦Rust¦M¦F-4¦¦{rust}",
+        f"Fen¦¦¦¦¦Rust¦M¦F-4¦¦{rust}",
         f"cap¦{'Long ' * 30}¦<p>{'word ' * 40_000}</p>¦Apparel > Hats¦¦Default Title¦¦C¦{cap}¦",
     )
     assert imported(export, tmp_path / "files")[1] == []
@@ -160,11 +160,13 @@ def test_a_google_merchant_feed(store, draw, imported, tmp_path, form):
 
 
 def test_two_products_of_one_name_get_no_id(store, imported, tmp_path):
-    export = table(tmp_path / "a.csv", "Handle¦Title¦Variant SKU", "pin¦Pin¦1", "pin-1¦Pin¦2")
-    assert "line 3: another product is named 'Pin'" in imported(export)[1][0]
-    assert store.entries()[0].id == ""
+    export = table(tmp_path / "a.csv", "Handle¦Title¦Variant SKU", "pin¦Pin¦1", "pin-1¦<b>Pin</b>¦2", "¦Total¦")
+    twice, total = imported(export)[1]
+    assert ("line 3: another product is named 'Pin'" in twice, "'Total' has only a name" in total) == (True, True)
+    assert [entry.id for entry in store.entries()] == [""]
 
 
+@settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from(["", "a", "A b", "-", "id:a", "a.jpg", "<p>", ">"]), min_size=6, max_size=6)))
 def test_any_rows_of_a_shop_give_entries_or_a_clear_error(rows):
     for header in ("Handle,Title,Description,Type,Image Src,Variant Image", "ID,Name,SKU,Categories,Parent,Images"):

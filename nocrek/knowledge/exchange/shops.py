@@ -3,6 +3,7 @@
 import html
 import io
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,9 +11,10 @@ from itertools import chain
 
 from lxml import etree
 
+from nocrek.common.markup import is_html, plain_text
 from nocrek.common.rows import Row
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import folded, identity
+from nocrek.knowledge.entry import Entry, folded, identity
 from nocrek.knowledge.exchange.layouts import OPTION_COLUMNS
 from nocrek.knowledge.exchange.photo_paths import split_paths
 from nocrek.knowledge.exchange.records import Record, cells_of, definition_from, record_of, shortened
@@ -42,10 +44,17 @@ def shop_records(rows: Sequence[Row], warnings: list[str]) -> list[Record]:
     """Make one record for each name. Products that share a name become one entry."""
     records: dict[str, Record] = {}
     for product in _products(rows):
-        if not any(split_words(row.text("name")) for row in product):
+        if not split_words(_text(product[0], "name")):
             warnings.append(f"{product[0].where}: this product has no name, so it is left out")
             continue
         variants = list(_variants(product))
+        if (
+            len(variants) == 1
+            and variants[0].entry == Entry(variants[0].entry.name)
+            and not variants[0].paths["photos"]
+        ):
+            warnings.append(f"{product[0].where}: {variants[0].entry.name!r} has only a name, so it is left out")
+            continue
         for record in variants:
             earlier = records.setdefault(identity(record.entry.name), record)
             if earlier is record:
@@ -60,7 +69,7 @@ def shop_records(rows: Sequence[Row], warnings: list[str]) -> list[Record]:
 
 def _products(rows: Sequence[Row]) -> list[list[Row]]:
     """Group the rows by product, each with its main row first."""
-    keys = [row.text("product key") or f"{_id_of(row)} {folded(row.text('name'))}" for row in rows]
+    keys = list(map(_product_key, rows))
     parents = {name: key for row, key in zip(rows, keys, strict=True) for name in (_id_of(row), f"id:{row.text('id')}")}
     groups = defaultdict(list)
     for row, key in zip(rows, keys, strict=True):
@@ -68,6 +77,11 @@ def _products(rows: Sequence[Row]) -> list[list[Row]]:
     return [
         sorted(group, key=lambda row: ("parent" in row.values, "name" not in row.values)) for group in groups.values()
     ]
+
+
+def _product_key(row: Row) -> str:
+    key = unicodedata.normalize("NFKC", row.text("product key")).rstrip(".")
+    return folded(key or f"{_id_of(row)} {row.text('name')}")
 
 
 def _variants(rows: list[Row]) -> Iterator[Record]:
@@ -104,7 +118,7 @@ def _variants(rows: list[Row]) -> Iterator[Record]:
 
 
 def _variant_name(row: Row, product: str) -> str:
-    if (name := _text(row, "name")) not in ("", product):
+    if split_words(name := _text(row, "name")) and name != product:
         return name
     options = [_text(row, column) for column in OPTION_COLUMNS if row.text(column) not in ("", "Default Title")]
     return f"{product} - {', '.join(options)}" if options else product
@@ -125,5 +139,6 @@ def _id_of(row: Row) -> str:
 
 
 def _text(row: Row, column: str) -> str:
-    """Return a cell without HTML entities, and without the apostrophe that guards it against spreadsheets."""
-    return re.sub(r"^'(?=[=+@-]|\d+$)", "", html.unescape(row.text(column)))
+    """Return a cell without HTML, and without the apostrophe that guards it against spreadsheets."""
+    cell = row.text(column)
+    return re.sub(r"^'(?=[=+@-]|\d+$)", "", plain_text(cell) if is_html(cell) else html.unescape(cell))
