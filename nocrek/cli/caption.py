@@ -17,7 +17,7 @@ from nocrek.cli.library import (
     say,
 )
 from nocrek.cli.messages import report_unusable
-from nocrek.cli.options import Commands, add_captioner_options, add_command
+from nocrek.cli.options import Commands, add_captioner_options, add_command, add_writer_option
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "caption", "Caption photos.")
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a photo, a folder of them or an s3:// prefix")
     add_captioner_options(parser)
+    add_writer_option(parser)
     parser.add_argument("--require", action="append", default=[], metavar="WORD", help="must be said (at most 3)")
     parser.add_argument("--forbid", action="append", default=[], metavar="WORD", help="must not be said")
     parser.add_argument("--vocabulary", action="append", metavar="WORD", help="retrieve only from these entries")
@@ -66,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     if options.output is not None:
         return caption_library(options, asked, listing)
     with loading():
-        pipeline = Pipeline.open(options.model, options.knowledge, device=options.device)
+        pipeline = Pipeline.open(options.model, options.knowledge, options.device, options.writer)
         vocabulary = pipeline.vocabulary()
     if options.knowledge:
         report_unusable(vocabulary.unusable)

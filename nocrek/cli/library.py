@@ -68,8 +68,9 @@ def caption_library(options: argparse.Namespace, asked: "CaptionOptions", listin
     if not listing.photos:
         return 1
     existing_table(output)  # A wrong --output is refused before the model is loaded.
-    pipeline = Pipeline.open(options.model, options.knowledge, device="cpu" if pool else options.device)
+    pipeline = Pipeline.open(options.model, options.knowledge, "cpu" if pool else options.device, options.writer)
     model, store = (str(Location.parse(given)) if given else "" for given in (options.model, options.knowledge))
+    model += f" --writer {options.writer}" if options.writer else ""
     settings = LibrarySettings(output, asked, model, store, options.recaption, options.tags_only, pool)
     job, sidecars = LibraryJob(pipeline, settings, listing, say), open_sidecars(options, listing)
     if options.knowledge:

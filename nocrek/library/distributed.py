@@ -58,4 +58,4 @@ def caption_on_cluster(
     with ray_session(cpus=usable_cores()):
         places: dict[str, Location] = {"photos": batches[0][0].photo.location.parent, "output": setup.features.work}
         require_shared(places, say)
-        yield from map_on_pool(setup, batches, device)
+        yield from map_on_pool(setup, batches, device, photos=sum(map(len, batches)))

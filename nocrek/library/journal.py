@@ -5,7 +5,7 @@ A run that finishes joins all files into one.
 """
 
 import re
-import uuid
+import zlib
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,7 +28,7 @@ _SCHEMA = pa.schema(
     | LISTS,
     metadata={"format_version": str(formats.LIBRARY_JOURNAL.version)},
 )
-# The last word says what wrote it: the end of a run, a run, or a run with --recaption.
+# A number, the file's CRC-32 (in format 1, random digits), and what wrote it: the end of a run, a run, or --recaption.
 _PART = re.compile(r"(\d{9})-[0-9a-f]{8}-(finished|caption|recaption)\.parquet")
 _READERS = 16
 
@@ -54,7 +54,10 @@ class Journal:
         data, stored_as, shared = (self._folder / name).read(), formats.LIBRARY_JOURNAL, cache(Basis)
         with suppress(pa.ArrowException, OSError, KeyError, TypeError, ValueError):
             table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(use_threads=False)
-            version = stored_as.check((table.schema.metadata or {})[b"format_version"].decode(), self._folder / name)
+            found = (table.schema.metadata or {})[b"format_version"].decode()
+            if name.split("-")[1] != f"{zlib.crc32(data):08x}" and (found != "1" or "path" in table.column_names):
+                return None
+            version = stored_as.check(found, self._folder / name)
             rows = (stored_as.migrate(row, version) for batch in table.to_batches(4096) for row in batch.to_pylist())
             return [Record(**row | {"basis": shared(**row["basis"])}) for row in rows]
         return None
@@ -69,12 +72,13 @@ class Journal:
 
     def _write(self, kind: str, records: Collection[Record]) -> None:
         number = int(self._parts[-1][:9]) + 1 if self._parts else 1
-        name = f"{number:09d}-{uuid.uuid4().hex[:8]}-{kind}.parquet"
         columns = {item.name: [getattr(record, item.name) for record in records] for item in fields(Record)}
         columns["basis"] = [vars(basis) for basis in columns["basis"]]
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table(columns, _SCHEMA), sink, write_page_checksum=True)
-        (self._folder / name).write(sink.getvalue().to_pybytes())
+        data = sink.getvalue().to_pybytes()
+        name = f"{number:09d}-{zlib.crc32(data):08x}-{kind}.parquet"
+        (self._folder / name).write(data)
         self._parts.append(name)
         self._note(name, records)
 

@@ -32,7 +32,7 @@ class LibraryListing:
                 self.errors.append((path, str(error)))
         self._mounts = {Path(disk.mountpoint) for disk in psutil.disk_partitions(all=True)}
         self._children = cache(lambda folder: set(map(as_text, folder.children())))
-        self.mount_of = cache(self._mount_of)
+        self._resolved, self.mount_of = cache(Path.resolve), cache(self._mount_of)
 
     def _add(self, path: str, lists_missing: bool) -> None:
         listing = list_photos(path)
@@ -60,10 +60,13 @@ class LibraryListing:
 
     def is_gone(self, record: Record) -> bool:
         """Whether the photo, or a folder above it, is missing from a folder that was read."""
-        if self.is_unmounted(record) or os.path.lexists(record.file):
-            return False
         # The path in the table still leads into a library that was moved together with it.
-        return any(map(self._is_missing, (record.file, address_of(record.path or record.file))))
+        is_missing = any(map(self._is_missing, (record.file, self.address_of(record.path or record.file))))
+        return is_missing and not (self.is_unmounted(record) or os.path.lexists(record.file))
+
+    def address_of(self, path: str) -> str:
+        """Return the `Record.file` that a path in the table stands for, from the current folder."""
+        return path if path.startswith("s3://") else as_text(self._resolved(Path(path).parent) / Path(path).name)
 
     def _is_missing(self, file: str) -> bool:
         above, name = posixpath.split(_address(file))
@@ -76,11 +79,6 @@ class LibraryListing:
 
 def size_of(photo: PhotoFile) -> str:
     return photo.stamp.partition(" ")[0]
-
-
-def address_of(path: str) -> str:
-    """Return the `Record.file` that a path in the table stands for, from the current folder."""
-    return path if path.startswith("s3://") else as_text(Path(path).parent.resolve() / Path(path).name)
 
 
 def _address(place: object) -> str:

@@ -24,7 +24,7 @@ class Basis:
     inputs: str = ""
     """A digest of the knowledge's content, the encoders' weights and nocrek's version."""
     model: str = field(default="", compare=False)
-    """The model's address, or "" for the starter."""
+    """The model's address and its writer's, or "" for the starter."""
     store: str = field(default="", compare=False)
     """The knowledge's address, or "" for the default vocabulary."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from nocrek.library.listing import LibraryListing, address_of
+from nocrek.library.listing import LibraryListing
 from nocrek.library.record import Basis, Record, as_text
 from nocrek.photos.files import PhotoFile
 
@@ -18,7 +18,7 @@ class Rows:
     """Starts from the journal's records and the table that the last run left."""
 
     def __init__(self, records: Mapping[str, Record], table: pa.Table, listing: LibraryListing) -> None:
-        self.records = _with_paths(records, table)
+        self.records = _with_paths(records, table, listing)
         """By `Record.file`, also of the photos that have no row."""
         self._listing = listing
         self._by_content = {record.content: record for record in self.records.values() if record.sha256}
@@ -76,7 +76,7 @@ def name_changes(records: Iterable[Record]) -> dict[str, dict[str, list[str]]]:
     return dict(sorted(changes.items()))
 
 
-def _with_paths(records: Mapping[str, Record], table: pa.Table) -> dict[str, Record]:
+def _with_paths(records: Mapping[str, Record], table: pa.Table, listing: LibraryListing) -> dict[str, Record]:
     """Give each record the path that it has in the table, or none. A row that the journal lacks becomes a record."""
     paths = table["path"].to_pylist()
     present = set(paths)
@@ -85,7 +85,7 @@ def _with_paths(records: Mapping[str, Record], table: pa.Table) -> dict[str, Rec
     pathless = {_identity(record): file for file, record in joined.items() if not record.path}
     for row in table.filter(pa.array([bool(path) and path not in known for path in paths], pa.bool_())).to_pylist():
         basis = Basis(row.pop("model_id"), knowledge_version=row.pop("knowledge_version"))
-        record = Record(address_of(row["path"]), basis=basis, **row)
+        record = Record(listing.address_of(row["path"]), basis=basis, **row)
         file = record.file if record.file in joined else pathless.pop(_identity(record), record.file)
         joined[file] = replace(joined.get(file, record), path=row["path"])
     return joined

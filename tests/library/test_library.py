@@ -15,11 +15,11 @@ import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
 import pytest
+import ray
 from libraries import BOX, FILES, NAME, READERS, caption, encoded, rows, seen, words  # noqa: F401
 
 from nocrek import Caption, Captioner, KnowledgeStore, NocrekError
 from nocrek.captioning.pipeline import Pipeline
-from nocrek.cluster.runtime import ray_session
 from nocrek.common.lock import run_lock
 from nocrek.common.storage import Location
 from nocrek.library import job
@@ -235,6 +235,10 @@ def test_new_weights_under_an_old_name_are_encoded_again(caption, encoded, monke
     assert ("5 captioned, 0" in caption("photos", "--output", "out.parquet")[1], sum(encoded)) == (True, 10)
 
 
+def damaged(message):
+    raise Damaged(message)
+
+
 def test_no_flipped_byte_in_kept_files_changes_a_result(caption, seen):
     seen[NAME] = {FILES[0]: 0.9}
     caption(FILES[0], "--output", "out.parquet")
@@ -246,12 +250,14 @@ def test_no_flipped_byte_in_kept_files_changes_a_result(caption, seen):
         record.looks: lambda: features.read_looks(record.looks)[record.content][NAME].tolist(),
         INDEX: lambda: Index.read(work).vectors.tolist(),
     }
-    for name, read in readers.items():
+    journal = {f"journal/{(work / 'journal').children()[0]}": lambda: Journal(work, damaged).records}
+    for name, read in (readers | journal).items():
         whole, expected = (file := Path(work.path, name)).read_bytes(), read()
         for place in random.sample(range(len(whole)), 50):
             file.write_bytes(whole[:place] + bytes([whole[place] ^ random.randrange(1, 256)]) + whole[place + 1 :])
             with suppress(Damaged):
                 assert read() == expected
+        file.write_bytes(whole)
     before = rows()
     for name in readers:
         Path(work.path, name).write_text("damaged")
@@ -339,16 +345,13 @@ def test_python_streams_a_result_or_an_error_for_each_photo(caption, tiny_model,
 
 
 @pytest.mark.slow
-def test_a_library_on_s3_gets_the_same_rows_from_a_cluster(caption, bucket):
+def test_a_library_on_s3_gets_the_same_rows_from_a_cluster(caption, bucket, private_ray):
     for file in [*FILES, "photos/@eaDir/0.png"]:
         Location.parse(f"{bucket}/{file}").write(Path(file if file in FILES else FILES[0]).read_bytes())
     caption("photos", "--output", "out.parquet", "--require", NAME)
     expected = [row | {"path": f"{bucket}/{row['path']}"} for row in rows()]
     command = [f"{bucket}/photos", "--output", f"{bucket}/out.parquet", "--sidecar", "xmp", "--require", NAME]
-    with ray_session(cpus=1):
-        import ray
-
-        assert caption(*command, "--address", ray.get_runtime_context().gcs_address)[0] == 0
+    assert caption(*command, "--address", ray.get_runtime_context().gcs_address)[0] == 0
     output = Location.parse(f"{bucket}/out.parquet")
     found = pyarrow.parquet.read_table(output.path, filesystem=output.filesystem).to_pylist()
     assert [row | {"mentions": len(row["mentions"])} for row in found] == [row | {"mentions": 1} for row in expected]

@@ -5,7 +5,9 @@ import os
 import shutil
 import sqlite3
 import subprocess
+from functools import partial
 from pathlib import Path
+from random import Random
 
 import pytest
 from conftest import missing
@@ -17,8 +19,8 @@ from PIL import Image, ImageOps
 from nocrek import NocrekError
 from nocrek.library.record import Record
 from nocrek.library.sidecars import Sidecars
-from nocrek.library.xmp.document import NAMESPACES
-from nocrek.library.xmp.embedded import Embedded
+from nocrek.library.xmp.document import NAMESPACES, Document
+from nocrek.library.xmp.embedded import Embedded, read_embedded
 from nocrek.library.xmp.sidecar import Labels, updated
 from nocrek.photos.files import find_photos, photo_file
 
@@ -180,6 +182,21 @@ def test_a_new_sidecar_holds_the_photos_own_metadata(exiftool, tmp_path, tags, k
     expected |= {"XMP-dc:Subject": ["Köln", "Luna"], "XMP-lr:HierarchicalSubject": ["Köln", "Luna"]}
     assert tags(sidecar).items() >= (expected | {"ExifTool:Validate": "OK"}).items()
     assert (photo.read_bytes(), b">Luna asleep</nocrek:Caption>" in sidecar.read_bytes()) == (before, True)
+
+
+def test_damaged_metadata_never_costs_the_sidecar(exiftool, photo):
+    for kind in OWN_TAGS:
+        describe(exiftool, photo, kind)
+    whole, random = photo.read_bytes(), Random(0)
+    for _ in range(200):
+        data = bytearray(whole)
+        for place in random.sample(range(len(data)), 4):
+            data[place] = random.randrange(256)
+        sidecar, _ = updated(b"", Labels("a cat", ["Luna"]), partial(read_embedded, bytes(data)))
+        assert (Document(sidecar).text("nocrek:Caption"), "Luna" in Document(sidecar).values("dc:subject")) == (
+            "a cat",
+            True,
+        )
 
 
 def test_the_cameras_data_and_applied_edits_stay_in_the_photo(exiftool, photo, sidecar, tags):

@@ -23,7 +23,7 @@ def set_keywords(document: Document, names: Sequence[str]) -> None:
     removed = [name for name in ours if name not in names]
     added = [name for name in names if name not in before and name not in deleted]
     document.change_list(FLAT, removed, added)
-    keywords, last = document.values(FLAT), document.values("nocrek:Keywords")
+    keywords, last = document.values(FLAT), document.values("nocrek:LastKeywords")
     for name, separator in _SEPARATORS.items():
         spelled = {word: word.replace(separator, _LOOKALIKES[separator]) for word in (*ours, *names)}
         paths, new = document.values(name), [word for word in keywords if word not in last]
@@ -34,4 +34,4 @@ def set_keywords(document: Document, names: Sequence[str]) -> None:
         document.change_list(name, gone, [spelled.get(word, word) for word in new if word not in levels])
     document.change_list("nocrek:AddedKeywords", removed, added)
     document.set_list("nocrek:Names", names)
-    document.set_list("nocrek:Keywords", keywords)
+    document.set_list("nocrek:LastKeywords", keywords)

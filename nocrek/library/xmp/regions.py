@@ -13,14 +13,14 @@ _PETS = {"cat", "dog", "kitten", "puppy", "pet", "rabbit", "hamster", "guinea pi
 
 def remove_regions(document: Document) -> set[str]:
     """Remove the last run's regions, and return the names of those that the user has deleted or changed."""
-    written, found = [json.loads(text) for text in document.values("nocrek:Regions")], set()
+    written, found = [json.loads(text) for text in document.values("nocrek:AddedRegions")], set()
     for region in _regions(document):
         if _summary(region) in written:
             found.add(_field(region, "mwg-rs:Name"))
             region.getparent().remove(region)
     if found and not _regions(document):
         document.clear(REGIONS)
-    document.clear("nocrek:Regions")
+    document.clear("nocrek:AddedRegions")
     return {summary[0] for summary in written} - found
 
 
@@ -38,7 +38,7 @@ def add_regions(
             area = {f"stArea:{key}": f"{value:.4f}" for key, value in _area(detection.box, orientation).items()}
             _struct(add_element(region, "mwg-rs:Area"), {**area, "stArea:unit": "normalized"})
             written.append(json.dumps(_summary(region)))
-    document.set_list("nocrek:Regions", written)
+    document.set_list("nocrek:AddedRegions", written)
 
 
 def _area(box: tuple[float, float, float, float], orientation: int) -> dict[str, float]:

@@ -110,7 +110,7 @@ def _inherit(document: Document, source: Document) -> None:
     if document.names() and not (document.text("nocrek:Caption") or document.text("nocrek:Digest")):
         # What another program's sidecar lacks may have been deleted. Only nocrek's own fields must hide nothing.
         wanted = [REGIONS, *_DESCRIPTIONS, *(() if any(map(document.values, LISTS)) else LISTS)]
-        document.set_list("nocrek:Keywords", document.values(FLAT))
+        document.set_list("nocrek:LastKeywords", document.values(FLAT))
     now = []
     for name in source.names():
         items = [[word] for word in source.values(name)] if name in LISTS else [sorted(source.values(name))]
