@@ -143,7 +143,9 @@ def test_each_candidate_is_listed_once_with_its_best_confidence():
 
 
 def test_a_users_word_and_the_known_word_for_the_same_thing_are_not_both_said(pipeline, words, vector):
-    key = normalize(vector("dog") + vector("sheep"), dim=0)[None]  # As a breed's key is: a dog, and something else.
+    # A breed's key is that of a dog, with something of its own.
+    breed = normalize(torch.randn(768, generator=torch.Generator().manual_seed(0)), dim=0)
+    key = normalize(vector("dog") + 0.4 * breed, dim=0)[None]
     texts = (torch.cat([old, key]) for old in (words.names, words.definitions))
     knowledge = EmbeddedEntries(
         0, (*words.entries, Entry("husky").over()), *texts, torch.zeros(len(words.entries) + 1, 768)
@@ -151,7 +153,7 @@ def test_a_users_word_and_the_known_word_for_the_same_thing_are_not_both_said(pi
     mean = pipeline.model.calibration
     regions = normalize(mean.photo_mean + 0.3 * (key - mean.anchors.mean(0))).expand(14, -1)
     [result] = Pipeline(pipeline.model, knowledge, CPU).caption_regions(regions[None])
-    assert names_of(result.mentions) == ["husky"]
+    assert names_of(result.mentions) == ["husky"], result
     assert not {"dog", "dogs", "puppy", "kitten"} & {*result.caption.split(), *names_of(result.retrieved)}
 
 
