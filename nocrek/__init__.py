@@ -11,9 +11,13 @@ from nocrek.errors import NocrekError
 if TYPE_CHECKING:
     from nocrek.captioning.caption import Caption, Detection, Mention
     from nocrek.captioning.captioner import Captioner
+    from nocrek.evaluation.api import evaluate
     from nocrek.knowledge.store import KnowledgeStore
     from nocrek.library.search import Found, Library
+    from nocrek.models.sharing import push
+    from nocrek.preparing import prepare
     from nocrek.serving.application import serve_application
+    from nocrek.training.api import finetune, train, tune
 
 __all__ = [
     "Caption",
@@ -24,7 +28,13 @@ __all__ = [
     "Library",
     "Mention",
     "NocrekError",
+    "evaluate",
+    "finetune",
+    "prepare",
+    "push",
     "serve_application",
+    "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -32,10 +42,16 @@ _HOMES = {
     "Captioner": "captioning.captioner",
     "Detection": "captioning.caption",
     "Found": "library.search",
+    "KnowledgeStore": "knowledge.store",
     "Library": "library.search",
     "Mention": "captioning.caption",
-    "KnowledgeStore": "knowledge.store",
+    "evaluate": "evaluation.api",
+    "finetune": "training.api",
+    "prepare": "preparing",
+    "push": "models.sharing",
     "serve_application": "serving.application",
+    "train": "training.api",
+    "tune": "training.api",
 }
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Retrieved:
+    """An entry that the model could choose from, with its score in points."""
+
     name: str
     score: float
 
@@ -50,6 +52,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Alternative:
+    """One of the best captions of a photo."""
+
     caption: str
     score: float
     """The log-probability, adjusted for length. It compares only with those of the same photo."""
@@ -57,6 +61,8 @@ class Alternative:
 
 @dataclass(frozen=True)
 class Caption:
+    """A photo's caption, with the names in it and the things that were found."""
+
     caption: str
     retrieved: tuple[Retrieved, ...]
     """The entries that the model could choose from, best first."""

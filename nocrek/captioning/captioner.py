@@ -16,7 +16,7 @@ from nocrek.vocabulary.review import Review, review_entry
 class Captioner:
     """Captions photos with a model and its knowledge. Each call uses the store's latest version.
 
-    `model` is a folder or an s3:// address, and defaults to the starter model. `knowledge` is a store or its
+    `model` is a folder, an s3:// address or a Hub id, and defaults to the starter model. `knowledge` is a store or its
     address, and defaults to the built-in vocabulary. `device` defaults to a GPU if there is one. `writer` is an
     image-text-to-text model on the Hub or in a folder, which then writes the sentences around the names.
     """

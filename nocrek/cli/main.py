@@ -7,13 +7,28 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, doctor, download, evaluate, fetch, find, prepare, serve, table, train, tune
+from nocrek.cli import caption, doctor, download, evaluate, fetch, find, prepare, push, serve, table, train, tune
 from nocrek.cli.demo import command as demo
 from nocrek.cli.knowledge import commands as knowledge
-from nocrek.cluster.runtime import environment
+from nocrek.cluster.runtime import at_address
 from nocrek.errors import NocrekError
 
-_COMMANDS = (caption, find, knowledge, serve, fetch, download, prepare, train, tune, evaluate, table, doctor, demo)
+_COMMANDS = (
+    caption,
+    find,
+    knowledge,
+    serve,
+    fetch,
+    download,
+    prepare,
+    train,
+    tune,
+    evaluate,
+    push,
+    table,
+    doctor,
+    demo,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not valid text.
     try:
-        with environment({"RAY_ADDRESS": options.address} if getattr(options, "address", None) else {}):
+        with at_address(getattr(options, "address", None)):
             return int(options.run(options) or 0)
     except NocrekError as error:
         if os.environ.get("NOCREK_DEBUG"):

@@ -24,7 +24,7 @@ def count(lowest: int) -> Callable[[str], int]:
 
 
 def add_captioner_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
+    parser.add_argument("--model", help="a model's folder, s3:// address or Hub id (default: the starter model)")
     parser.add_argument("--knowledge", metavar="STORE", help="a knowledge store (default: the built-in vocabulary)")
     parser.add_argument("--no-force", action="store_true", help="don't force a well-fitting new word into captions")
     add_device_option(parser)
