@@ -35,9 +35,9 @@ def sidecar_orientation(sidecars: Iterable[Location]) -> int | None:
     """Return the first EXIF orientation that these files give. A missing or broken one gives none."""
     for sidecar in sidecars:
         with suppress(NocrekError, etree.LxmlError, ValueError):
-            data = sidecar.read(_MAX_SIDECAR_BYTES).strip()
-            root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))
-            if 1 <= (orientation := int(root.xpath(_ORIENTATION, namespaces=_TIFF))) <= 8:
+            data = sidecar.read(_MAX_SIDECAR_BYTES).lstrip()
+            root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, recover=True))
+            if root is not None and 1 <= (orientation := int(root.xpath(_ORIENTATION, namespaces=_TIFF))) <= 8:
                 return orientation
     return None
 
