@@ -61,6 +61,7 @@ def caption_library(options: argparse.Namespace, asked: "CaptionOptions", listin
     from nocrek.library.job import LibraryJob, LibrarySettings
     from nocrek.library.rows import name_changes
     from nocrek.library.table import existing_table
+    from nocrek.models.bundle import hub_id
 
     pool, output = pool_device(options.device) if options.address else None, Location.parse(options.output)
     for _, message in listing.errors:
@@ -69,8 +70,9 @@ def caption_library(options: argparse.Namespace, asked: "CaptionOptions", listin
         return 1
     existing_table(output)  # A wrong --output is refused before the model is loaded.
     pipeline = Pipeline.open(options.model, options.knowledge, "cpu" if pool else options.device, options.writer)
-    model, store = (str(Location.parse(given)) if given else "" for given in (options.model, options.knowledge))
+    model = (hub_id(options.model) or str(Location.parse(options.model))) if options.model else ""
     model += f" --writer {options.writer}" if options.writer else ""
+    store = str(Location.parse(options.knowledge)) if options.knowledge else ""
     settings = LibrarySettings(output, asked, model, store, options.recaption, options.tags_only, pool)
     job, sidecars = LibraryJob(pipeline, settings, listing, say), open_sidecars(options, listing)
     if options.knowledge:
