@@ -21,7 +21,7 @@ from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry, digest
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import stored_bytes
-from nocrek.photos.images import photos_in
+from nocrek.photos.files import photos_in
 
 Row = tuple[str, str]
 State = dict[str, tuple[str, tuple[str, ...]]]

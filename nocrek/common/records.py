@@ -1,10 +1,9 @@
-"""Text, JSON, YAML and tables (CSV, TSV, JSONL), however they were saved."""
+"""Reads text, JSON and YAML files, however they were saved."""
 
 import codecs
 import io
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,6 @@ from bs4 import UnicodeDammit
 from xopen import xopen
 
 from nocrek.common.markup import without_fence
-from nocrek.common.rows import Columns, Row, parse_rows
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 
@@ -108,8 +106,3 @@ def parse_json(text: str, source: Source, first_line: int = 1) -> Any:
         raise NocrekError(f"{source}, line {line}: not valid JSON: {error.msg}") from error
     except (RecursionError, ValueError) as error:
         raise NocrekError(f"{source}: the JSON is nested too deeply or holds an endless number") from error
-
-
-def read_rows(source: Source, columns: Columns, required: Sequence[str]) -> list[Row]:
-    """Read the rows of a CSV, TSV or JSONL file, or of a JSON list. Columns that aren't asked for are left out."""
-    return parse_rows(read_text(source), source, columns, required)

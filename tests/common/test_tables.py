@@ -14,10 +14,15 @@ from hypothesis import strategies as st
 
 from nocrek import NocrekError
 from nocrek.common import records
-from nocrek.common.records import Upload, read_rows, read_text
+from nocrek.common.records import Upload, read_text
+from nocrek.common.rows import parse_rows
 from nocrek.common.storage import Location
 
 COLUMNS = {"name": ("word",), "definition": ("description",), "synonyms": ()}
+
+
+def read_rows(source, columns, required):
+    return parse_rows(read_text(source), source, columns, required)
 
 
 def rows_of(content, name="words.csv"):

@@ -20,14 +20,14 @@ class _InOrder(argparse.Action):
 def add_entry_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="spelt as captions should spell it")
     in_order: dict[str, Any] = {"action": _InOrder, "dest": "examples", "default": []}
-    for key, own in FIELDS.items():
-        flag = f"--{own.item.replace('_', '-')}"
-        if own.shape == "photos":
-            parser.add_argument(flag, const=key, metavar="PATH", help=f"{own.help}, or a folder of them", **in_order)
-        elif own.shape == "words":
-            parser.add_argument(flag, dest=key, action="append", default=[], metavar="WORD", help=own.help)
+    for key, spec in FIELDS.items():
+        flag = f"--{spec.item.replace('_', '-')}"
+        if spec.shape == "photos":
+            parser.add_argument(flag, const=key, metavar="PATH", help=f"{spec.help}, or a folder of them", **in_order)
+        elif spec.shape == "words":
+            parser.add_argument(flag, dest=key, action="append", default=[], metavar="WORD", help=spec.help)
         else:
-            parser.add_argument(flag, default="", metavar="|".join(own.choices) or "TEXT", help=own.help)
+            parser.add_argument(flag, default="", metavar="|".join(spec.choices) or "TEXT", help=spec.help)
     summary = "keep only this part of the photo before it: left, top, right, bottom, in pixels or as fractions"
     parser.add_argument("--box", const="box", metavar="L,T,R,B", help=summary, **in_order)
     parser.add_argument(
@@ -42,7 +42,7 @@ def add_entry_options(parser: argparse.ArgumentParser) -> None:
 
 def edit_from(options: argparse.Namespace) -> "Edit":
     from nocrek.knowledge.edit import Edit
-    from nocrek.photos.images import photos_at
+    from nocrek.photos.files import photos_at
 
     entry = Entry.checked(options.name, **{key: getattr(options, key) for key in TEXT_FIELDS})
     photos: dict[str, Any] = {key: [] for key in PHOTO_FIELDS}

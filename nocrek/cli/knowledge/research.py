@@ -48,9 +48,11 @@ def _boxes(options: argparse.Namespace) -> None:
         raise NocrekError(f"--count can be at most {MAX_PHOTOS}")
     target, split = open_target(options), Split.open(Location.parse(options.data), options.split)
     spec = split.manifest.extractor
-    drawn = {folded(tag): own for tag, own in drawn_features(split.examples(), spec, options.count).items()}
+    drawn = {folded(tag): boxes for tag, boxes in drawn_features(split.examples(), spec, options.count).items()}
     if lacking := [name for name in options.names if folded(name) not in drawn]:
         raise NocrekError(f"{split.folder}: has no box of the class {lacking[0]!r} that a region fits")
-    rows = [(Entry.checked(name), [feature_example(it, spec) for it in drawn[folded(name)]]) for name in options.names]
+    rows = [
+        (Entry.checked(name), [feature_example(box, spec) for box in drawn[folded(name)]]) for name in options.names
+    ]
     reply = target.import_file(Upload("boxes.jsonl", b"".join(as_jsonl(rows))))
-    print(f"Saved {', '.join(f'{entry.name} ({len(own)})' for entry, own in rows)} (version {reply['version']})")
+    print(f"Saved {', '.join(f'{entry.name} ({len(boxes)})' for entry, boxes in rows)} (version {reply['version']})")

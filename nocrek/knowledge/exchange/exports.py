@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nocrek.common.records import Row
+from nocrek.common.rows import Row
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe
@@ -29,9 +29,9 @@ def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes] | Mapping[str, bytes]]]
         else:
             lists = {"photos": list(photos)}
         encoded = {
-            PHOTO_FIELDS[key].base64_key: [base64.b64encode(photo).decode() for photo in own]
-            for key, own in lists.items()
-            if own
+            PHOTO_FIELDS[key].base64_key: [base64.b64encode(photo).decode() for photo in listed]
+            for key, listed in lists.items()
+            if listed
         }
         yield json.dumps(describe(entry) | encoded, ensure_ascii=False).encode() + b"\n"
 
