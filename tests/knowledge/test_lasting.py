@@ -211,3 +211,16 @@ def test_a_stored_format_keeps_its_history_and_photos_through_a_change_and_a_pru
         assert state(table.latest()) == states[version]
     store.prune(1)
     assert state(table.latest()) == states[last]
+
+
+def test_a_backup_that_is_copied_over_the_store_is_the_store_again(store):
+    store.add("ox", photos=[shade(1)])
+    backup, then = contents(store), state(EntryTable(store.uri).latest())
+    store.remove("ox")
+    store.add("yak")
+    for path, data in backup.items():
+        (Location.parse(store.uri) / path).write(data)
+    assert (store.version, state(EntryTable(store.uri).latest())) == (2, then)
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda name: KnowledgeStore(store.uri).add(name), ["elk", "emu"])) == [6, 7]
+    assert [entry.name for entry in store.entries()] == ["elk", "emu", "ox"]

@@ -37,7 +37,7 @@ class Table:
         self.warnings: list[str] = []
 
     def __iter__(self) -> Iterator[Record]:
-        count, ignored, shop_rows = 0, {}, []
+        count, ignored, shop_rows = 0, dict[str, None](), []
         for text in map(read_text, _batches(self.source, self._bounded)):
             rows = self._rows(text)
             if (count := count + len(rows)) > MAX_IMPORT_ROWS:
