@@ -29,10 +29,10 @@ def drawn_features(
     generator = torch.Generator().manual_seed(seed)
     drawn: dict[str, list[tuple[float, Tensor]]] = {}
     for tag, feature in box_features(examples, spec):
-        own = drawn.setdefault(tag, [])
-        own.append((float(torch.rand((), generator=generator)), feature))
-        own[:] = sorted(own, key=lambda pair: pair[0])[:most]
-    return {tag: [feature for _, feature in own] for tag, own in sorted(drawn.items())}
+        kept = drawn.setdefault(tag, [])
+        kept.append((float(torch.rand((), generator=generator)), feature))
+        kept[:] = sorted(kept, key=lambda pair: pair[0])[:most]
+    return {tag: [feature for _, feature in kept] for tag, kept in sorted(drawn.items())}
 
 
 def tags_by_size(example: Example) -> list[str]:

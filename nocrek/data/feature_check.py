@@ -23,13 +23,13 @@ def unlike_features(split: Split, train: Split) -> str | None:
         return None
     samples = _sample(split), _sample(train)
     regions = [torch.cat(photos) for photos in samples]
-    sizes = [float(own.square().mean().sqrt()) for own in regions]
-    negative = [float((own < 0).float().mean()) for own in regions]
+    sizes = [float(values.square().mean().sqrt()) for values in regions]
+    negative = [float((values < 0).float().mean()) for values in regions]
     if max(sizes) > _SCALE_RATIO * min(sizes):
         cause = "their values are about {:.2g} in size, against {:.2g}".format(*sizes)
     elif abs(negative[0] - negative[1]) > _SHARE_GAP:
         cause = "{:.0%} of their values are negative, against {:.0%}".format(*negative)
-    elif all(map(_has_pattern, samples)) and _correlation(*(own.mean(0) for own in regions)) < _UNRELATED:
+    elif all(map(_has_pattern, samples)) and _correlation(*(values.mean(0) for values in regions)) < _UNRELATED:
         cause = "other channels are active"
     else:
         return None
@@ -63,8 +63,8 @@ def unlike_model(split: Split, photo_mean: Tensor) -> str | None:
 
 def _sample(split: Split) -> list[Tensor]:
     """The first photos' regions (boxes, width), without padding and positions."""
-    examples = islice(split.examples(), _SAMPLED_PHOTOS)
-    return [appearance(it.regions[it.regions.any(-1)], split.manifest.extractor).float() for it in examples]
+    examples, spec = islice(split.examples(), _SAMPLED_PHOTOS), split.manifest.extractor
+    return [appearance(photo.regions[photo.regions.any(-1)], spec).float() for photo in examples]
 
 
 def _has_pattern(photos: list[Tensor]) -> bool:

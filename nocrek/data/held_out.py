@@ -52,7 +52,7 @@ class LeakFilter:
 
     def clean_scenes(self, scenes: Scenes) -> Scenes:
         """A detector knows the held-out classes too."""
-        return scenes._replace(detected=[[tag for tag in own if not self.leaks(tag)] for own in scenes.detected])
+        return scenes._replace(detected=[[tag for tag in tags if not self.leaks(tag)] for tags in scenes.detected])
 
     def clean(self, photos: Sequence[AnnotatedPhoto]) -> tuple[list[AnnotatedPhoto], dict[str, int]]:
         """Drop the photos whose captions leak and the tags that do, and count both."""

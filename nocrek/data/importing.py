@@ -66,7 +66,7 @@ def import_features(
     shards = {
         name: _Shards(output / name, shard_size, leak_filter if name == "train" else LeakFilter({})) for name in splits
     }
-    photos = [(name, photo) for name, own in splits.items() for photo in own]
+    photos = [(name, photo) for name, part in splits.items() for photo in part]
     # A row names its photo by id or by file. Ids win, since nocaps' restart at 0.
     wanted = {key_of(photo.file): (name, photo) for name, photo in photos if photo.file}
     wanted |= {key_of(photo.id): (name, photo) for name, photo in photos}
@@ -79,6 +79,7 @@ def import_features(
             seen[photo.id] = row.where
             shards[name].add(photo, row)
             progress.update()
-    for own in shards.values():
-        own.flush()
-    return {name: own.written for name, own in shards.items()}, [it.id for _, it in photos if it.id not in seen]
+    for writer in shards.values():
+        writer.flush()
+    missing = [photo.id for _, photo in photos if photo.id not in seen]
+    return {name: writer.written for name, writer in shards.items()}, missing

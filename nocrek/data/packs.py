@@ -28,6 +28,7 @@ from nocrek.photos.suffixes import is_photo, suffix_of
 
 _TARS = (".tar", ".tar.gz", ".tgz")
 _PHOTO_COLUMNS = ("image", "img", "photo", "jpg", "jpeg", "png", "webp", "image_bytes", "bytes")
+_CARD_PICTURES = 16
 _ROWS_AT_ONCE = 32
 _BUFFER = 1 << 20
 
@@ -51,7 +52,8 @@ def find_packs(source: Location) -> tuple[Location, list[str]]:
         return source.parent, [source.name] if _is_pack(source) else []
     tree = read_tree(source)
     packs = [name for name, file in tree.files.items() if not is_hidden(name) and _is_pack(file)]
-    if len(packs) <= sum(map(is_photo, tree.files)) - ("README.md" in tree.files) * 16:  # A card may have pictures.
+    # A folder of photos may hold a backup, and a Hub data set's card may have a few pictures.
+    if len(packs) + (_CARD_PICTURES if "README.md" in tree.files else 0) <= sum(map(is_photo, tree.files)):
         return source, []
     for name, cause in tree.unreadable.items() if packs else ():
         raise NocrekError(f"{source / name}: this folder can't be read: {cause}")

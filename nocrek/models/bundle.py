@@ -87,9 +87,8 @@ class Model(Generic[Network]):
         halved = {name: tensor.detach().half().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (folder / "weights.safetensors").write(safetensors.torch.save(halved))
         write_document(folder / "lexicon.json", self.lexicon, formats.LEXICON)
-        write_document(
-            folder / "model.json", self.settings, formats.MODEL_SETTINGS
-        )  # Last: it marks the folder as whole.
+        # Last, since it marks the folder as whole.
+        write_document(folder / "model.json", self.settings, formats.MODEL_SETTINGS)
 
     @classmethod
     def load(cls, uri: str | os.PathLike[str] | None = None) -> "Model":

@@ -29,16 +29,16 @@ def eight_bit(values: np.ndarray) -> np.ndarray:
     """Scale integers or floats to bytes. White is the usual full scale that they come nearest to."""
     if values.dtype == np.uint8:
         return values
-    floats = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    # Not the extremes: a highlight or a hot pixel may lie far above white.
-    low, high = np.percentile(floats.reshape(-1)[:: 1 + floats.size // 10**6], (1, 99))
-    scales = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    if values.dtype.kind == "f" and np.median(floats) <= 1 and high < 32:
-        white = 1.0
-    else:
-        white = next((scale for scale in scales if high <= scale * 1.1), high)
+    floats = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+    is_float, sample = values.dtype.kind == "f", floats.reshape(-1)[:: 1 + floats.size // 10**6]
+    # A float's highlights may lie far above white. An empty background says nothing about the scale.
+    low, middle, high = np.percentile(sample[sample != 0] if sample.any() else sample, (1, 50, 99 if is_float else 100))
+    scales = (2**bits - 1 for bits in (8, 10, 12, 14, 16))
+    white = 1 if is_float and middle <= 1 and high < 32 else next((top for top in scales if high <= top * 1.1), high)
     black, white = (low, max(high, low + 1e-6)) if low < -0.1 * white else (0, white)
-    return ((floats - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    floats -= black
+    floats *= 255 / (white - black)
+    return np.asarray(floats.round(out=floats).clip(0, 255, out=floats), np.uint8)
 
 
 def to_srgb(image: Image.Image, profile: bytes, cicp: Cicp | None) -> Image.Image:

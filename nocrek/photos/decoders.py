@@ -146,6 +146,8 @@ def _small(data: bytes, most_pixels: int) -> Decoded | None:
     """Decode with Pillow, unless the file is large, has more than 8 bits, or has metadata that Pillow refuses."""
     with suppress(Exception):
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.info.get("compression") in ("zstd", "lzma"):  # The wheels of libvips lack these.
+            return opened(image, MAX_WHOLE_PIXELS)
         bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [data[24] if image.format == "PNG" else 8])
         if max(bits) <= 8:
             return _with_telling_frame(opened(image, most_pixels))
@@ -221,7 +223,7 @@ def _whole(data: bytes) -> Decoded:
     if image.format == "BMP":
         return opened(image, MAX_WHOLE_PIXELS)
     decoded = _with_telling_frame(opened(image))
-    with suppress(ValueError, KeyError):  # libheif reads an AVIF's header too. Pillow does not tell its colours.
+    with suppress(Exception):  # libheif reads an AVIF's header too. Pillow does not tell its colours.
         colours = pillow_heif.open_heif(data).info["nclx_profile"]
         return decoded._replace(cicp=(colours["color_primaries"], colours["transfer_characteristics"]))
     return decoded

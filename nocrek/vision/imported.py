@@ -1,10 +1,8 @@
 """Features that were imported from a file: a model that reads them can't be given photos."""
 
-from collections.abc import Sequence
 from typing import NoReturn
 
 import torch
-from PIL import Image
 
 from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
@@ -23,15 +21,8 @@ class Imported:
     def spec_for(checkpoint: str, side: int) -> ExtractorSpec:
         return ExtractorSpec.imported(checkpoint)
 
-    def load(self) -> NoReturn:
+    def load(self, *images: object) -> NoReturn:
         cause = f"this model reads features that were imported from {self.spec.checkpoint}, not photos"
         raise NocrekError(f"{cause}; caption a prepared split with `nocrek evaluate --data`")
 
-    def reduce(self, image: Image.Image) -> NoReturn:
-        self.load()
-
-    def scenes(self, images: Sequence[Image.Image]) -> NoReturn:
-        self.load()
-
-    def examples(self, images: Sequence[Image.Image]) -> NoReturn:
-        self.load()
+    reduce = scenes = examples = load

@@ -1,6 +1,5 @@
 """A detector's boxes as the fixed number of regions that models read."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,9 +13,6 @@ class Scenes(NamedTuple):
     """(photos, regions, width) in fp16, exactly as shards hold them."""
     detected: list[list[str]]
     """The class of each detected object, surest first."""
-
-    def of(self, places: Sequence[int]) -> "Scenes":
-        return Scenes(self.regions[list(places)], [self.detected[place] for place in places])
 
 
 def as_regions(features: Tensor, corners: Tensor) -> Tensor:

@@ -141,6 +141,13 @@ def test_a_jpeg_that_was_recompressed_as_jpeg_xl_is_turned_once(tmp_path):
     assert gap(encoded(Image.open(tmp_path / "a.jpg"), "JXL", lossless_jpeg=True)) < 4
 
 
+@pytest.mark.parametrize("scale", [np.uint16(257), np.float32(1)])
+def test_a_small_thing_on_black_keeps_its_colours(scale):
+    night = Image.new("RGB", (1000, 800))
+    night.paste(SCENE)
+    assert np.array_equal(load_image(tiff(np.asarray(night) * scale)), night)
+
+
 def test_a_highlight_does_not_darken_the_rest():
     values = np.asarray(SCENE.convert("L"), np.float32) / 255
     values[0, :3] = 40, np.inf, np.nan

@@ -31,6 +31,7 @@ FILES = {
     "alpha": lambda: encoded(Image.merge("LA", [Image.new("L", GREY.size), Image.fromarray(255 - RAMP)]), "PNG"),
     "16-bit png": lambda: encoded(Image.fromarray(RAMP.astype(np.uint16) * 257), "PNG"),
     "16-bit tiff": lambda: encoded(Image.fromarray(RAMP.astype(np.uint16) * 257), "TIFF"),
+    "16-bit zstd": lambda: encoded(Image.fromarray(RAMP.astype(np.uint16) * 257), "TIFF", compression="zstd"),
     "webp": lambda: encoded(GREY, "WEBP"),
     "rotated jpeg": lambda: sideways("JPEG"),
     "rotated heic": lambda: sideways("HEIF"),

@@ -56,17 +56,15 @@ def read_hdf5(source: Location, labels: Location | None) -> Iterator[FeatureRow]
             if "num_boxes" in file:
                 counts = file["num_boxes"][:].astype(int)
             else:
-                counts = np.array([np.size(own) // 4 for own in boxes], int)
+                counts = np.array([np.size(values) // 4 for values in boxes], int)
             frames = _box_frames(np.stack([file["width"][:], file["height"][:]], 1).astype(float), boxes, counts)
         with file:
             for place, key in enumerate(ids):
                 where = f"{source}, row {place + 1}"
                 with reading(where):
                     count = int(counts[place])
-                    own = [_values(dataset, place, count) for dataset in (features, boxes)]
-                    corners = as_fractions(shaped(own[1], count, 4, "boxes"), *frames[place])
+                    regions = shaped(_values(features, place, count), count, WIDTH, "features")
+                    corners = as_fractions(shaped(_values(boxes, place, count), count, 4, "boxes"), *frames[place])
                     key = key_of(key.decode() if isinstance(key, bytes) else key)
-                    row = FeatureRow(
-                        key, where, shaped(own[0], count, WIDTH, "features"), corners, detected.get(key, [])
-                    )
+                    row = FeatureRow(key, where, regions, corners, detected.get(key, []))
                 yield row
