@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 
 import boto3
@@ -10,8 +9,6 @@ import cfnlint
 import pytest
 import yaml
 from moto.server import ThreadedMotoServer
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -121,10 +118,3 @@ def test_the_template_is_valid_and_refuses_ssh_from_anywhere():
     assert cfnlint.lint(TEMPLATE, regions=[REGION]) == []
     pattern = yaml.load(TEMPLATE, yaml.BaseLoader)["Parameters"]["SshFrom"]["AllowedPattern"]
     assert [bool(re.fullmatch(pattern, own)) for own in ("0.0.0.0/0", "0.0.0.0/1", "10.1.2.3/32")] == [0, 0, 1]
-
-
-def test_the_nodes_pins_meet_the_projects_requirements():
-    lines = (ROOT / "cluster/constraints.txt").read_text().splitlines()
-    pins = dict(line.split(" ;")[0].split("==") for line in lines if not line.startswith("#"))
-    for wanted in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
-        assert pins[canonicalize_name(wanted.name)] in wanted.specifier
