@@ -26,6 +26,7 @@ os.environ.update(
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 # Importing is most of what the tests' many processes do; see startup/sitecustomize.py.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+os.environ.update(RAY_worker_niceness="0")  # At Ray's 15, the other process of tests would starve its workers.
 gc.set_threshold(20_000)
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -56,11 +56,6 @@ def limit(for_gpus: bool = True) -> Limit:
     return cluster_limit(for_gpus) if on_cluster() else Limit(running(), certain=True)
 
 
-def capacity() -> list[Nodes]:
-    """The nodes of `limit`, for callers that need only the sizes that are known."""
-    return limit().nodes
-
-
 def fit_workers(workers: int, device: str, warn: Callable[[str], None]) -> Layout:
     """Lay workers out on all that Ray can get. If they don't fit but unknown nodes may join, warn and don't refuse."""
     from nocrek.common.hardware import usable_cores
@@ -127,7 +122,7 @@ def require_shared(places: Mapping[str, Location], say: Callable[[str], None]) -
     that all nodes see the same folder.
     """
     on_disk = {name: place for name, place in places.items() if not place.on_s3}
-    may_grow = bool(on_disk) and totals(capacity()).number > len(alive())
+    may_grow = bool(on_disk) and totals(limit().nodes).number > len(alive())
     for name, place in on_disk.items():
         if len(alive()) > 1 and (missing := _missing_on(place, written=name == "output")):
             raise NocrekError(f"{name}: the node {missing[0]} can't see {place}; use an s3:// address or a shared disk")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from nocrek.cluster.capacity import capacity, running
+from nocrek.cluster.capacity import limit, running
 from nocrek.cluster.layout import Nodes, lay_out, totals
 from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, use_only_granted_gpus
 from nocrek.common.hardware import usable_cores
@@ -62,7 +62,7 @@ def map_on_pool(
     import ray.data
 
     quiet_ray_data()
-    nodes, local_cores = capacity(), None if on_cluster() else usable_cores()
+    nodes, local_cores = limit().nodes, None if on_cluster() else usable_cores()
     workers = min(len(jobs), pool_size(running(), nodes, photos, device, local_cores))
     layout = lay_out(nodes, workers, device, local_cores)
     # Ray adds actors at 1.75 jobs for each, which a pool that hands out one at a time never reaches.

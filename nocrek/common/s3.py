@@ -6,6 +6,7 @@ The endpoint and region travel with a `Server`. Credentials never do: each proce
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -28,11 +29,6 @@ class Server:
 
     endpoint: str | None
     region: str
-
-    @property
-    def client(self) -> Any:
-        """A boto3 client."""
-        return self._connected()[0]
 
     def _connected(self) -> tuple[Any, Any]:
         return _connect(self, frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "HOME"))))
@@ -58,6 +54,27 @@ class Server:
         credentials = self._connected()[1]
         renewed = hasattr(credentials, "refresh_needed") and credentials.method != "assume-role"
         return _filesystem(self, None) if renewed else self.filesystem()
+
+    def put_if_unchanged(self, path: str, data: bytes, expected: bytes | None) -> bool:
+        """Write "bucket/key" if it holds `expected`, and return whether it did. Failures are raised as OSError."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        client, (bucket, _, key) = self._connected()[0], path.partition("/")
+        found, condition = None, {"IfNoneMatch": "*"}
+        try:
+            with suppress(client.exceptions.NoSuchKey):
+                reply = client.get_object(Bucket=bucket, Key=key)
+                found, condition = reply["Body"].read(), {"IfMatch": reply["ETag"]}
+            if found == expected:
+                client.put_object(Bucket=bucket, Key=key, Body=data, **condition)
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status in (409, 412):
+                return False
+            raise (OSError if status >= 500 else PermissionError)(reason(error)) from error
+        except BotoCoreError as error:
+            raise OSError(reason(error)) from error
+        return found in (expected, data)  # It holds `data` if only the reply to an earlier try was lost.
 
     def lance_options(self) -> dict[str, str]:
         keys = zip(

@@ -131,10 +131,6 @@ class Location:
         """This place, or the nearest folder above it that exists. On S3, a write needs no folder."""
         return self if self.on_s3 or self.exists() or self == self.parent else self.parent.nearest_existing()
 
-    def is_vacant(self) -> bool:
-        """Whether it is missing or an empty folder."""
-        return not self.exists() or (self.is_folder() and not self.children())
-
     @_patient
     def children(self) -> list[str]:
         with self.naming_errors():
@@ -161,8 +157,7 @@ class Location:
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                     stream.write(data)
             else:
-                with _replacing(Path(self.path), data):
-                    pass
+                _replace(Path(self.path), data)
 
     def read_if_there(self, limit: int | None = None) -> bytes | None:
         return self.read(limit) if self.exists() else None
@@ -172,34 +167,11 @@ class Location:
         """Like `write`, but raise Stale unless the file holds `expected`. None expects no file."""
         with self.naming_errors():
             if self.on_s3:
-                self._put_if_unchanged(data, expected)
+                written = self.server.put_if_unchanged(self.path, data, expected)
             else:
-                with _replacing(Path(self.path), data):  # Compared last, after the slow fsync.
-                    self._require(self.read_if_there(), expected)
-
-    def _require(self, found: bytes | None, expected: bytes | None) -> None:
-        if found != expected:
+                written = _replace(Path(self.path), data, lambda: self.read_if_there() == expected)
+        if not written:
             raise Stale(f"{self}: another program has changed it since it was read")
-
-    def _put_if_unchanged(self, data: bytes, expected: bytes | None) -> None:
-        from botocore.exceptions import BotoCoreError, ClientError
-
-        client, (bucket, _, key) = self.server.client, self.path.partition("/")
-        found, condition = None, {"IfNoneMatch": "*"}
-        try:
-            with suppress(client.exceptions.NoSuchKey):
-                reply = client.get_object(Bucket=bucket, Key=key)
-                found, condition = reply["Body"].read(), {"IfMatch": reply["ETag"]}
-            if found != data:  # It is equal if only the reply to an earlier try was lost.
-                self._require(found, expected)
-                client.put_object(Bucket=bucket, Key=key, Body=data, **condition)
-        except ClientError as error:
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            if status in (409, 412):
-                raise Stale(f"{self}: another program has changed it since it was read") from error
-            raise (OSError if status >= 500 else PermissionError)(reason(error)) from error
-        except BotoCoreError as error:
-            raise OSError(reason(error)) from error
 
     @_patient
     def delete(self) -> None:
@@ -220,9 +192,8 @@ class Location:
             raise NocrekError(f"{self}: can't write here: {reason(error.__cause__ or error)}") from error
 
 
-@contextmanager
-def _replacing(path: Path, data: bytes) -> Iterator[None]:
-    """Put the data on disk beside the file, run the block, and then rename it over the file."""
+def _replace(path: Path, data: bytes, allowed: Callable[[], bool] = lambda: True) -> bool:
+    """Sync the data to a new file, and rename that over the old one if `allowed` at that moment."""
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
@@ -235,7 +206,8 @@ def _replacing(path: Path, data: bytes) -> Iterator[None]:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        yield
+        if not allowed():
+            return False
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -245,3 +217,4 @@ def _replacing(path: Path, data: bytes) -> Iterator[None]:
             os.fsync(folder)
         finally:
             os.close(folder)
+    return True

@@ -73,8 +73,8 @@ def evaluate(
     captions = {key: caption for key, caption in captions.items() if key in truths}
     if not captions:
         raise NocrekError("none of the captioned photos has a reference to score against")
-    words = words or dict(stored_words or COCO_WORDS)
-    scores = score_captions(truths, captions, words, objects=classes, bootstrap=bootstrap, spice=spice)
+    chosen = words or stored_words or COCO_WORDS
+    scores = score_captions(truths, captions, chosen, objects=classes, bootstrap=bootstrap, spice=spice)
     unspaced = spacing_notice([text for truth in truths.values() for text in truth.captions])
     notes = [note.rstrip(".") for note in (unspaced, len(captions) == 1 and _ONE_PHOTO) if note]
     return scores | ({"note": ". ".join(notes)} if notes else {})

@@ -4,6 +4,8 @@ import json
 import math
 import re
 import shutil
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,10 +14,12 @@ from runs import final_weights, plain_loop
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nocrek import KnowledgeStore, NocrekError
+from nocrek.cluster.layout import Layout
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
+from nocrek.training.run import launch
 from nocrek.training.run.checkpoints import Checkpoints
 from nocrek.training.run.logs import read_epochs
 
@@ -98,6 +102,18 @@ def test_a_dry_run_prints_the_recipe_and_its_cost_and_writes_nothing(
         assert (status, yaml.safe_load(printed)["trials"], "Expected time" in printed) == (0, 3, True), messages
     assert "has only 2 layers" in cli("train", "tiny", *settings, "model.layers=9")[2]
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("cause", "tries"), [(NocrekError("the loss is nan"), 1), (RuntimeError("nocrek.errors."), 4)])
+def test_only_a_failure_that_may_pass_is_tried_again(job, monkeypatch, cause, tries):
+    from ray.train import WorkerGroupError
+
+    fail = Mock(side_effect=WorkerGroupError(str(cause), {0: cause}))
+    monkeypatch.setattr(launch, "run_workers", fail)
+    monkeypatch.setattr(launch, "message_channel", nullcontext)
+    with pytest.raises(NocrekError, match="training failed"):
+        launch.fit(job, Layout(False, 1), print)
+    assert fail.call_count == tries
 
 
 def test_held_out_entries_are_used_in_validation_only(job):

@@ -40,9 +40,8 @@ def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
     """
     count = log_probs.shape[1]
     sampled = rewards[:, :count]
-    baseline = (
-        rewards[:, count:] if rewards.shape[1] > count else (sampled.sum(1, keepdim=True) - sampled) / (count - 1)
-    )
+    greedy = rewards[:, count:]
+    baseline = greedy if greedy.numel() else (sampled.sum(1, keepdim=True) - sampled) / (count - 1)
     return -((sampled - baseline) * log_probs).mean()
 
 
@@ -76,9 +75,7 @@ class SelfCritical(nn.Module):
             "loss": policy + self._retrieval_weight * retrieval,
             "retrieval": retrieval,
             **{name: values[:, : config.samples].mean() for name, values in logged.items()},
-            "length": torch.tensor(
-                fmean(len(tokens) - (END in tokens) for per_photo in samples for tokens in per_photo)
-            ),
+            "length": torch.tensor(fmean(len(tokens) - (END in tokens) for group in samples for tokens in group)),
         }
 
     @torch.no_grad()

@@ -36,7 +36,7 @@ def checked_output(recipe: Recipe, resume: bool, marker: str) -> Location:
     ours = output.is_folder() and (output / marker).exists()
     if resume and not ours:
         raise NocrekError(f"{output}: there is nothing to resume here ({marker} is missing)")
-    if not resume and not output.is_vacant() and not (output.is_folder() and output.children() == [LOCK_FILE]):
+    if not resume and output.exists() and (not output.is_folder() or set(output.children()) - {LOCK_FILE}):
         raise NocrekError(f"{output}: already holds files; choose another output{', or add --resume' if ours else ''}")
     return output
 

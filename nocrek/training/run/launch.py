@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from nocrek.cluster.capacity import capacity, fit_workers, require_shared, running
+from nocrek.cluster.capacity import fit_workers, limit, require_shared, running
 from nocrek.cluster.layout import Layout, totals
 from nocrek.cluster.runtime import last_cause, on_cluster, quiet_ray_data, ray_session
 from nocrek.common.hardware import usable_cores
@@ -72,7 +72,7 @@ def training_session(recipe: Recipe, runs: int = 1) -> Iterator[Layout]:
     """Start or join Ray, and lay out the workers of `runs` runs at once."""
     workers = runs * recipe.workers
     with ray_session(cpus=max(1, usable_cores() // workers) * workers):
-        if runs > 1 and recipe.device != "cpu" and recipe.workers <= (gpus := totals(capacity()).gpus) < workers:
+        if runs > 1 and recipe.device != "cpu" and recipe.workers <= (gpus := totals(limit().nodes).gpus) < workers:
             workers = gpus - gpus % recipe.workers
             tell(f"The GPUs are enough for {gpus // recipe.workers} trial(s) at once, so the others wait their turn")
         layout = fit_workers(workers, recipe.device, tell)
@@ -148,8 +148,9 @@ def fit(job: Job, layout: Layout, say: Say, sweep: Location | None = None) -> No
             try:
                 return run_workers(job, layout, channel, job.output)
             except ray.train.TrainingFailedError as error:
-                if "nocrek.errors." in str(error):
-                    raise NocrekError(f"training failed: {last_cause(error)}") from error
+                for cause in getattr(error, "worker_failures", {}).values():
+                    if isinstance(cause, NocrekError):
+                        raise NocrekError(f"training failed: {cause}") from error
                 before, reached = reached, _reached(job)
                 failures = 1 if reached != before else failures + 1
                 if failures > job.recipe.restarts:

@@ -1,4 +1,4 @@
-"""Carries rank 0's progress messages to the driver, and the driver's answer: whether to go on."""
+"""Carries rank 0's progress messages and estimates to the driver, and the driver's answer: whether to go on."""
 
 import asyncio
 import threading

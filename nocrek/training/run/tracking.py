@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from nocrek.common.records import read_json
 from nocrek.common.storage import Location
@@ -38,22 +38,9 @@ def _captions(row: Row) -> dict[str, str]:
     return {name.removeprefix("captions/"): value for name, value in row.items() if isinstance(value, str)}
 
 
-class _Tracker(Protocol):
-    def __init__(self, run_id: str, name: str, settings: dict[str, Any], group: tuple[str, str] | None) -> None:
-        """Open a run. `group` is the name and the id of its sweep."""
-
-    @staticmethod
-    def new_id(name: str) -> str: ...
-
-    def last_step(self) -> int:
-        """The last step that the tracker has, or -1."""
-
-    def log(self, rows: Rows) -> None: ...
-
-    def close(self, finished: bool) -> None: ...
-
-
 class _Wandb:
+    """One run in W&B. `group` is the name and the id of its sweep."""
+
     def __init__(self, run_id: str, name: str, settings: dict[str, Any], group: tuple[str, str] | None) -> None:
         import wandb
 
@@ -95,6 +82,8 @@ class _Wandb:
 
 
 class _Mlflow:
+    """The same in MLflow."""
+
     def __init__(self, run_id: str, name: str, settings: dict[str, Any], group: tuple[str, str] | None) -> None:
         from mlflow import MlflowClient
         from mlflow.entities import Param, RunTag
@@ -132,6 +121,7 @@ class _Mlflow:
         self._client.set_terminated(self._id, "FINISHED" if finished else "KILLED")
 
 
+_Tracker = _Wandb | _Mlflow
 _TRACKERS: dict[str, type[_Tracker]] = {"wandb": _Wandb, "mlflow": _Mlflow}
 
 
