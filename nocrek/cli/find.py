@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 
 from nocrek.cli.library import loading, say
-from nocrek.cli.options import Commands, add_command, add_device_option, count
+from nocrek.cli.options import Commands, add_command, count
 
 
 def register(commands: Commands) -> None:
@@ -16,7 +16,6 @@ def register(commands: Commands) -> None:
     parser.add_argument("--like", metavar="PHOTO", help="rank by likeness to this photo")
     parser.add_argument("--limit", type=count(1), metavar="N", help="list N photos (default: 20; all for --name alone)")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
-    add_device_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -24,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     with loading():
         from nocrek.library.search import Library
 
-        library = Library(options.table, device=options.device)
+        library = Library(options.table)
         found = library.find(" ".join(options.words), names=options.name, like=options.like, limit=options.limit)
     for photo in found:
         print(json.dumps(asdict(photo)) if options.json else f"{photo.path}\t{photo.caption or ''}")

@@ -24,7 +24,7 @@ from nocrek.data.example import Example
 from nocrek.data.shards import read_shard, write_shard
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import digest
-from nocrek.library.index import Damaged, read_checked, write_checked
+from nocrek.library.index import SCALE, Damaged, read_checked, write_checked
 from nocrek.vision.photo import Photo
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.regions import Scenes, whole_photo
@@ -38,8 +38,9 @@ def features_folder(extractor: ExtractorSpec) -> str:
 
 
 def index_vector(regions: Tensor, extractor: ExtractorSpec) -> np.ndarray:
-    """Reduce a picture's regions to the unit vector that it is searched by."""
-    return torch.nn.functional.normalize(whole_photo(regions.float(), extractor), dim=-1).half().numpy()
+    """Reduce a picture's regions to its vector in the index."""
+    unit = torch.nn.functional.normalize(whole_photo(regions.float(), extractor), dim=-1)
+    return (unit * SCALE).round().short().numpy()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The search index of a library: one vector for each picture, in one file that opens quickly."""
 
 import json
-import warnings
 import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
@@ -10,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nocrek.common.documents import build
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
 from nocrek.vision.spec import ExtractorSpec
 
 INDEX = "index"
+SCALE = 2**15 - 1
 _COMPARED_AT_ONCE = 512  # So few fit in the processor's cache.
 
 
@@ -43,27 +42,25 @@ class Index:
     contents: pa.Array
     """Each picture's `Record.content`."""
     vectors: np.ndarray
-    """(pictures, width): unit vectors in fp16."""
+    """(pictures, width): unit vectors times SCALE, in int16. NumPy is slow to convert fp16."""
 
     @classmethod
     def empty(cls, extractor: ExtractorSpec, folder: str) -> "Index":
-        return cls(extractor, folder, pa.array([], pa.string()), np.empty((0, 0), np.float16))
+        return cls(extractor, folder, pa.array([], pa.string()), np.empty((0, 0), np.int16))
 
     @classmethod
     def read(cls, work: Location) -> "Index":
         batch = pa.ipc.open_stream(read_checked(work / INDEX)).read_next_batch()
         extractor, folder = json.loads(batch.schema.metadata[b"source"])
         vectors = batch["vector"].values.to_numpy().reshape(len(batch), batch["vector"].type.list_size)
-        return cls(build(ExtractorSpec, extractor, work / INDEX), folder, batch["content"], vectors)
+        return cls(ExtractorSpec(**extractor | {"grids": tuple(extractor["grids"])}), folder, batch["content"], vectors)
 
-    def similarities(self, queries: np.ndarray) -> np.ndarray:
-        """Return the cosines (pictures, queries) with unit vectors (queries, width)."""
-        import torch  # NumPy takes a second to turn 200,000 vectors into fp32.
-
-        with warnings.catch_warnings(action="ignore"):  # That the vectors are read-only.
-            vectors = torch.from_numpy(self.vectors)
-        wanted = torch.from_numpy(queries).float().T
-        return torch.cat([part.float() @ wanted for part in vectors.split(_COMPARED_AT_ONCE)]).numpy()
+    def cosines(self, queries: np.ndarray) -> np.ndarray:
+        """Return the cosines (pictures, queries) with vectors (queries, width)."""
+        units = queries.astype(np.float32)
+        units /= np.linalg.norm(units, axis=1, keepdims=True) * SCALE
+        parts = np.array_split(self.vectors, 1 + len(self.vectors) // _COMPARED_AT_ONCE)
+        return np.concatenate([part.astype(np.float32) @ units.T for part in parts])
 
     def write(self, work: Location, contents: Collection[str], new: Mapping[str, np.ndarray]) -> None:
         """Write the index again with these contents and the `new` vectors, if that changes it."""

@@ -2,27 +2,33 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tokenizers import Tokenizer
 
+from nocrek.common.hub import file_of
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError, NotFound
+from nocrek.errors import NocrekError
 from nocrek.language.words import tidy
-from nocrek.library.index import INDEX, Damaged, Index
+from nocrek.library.index import Index
 from nocrek.library.table import read_table, work_folder
+from nocrek.vision.int8 import Int8Tower
+from nocrek.vision.spec import ExtractorSpec
 
 if TYPE_CHECKING:
     from nocrek.photos.images import ImageSource
     from nocrek.vision.extractors import Extractor
+    from nocrek.vocabulary.scorers.protocol import TextEncoder
 
 DEFAULT_LIMIT = 20
 MAX_QUERY_LENGTH = 1000
+_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,8 @@ class Library:
     The first search by words or by a photo loads the encoder. Several threads may search at once.
     """
 
-    def __init__(self, table: str | os.PathLike[str], *, device: str | None = None) -> None:
-        self._source, self._device, self._encoding = Location.parse(table), device, threading.Lock()
+    def __init__(self, table: str | os.PathLike[str]) -> None:
+        self._source, self._encoding = Location.parse(table), threading.Lock()
         self._table = read_table(self._source)
 
     def __len__(self) -> int:
@@ -95,12 +101,9 @@ class Library:
 
     @cached_property
     def _index(self) -> Index:
-        work = work_folder(self._source)
         try:
-            if not (work / INDEX).exists():
-                raise NotFound(f"{work} has no search index")
-            return Index.read(work)
-        except (Damaged, NotFound) as error:
+            return Index.read(work_folder(self._source))
+        except NocrekError as error:
             raise NocrekError(f"{error}; run the table's `nocrek caption` command again to make it") from error
 
     @cached_property
@@ -120,27 +123,41 @@ class Library:
         from nocrek.vision.extractors import open_extractor
         from nocrek.vision.precision import asked_precision
 
-        return open_extractor(self._index.extractor, pick_device(self._device), asked_precision("auto"))
+        return open_extractor(self._index.extractor, pick_device("cpu"), asked_precision("auto"))
+
+    def _text_vector(self, text: str) -> np.ndarray:
+        if self._index.extractor.checkpoint == ExtractorSpec.checkpoint:
+            return _default_text_encoder()(text)
+        if not self._extractor.reads_text:
+            raise NocrekError(f"{self._source}: its features come from {self._index.extractor}, which reads no words")
+        return cast("TextEncoder", self._extractor).texts([text])[0].float().numpy()
+
+    def _photo_vector(self, photo: "ImageSource") -> np.ndarray:
+        from nocrek.library.features import index_vector
+        from nocrek.photos.images import load_image
+
+        return index_vector(self._extractor.scenes([load_image(photo)]).regions[0], self._index.extractor)
 
     def _similarities(self, text: str, like: "ImageSource | None") -> np.ndarray:
         """Each row's cosine with the query. For two queries, the mean of their standard scores."""
-        from nocrek.library.features import index_vector  # A search for names alone does without torch.
-        from nocrek.photos.images import load_image
-
         with self._encoding:
-            index, places, extractor, queries = self._index, self._places, self._extractor, []
-            if text and not extractor.reads_text:
-                raise NocrekError(f"{self._source}: its features come from {index.extractor}, which reads no words")
-            if text:
-                queries.append(extractor.texts([text])[0].numpy())  # type: ignore[attr-defined]
-            if like is not None:
-                queries.append(index_vector(extractor.scenes([load_image(like)]).regions[0], index.extractor))
+            index, places = self._index, self._places
+            queries = ([self._text_vector(text)] if text else []) + ([] if like is None else [self._photo_vector(like)])
         if not len(index.vectors):
             return np.full(len(self), np.nan)
-        scores = index.similarities(np.stack(queries))
+        scores = index.cosines(np.stack(queries))
         if len(queries) > 1:  # A photo's cosines with other photos are much larger than those with words.
             scores = (scores - scores.mean(0)) / np.maximum(scores.std(0), 1e-6)
         return np.where(places < 0, np.nan, scores.mean(1)[places])
+
+
+@cache
+def _default_text_encoder() -> Callable[[str], np.ndarray]:
+    """The default SigLIP's text tower without torch and transformers, which would take most of a search to import."""
+    tokenizer, tower = Tokenizer.from_file(str(file_of(ExtractorSpec.checkpoint, "tokenizer.json"))), Int8Tower(None)
+    tokenizer.enable_truncation(_TOKENS)
+    tokenizer.enable_padding(length=_TOKENS, pad_id=tokenizer.token_to_id("</s>"))
+    return lambda text: tower.embed(np.array([tokenizer.encode(text).ids]), threads=2)[0]
 
 
 def _names(row: dict) -> list[str]:

@@ -10,8 +10,10 @@ import torch
 from libraries import FILES, NAME, READERS, caption, seen, words  # noqa: F401
 
 from nocrek.captioning.pipeline import Pipeline
-from nocrek.library.search import Library
+from nocrek.library.search import Library, _default_text_encoder
 from nocrek.photos.images import load_image
+from nocrek.vision.siglip import Siglip
+from nocrek.vision.spec import ExtractorSpec
 
 
 @pytest.fixture
@@ -69,6 +71,16 @@ def test_mistakes_are_named(find, caption, cli):
     assert "0 captioned" in caption("photos", "--output", "out.parquet")[1]
     assert len(find("a star")) == len(FILES)
     shutil.rmtree("out.parquet.nocrek")
-    assert ("has no search index" in find("a star"), find("--name", "QX-9")) == (True, FILES[1:3])
+    assert ("index: no such file; run" in find("a star"), find("--name", "QX-9")) == (True, FILES[1:3])
     caption("photos/trip", "--output", "out.parquet")
     assert "4 photo(s) have no kept features" in cli("find", "a star", "--in", "out.parquet")[2]
+
+
+@pytest.mark.slow
+def test_the_quick_text_encoder_agrees_with_the_extractors():
+    texts, extractor = (
+        ["A birthday cake, for Zoë!", "cake " * 100],
+        Siglip(ExtractorSpec(), torch.device("cpu"), "int8"),
+    )
+    vectors = torch.stack([torch.from_numpy(_default_text_encoder()(text)) for text in texts])
+    assert torch.cosine_similarity(vectors, extractor.texts(texts).float()).min() > 0.999
