@@ -43,7 +43,7 @@ def index_vector(regions: Tensor, extractor: ExtractorSpec) -> np.ndarray:
     return (unit * SCALE).round().short().numpy()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Features:
     """Reads and writes files by their names in the work folder. Their photos go by `Record.content`."""
 

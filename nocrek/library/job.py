@@ -101,14 +101,11 @@ class LibraryJob:
             olds = (record for file, record in rows.records.items() if record.path or file in self._photos)
             unindexed = {record.content for record in olds if record.features} - indexed
             vectors = features.vectors(unindexed, self._extractor)
-            recaption = self._settings.recaption or journal.recaptioning
-            tasks = self._tasks(rows.records, journal.unfinished, unindexed - vectors.keys(), recaption)
-            if recaption:
-                journal.add([], recaption)  # A run that is killed before its first batch is to go on as this one.
+            tasks = self._tasks(rows.records, journal.unfinished, unindexed - vectors.keys())
             for done in self._captioned(tasks, features):
                 check_lock()
                 batch = [rows.add(new, self._photos[new.file], new.file in journal.unfinished) for new in done.records]
-                journal.add(batch, recaption)
+                journal.add(batch)
                 vectors |= {content: vector for content, vector in done.vectors.items() if content not in indexed}
                 sidecars.write((self._photos[record.file], record) for record in batch)
             check_lock()
@@ -135,9 +132,9 @@ class LibraryJob:
             self._name_damage(str(error))
         return Index.empty(self._extractor, self._folder)
 
-    def _tasks(self, olds: Mapping[str, Record], resumed: set[str], lost: set[str], recaption: bool) -> list[Task]:
+    def _tasks(self, olds: Mapping[str, Record], resumed: set[str], lost: set[str]) -> list[Task]:
         """`resumed` has the files that a stopped run has done, and `lost` the contents that lack their features."""
-        tasks, spared = [], 0
+        tasks, spared, recaption = [], 0, self._settings.recaption
         for file, photo in self._photos.items():
             old = olds.get(file)
             if old is None or old.error is not None or not (old.stamp and old.sha256):

@@ -28,7 +28,7 @@ _SCHEMA = pa.schema(
     | LISTS,
     metadata={"format_version": str(formats.LIBRARY_JOURNAL.version)},
 )
-# A number, the file's CRC-32 (in format 1, random digits), and what wrote it: the end of a run, a run, or --recaption.
+# A number, the file's CRC-32 (in format 1, random digits), and whether a run has finished with it.
 _PART = re.compile(r"(\d{9})-[0-9a-f]{8}-(finished|caption|recaption)\.parquet")
 _READERS = 16
 
@@ -41,8 +41,6 @@ class Journal:
         """By `Record.file`."""
         self.unfinished: set[str] = set()
         """The files that were done by a run that has not finished."""
-        self.recaptioning = False
-        """Whether that run was asked to caption everything again."""
         with ThreadPoolExecutor(_READERS) as pool:
             for name, records in zip(self._parts, pool.map(self._read, self._parts), strict=True):
                 if records is None:
@@ -65,29 +63,28 @@ class Journal:
     def _note(self, name: str, records: Collection[Record]) -> None:
         self.records.update((record.file, record) for record in records)
         if name.endswith("-finished.parquet"):
-            self.unfinished, self.recaptioning = set(), False
+            self.unfinished = set()
         else:
             self.unfinished.update(record.file for record in records)
-            self.recaptioning |= name.endswith("-recaption.parquet")
 
     def _write(self, kind: str, records: Collection[Record]) -> None:
         number = int(self._parts[-1][:9]) + 1 if self._parts else 1
         columns = {item.name: [getattr(record, item.name) for record in records] for item in fields(Record)}
         columns["basis"] = [vars(basis) for basis in columns["basis"]]
         sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns, _SCHEMA), sink, write_page_checksum=True)
+        pq.write_table(pa.table(columns, _SCHEMA), sink)
         data = sink.getvalue().to_pybytes()
         name = f"{number:09d}-{zlib.crc32(data):08x}-{kind}.parquet"
         (self._folder / name).write(data)
         self._parts.append(name)
         self._note(name, records)
 
-    def add(self, records: Collection[Record], recaptioning: bool) -> None:
-        self._write("recaption" if recaptioning else "caption", records)
+    def add(self, records: Collection[Record]) -> None:
+        self._write("caption", records)
 
     def finish(self, changed: Collection[Record]) -> None:
         """Add the last records, mark the run as finished, and join its files into one."""
-        if changed or len(self._parts) > 1 or self.unfinished or self.recaptioning:
+        if changed or len(self._parts) > 1 or self.unfinished:
             self._write("finished", list((self.records | {record.file: record for record in changed}).values()))
         with ThreadPoolExecutor(_READERS) as pool:
             list(pool.map(Location.delete, (self._folder / name for name in self._parts[:-1])))

@@ -66,7 +66,7 @@ class Sidecars:
                 if "txt" in self._kinds:
                     folders[photo.location.parent].append((photo, record))
                 if "xmp" in self._kinds:
-                    jobs += [partial(self._xmp, file, record, photo) for file in (photo, *photo.raws)]
+                    jobs += [partial(self._xmp, file, record, photo) for file in (*photo.raws, photo)]
                 if self._drawings:
                     jobs.append(partial(self._drawings.write, photo, _detections(record)))
             with ThreadPoolExecutor(_S3_THREADS if batch[0][0].location.on_s3 else 1) as pool:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,34 +41,6 @@ class Done:
     """A message for each kept file that could not be used."""
 
 
-class _Batch:
-    """The pictures of one batch, each opened once, by several threads."""
-
-    def __init__(self, features: Features) -> None:
-        self.done, self.photos = Done(), dict[str, Photo]()
-        self._features, self._lock = features, threading.Lock()
-        self._files: dict[str, Mapping[str, Any]] = {}
-
-    def _read(self, read: Callable[[str], Mapping[str, Any]], name: str) -> Mapping[str, Any]:
-        with self._lock:
-            if name not in self._files:
-                try:
-                    self._files[name] = read(name)
-                except Damaged as error:
-                    self._files[name] = {}
-                    self.done.damaged.append(str(error))
-            return self._files[name]
-
-    def kept(self, content: str) -> Photo | None:
-        """Return a picture from its kept features, without reading its file."""
-        shard, looks = self._features.files_of(content)
-        if not (example := self._read(self._features.read_regions, shard).get(content)):
-            return None
-        photo = Photo(example.regions, example.detected)
-        photo.looks.update(self._read(self._features.read_looks, looks).get(content, {}))
-        return photo
-
-
 class Worker:
     def __init__(self, pipeline: Pipeline, constraints: Constraints, basis: Basis, features: Features) -> None:
         self._pipeline, self._constraints, self._basis, self._features = pipeline, constraints, basis, features
@@ -76,18 +48,35 @@ class Worker:
         """By `Record.content`, for identical files."""
 
     def __call__(self, tasks: Sequence[Task]) -> Done:
-        batch = _Batch(self._features)
+        done, opened, lock = Done(), dict[str, Photo](), threading.Lock()
+
+        @cache
+        def read(reader: Callable[[str], Mapping[str, Any]], name: str) -> Mapping[str, Any]:
+            try:
+                return reader(name)
+            except Damaged as error:
+                done.damaged.append(str(error))
+                return {}
+
+        def kept(content: str) -> Photo | None:
+            """Return a picture from its kept features, without reading its file."""
+            shard, looks = self._features.files_of(content)
+            with lock:  # So that each file is read once.
+                example = read(self._features.read_regions, shard).get(content)
+                seen = read(self._features.read_looks, looks).get(content, {})
+            return Photo(example.regions, example.detected, looks=seen) if example else None
+
         with ThreadPoolExecutor(_READERS) as pool:  # Threads hide the wait for S3 or a NAS.
-            records = list(pool.map(partial(self._fetch, batch), tasks))
-        firsts = {record.content: record for record in records if record.content in batch.photos and _waits(record)}
-        failed = self._caption(firsts, {content: batch.photos[content] for content in firsts}, batch.done)
+            records = list(pool.map(partial(self._fetch, kept, opened), tasks))
+        waiting = {record.content: record for record in records if record.content in opened and _waits(record)}
+        failed = self._caption(waiting, {content: opened[content] for content in waiting}, done)
         for record in records:
             same = (self._captioned.get(record.content) or failed[record.content]) if _waits(record) else record
-            batch.done.records.append(replace(same, file=record.file))
-        return batch.done
+            done.records.append(replace(same, file=record.file))
+        return done
 
-    def _fetch(self, batch: _Batch, task: Task) -> Record:
-        """Return the photo's record, and add its picture to the batch if that needs a caption."""
+    def _fetch(self, kept: Callable[[str], Photo | None], opened: dict[str, Photo], task: Task) -> Record:
+        """Return the photo's record, and add its picture to `opened` if that needs a caption."""
         (file, old, again), data = task, None
         record = Record(as_text(file.location), file.stamp, self._basis, orientation=file.orientation)
         try:
@@ -97,12 +86,12 @@ class Worker:
                 record = replace(record, sha256=hashlib.sha256(data := file.location.read(MAX_BYTES)).hexdigest())
             if old and not again and old.content == record.content:
                 return old
-            if record.content not in self._captioned and record.content not in batch.photos:
+            if record.content not in self._captioned and record.content not in opened:
                 load = partial(load_image, file)
                 decode = partial(decode_image, data, str(file.location), orientation=file.orientation) if data else load
-                photo = batch.kept(record.content) or Photo.open(decode, self._pipeline.encoder.extractor)
+                photo = kept(record.content) or Photo.open(decode, self._pipeline.encoder.extractor)
                 photo.load = load  # Without the file's bytes, which a batch must not hold.
-                batch.photos.setdefault(record.content, photo)
+                opened.setdefault(record.content, photo)
         except NocrekError as error:
             return replace(record, error=as_text(error))
         return record
