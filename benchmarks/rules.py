@@ -16,6 +16,7 @@ from nocrek.data.example import Example
 from nocrek.data.shards import Split
 from nocrek.evaluation.scores import score_captions
 from nocrek.evaluation.splits import caption_examples, truths_of
+from nocrek.knowledge.entry_table import EntryTable
 from nocrek.models.bundle import Model
 
 OFF: dict[str, Any] = {
@@ -34,12 +35,15 @@ OFF: dict[str, Any] = {
 """The value that turns each setting off."""
 
 
-def measure(model: Model, examples: list[Example], changes: dict[str, Any]) -> Sequence[float]:
+def measure(
+    model: Model, store: EntryTable | None, examples: list[Example], changes: dict[str, Any]
+) -> Sequence[float]:
     settings = model.settings
     for key, value in changes.items():
         part, name = key.split(".")
         settings = replace(settings, **{part: replace(getattr(settings, part), **{name: value})})
-    captions = caption_examples(Pipeline(replace(model, settings=settings), None, torch.device("cpu"), True), examples)
+    pipeline = Pipeline(replace(model, settings=settings), store, torch.device("cpu"), frozen=True)
+    captions = caption_examples(pipeline, examples)
     results = {example.id: caption.caption for example, caption in zip(examples, captions, strict=True)}
     truths = truths_of(examples)
     scores = score_captions(truths, results, settings.held_out, use_java=False)
@@ -58,9 +62,12 @@ def measure(model: Model, examples: list[Example], changes: dict[str, Any]) -> S
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="shards of coco-mini, with boxes")
-    examples = list(Split.open(Location.parse(parser.parse_args().data), "val").examples())
+    parser.add_argument("--knowledge", help="a store, in place of the default vocabulary")
+    options = parser.parse_args()
+    store = EntryTable(options.knowledge) if options.knowledge else None
+    examples = list(Split.open(Location.parse(options.data), "val").examples())
     variants = {"nothing": {}} | {key: {key: value} for key, value in OFF.items()}
-    rows = [[label, *measure(Model.load(), examples, changes)] for label, changes in variants.items()]
+    rows = [[label, *measure(Model.load(), store, examples, changes)] for label, changes in variants.items()]
     table(["Turned off", "CIDEr", "F1", "CHAIRs", "Colours backed", "Repeats", "Words"], rows)
 
 
