@@ -97,7 +97,7 @@ class Features:
 
     def vectors(self, contents: Iterable[str], extractor: ExtractorSpec) -> dict[str, np.ndarray]:
         """Return the `index_vector` of each picture whose shard can be read."""
-        shards, vectors = defaultdict(set), {}
+        shards, vectors = defaultdict(set), dict[str, np.ndarray]()
         for content in contents:
             shards[self.files_of(content)[0]].add(content)
         for shard, wanted in shards.items():

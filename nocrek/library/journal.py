@@ -57,7 +57,7 @@ class Journal:
                 return None
             version = stored_as.check(found, self._folder / name)
             rows = (stored_as.migrate(row, version) for batch in table.to_batches(4096) for row in batch.to_pylist())
-            return [Record(**row | {"basis": shared(**row["basis"])}) for row in rows]
+            return [Record(basis=shared(**row.pop("basis")), **row) for row in rows]
         return None
 
     def _note(self, name: str, records: Collection[Record]) -> None:

@@ -70,7 +70,8 @@ class Record:
 
     def with_result(self, result: Caption, with_keywords: bool = True) -> "Record":
         """The keywords are the names, their kinds, and the other entries and required words that it says."""
-        found = {name: list(map(asdict, getattr(result, name))) for name in ("mentions", "detections", "candidates")}
+        lists = ("mentions", "detections", "candidates")
+        found: dict[str, Any] = {name: list(map(asdict, getattr(result, name))) for name in lists}
         record, words = replace(self, caption=result.caption, **found), split_words(result.caption)
         if not with_keywords:
             return record

@@ -147,4 +147,4 @@ def _stem(photo: Location) -> str:
 
 
 def _detections(record: Record) -> list[Detection]:
-    return [Detection(**detection | {"box": tuple(detection["box"])}) for detection in record.detections]
+    return [replace(Detection(**found), box=tuple(found["box"])) for found in record.detections]

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
+from nocrek.common.records import Upload, read_text
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.library.record import Record
@@ -76,7 +77,7 @@ def _csv(rows: Iterable[Row]) -> bytes:
 
 
 def write_table(target: Location, records: Iterable[Record], with_captions: bool = True) -> None:
-    rows = (
+    rows: Iterable[Row] = (
         {name: getattr(record if hasattr(record, name) else record.basis, name) for name in SCHEMA.names}
         | ({} if with_captions else {"caption": None, "mentions": []})
         for record in records
@@ -84,8 +85,8 @@ def write_table(target: Location, records: Iterable[Record], with_captions: bool
     target.write({"parquet": _parquet, "csv": _csv, "jsonl": _jsonl}[_suffix(target)](rows))
 
 
-def _read_csv(data: bytes) -> pa.Table:
-    header, *rows = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""))
+def _read_csv(text: str) -> pa.Table:
+    header, *rows = filter(None, csv.reader(io.StringIO(text, newline="")))
     columns: dict[str, Any] = {}
     for name, *cells in zip(header, *rows, strict=True):
         if name in LISTS or name == "knowledge_version":
@@ -97,10 +98,12 @@ def _read_csv(data: bytes) -> pa.Table:
 
 
 def _parse(data: bytes, suffix: str) -> pa.Table:
+    if suffix == "csv":
+        return _read_csv(read_text(Upload("the table", data)))  # A spreadsheet may have saved it since.
     if suffix == "jsonl":
         table = pyarrow.json.read_json(pa.BufferReader(data), parse_options=pyarrow.json.ParseOptions(SCHEMA))
         return table.select(list(json.loads(io.BytesIO(data).readline())))
-    return _read_csv(data) if suffix == "csv" else pq.ParquetFile(pa.BufferReader(data)).read()
+    return pq.ParquetFile(pa.BufferReader(data)).read()
 
 
 def read_table(source: Location) -> pa.Table:

@@ -58,6 +58,12 @@ def test_rows_outlast_their_journal(caption, suffix):
     assert "5 captioned (1 from kept features), 1 unchanged" in caption("photos", "=odd", "--output", output)[1]
 
 
+def test_a_table_that_a_spreadsheet_has_saved_is_still_read(tmp_path):
+    text = (RELEASED / "captions.csv").read_text(encoding="utf-8-sig").replace("Luna", "Zoë")
+    (tmp_path / "saved.csv").write_text(text + "\n", encoding="windows-1252", newline="\r\n")
+    assert existing_table(Location.parse(tmp_path / "saved.csv"))["mentions"][1][0]["name"].as_py() == "Zoë"
+
+
 def test_an_unreadable_folder_is_named_and_keeps_its_rows(run, caption, monkeypatch):
     def scandir(path, scandir=os.scandir):
         if str(path).endswith("trip"):
