@@ -22,7 +22,7 @@ from nocrek.captioning.pipeline import BATCH
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.photos.images import photos_in
+from nocrek.photos.files import photos_in
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.key_cache import KeyCache
 

@@ -41,7 +41,7 @@ class Handle:
 
 @contextmanager
 def serving_locally(model=None, knowledge=None, token="", **options):
-    settings = located(ServerSettings(model and str(model), knowledge and str(knowledge), device="cpu", **options))
+    settings = located(ServerSettings(model=model and str(model), knowledge=knowledge, device="cpu", **options))
     threads, web = torch.get_num_threads(), uvicorn.Server(uvicorn.Config(None, log_level="error", lifespan="off"))
 
     class Captioning(replica.Captioning):  # A queue of batches belongs to one class, and to one event loop.
@@ -51,7 +51,7 @@ def serving_locally(model=None, knowledge=None, token="", **options):
         knowledge = Handle(actor.Knowledge(settings, threads))
         access = Access.listening_on("127.0.0.1", token, settings.allow_host)
         replicas = Handle(Captioning(settings, threads, knowledge))
-        web.config.app = Throttle(make_api(replicas, knowledge, access, settings.max_queue))
+        web.config.app = Throttle(make_api(replicas, knowledge, access, settings))
         await web.serve([port])
 
     with (

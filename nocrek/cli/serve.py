@@ -4,15 +4,16 @@ import argparse
 from typing import Any
 
 from nocrek.cli.messages import report_unusable
-from nocrek.cli.options import Commands, add_address_option, add_command
+from nocrek.cli.options import Commands, add_address_option, add_command, add_writer_option
 
-_SETTINGS = ("model", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue", "allow_host")
+_SETTINGS = ("model", "writer", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue", "allow_host")
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "Serve captions, the knowledge and a web page over HTTP.")
     parser.epilog = "If NOCREK_TOKEN is set, all routes but /healthz need it. Any host but loopback needs one."
     parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
+    add_writer_option(parser)
     parser.add_argument("--knowledge", metavar="STORE", help="made if missing (default: one in your data folder)")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     parser.add_argument("--allow-host", action="append", metavar="NAME", help="another name that it is reached by")

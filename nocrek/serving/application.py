@@ -13,10 +13,11 @@ from nocrek.common.documents import build
 from nocrek.common.storage import Location
 from nocrek.knowledge.entry_table import can_create
 from nocrek.knowledge.store import KnowledgeStore
-from nocrek.models.bundle import read_settings
+from nocrek.models.bundle import hub_id, read_settings
 from nocrek.serving.access import read_token
 from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
 from nocrek.serving.settings import BATCH, ServerSettings
+from nocrek.vision.spec import anchored
 
 _SPARE_REQUESTS = 64
 # Ray shows a node's GPUs even to an actor that reserved none.
@@ -25,19 +26,16 @@ _ON_THE_HEAD = {"num_cpus": 0, "resources": {HEAD: 0.001}}
 _WATCHED = {"health_check_period_s": 1, "health_check_timeout_s": 120, "graceful_shutdown_wait_loop_s": 0.2}
 
 
-def _absolute(uri: str) -> str:
-    return uri if uri.startswith("s3://") else str(Location.parse(uri))
-
-
 def located(settings: ServerSettings) -> ServerSettings:
-    """Check the model, and open or make the store. Returns the settings with absolute addresses for both."""
+    """Check the model, and open or make the store. Returns the settings with addresses that hold on any node."""
     read_settings(settings.model)
     default = os.fspath(platformdirs.user_data_path("nocrek") / "knowledge")
-    knowledge = _absolute(default if settings.knowledge is None else settings.knowledge)
+    knowledge = Location.parse(default if settings.knowledge is None else settings.knowledge).uri
     if can_create(Location.parse(knowledge)):
         KnowledgeStore.create(knowledge)
     KnowledgeStore(knowledge)
-    return replace(settings, model=settings.model and _absolute(settings.model), knowledge=knowledge)
+    model = settings.model if not settings.model or hub_id(settings.model) else Location.parse(settings.model).uri
+    return replace(settings, model=model, writer=settings.writer and anchored(settings.writer), knowledge=knowledge)
 
 
 def serve_application(args: Mapping[str, Any]) -> Any:

@@ -131,7 +131,7 @@ class Client:
             file.writelines(as_jsonl((edit.entry, edit.photos) for edit in catalogue.edits()))
             file.seek(0)
             reply = self._ask("POST", "/v1/import", patience=None, params={"dry_run": dry_run}, data=file)
-        return reply | {"warnings": catalogue.warnings + reply["warnings"]}
+        return reply | {"warnings": catalogue.warnings + reply["warnings"], "unmatched": catalogue.unmatched}
 
     def remove(self, names: Sequence[str]) -> Reply:
         return self._ask("DELETE", "/v1/knowledge", params={"name": list(names)})

@@ -17,6 +17,7 @@ from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
 from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
+from nocrek.models.bundle import hub_id
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
 from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
@@ -68,11 +69,11 @@ def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callabl
         settings = located(settings)
         # On a cluster, the GPUs may all be on other nodes.
         any_device = settings.device == "auto" or (settings.device == "cuda" and on_cluster())
-        preload(settings.model, str(settings.knowledge), None if any_device else settings.device)
+        preload(settings, "" if any_device else settings.device)
         with ray_session(cpus=settings.threads_of(usable_cores()) * settings.most_replicas):
             for number in _SIGNALS:
                 signal.signal(number, _stop)  # Ray has put in its own.
-            if settings.model:
+            if settings.model and not hub_id(settings.model):
                 require_shared({"model": Location.parse(settings.model)}, print)
             _serve(settings, host, port, on_ready)
     except _Stop:
@@ -117,7 +118,7 @@ def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[s
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
         client = Client(f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}")
         client.wait_until_healthy(_FIRST_SNAPSHOT_SECONDS)
-        on_ready(client.address, str(settings.knowledge), client.status())
+        on_ready(client.address, str(Location.parse(str(settings.knowledge))), client.status())
         with suppress(_Stop):
             while True:
                 time.sleep(60)

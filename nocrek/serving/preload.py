@@ -10,10 +10,13 @@ import subprocess
 import sys
 
 from nocrek.errors import NocrekError
+from nocrek.serving.settings import ServerSettings
 
 
-def preload(model: str | None, knowledge: str, device: str | None) -> None:
-    command = [sys.executable, "-P", "-m", __name__, model or "", knowledge, device or ""]
+def preload(settings: ServerSettings, device: str) -> None:
+    """An empty `device` takes a GPU if there is one."""
+    places = [place or "" for place in (settings.model, settings.writer, settings.knowledge)]
+    command = [sys.executable, "-P", "-m", __name__, *places, device]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"}
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8", errors="replace")
     if done.returncode:
@@ -21,16 +24,17 @@ def preload(model: str | None, knowledge: str, device: str | None) -> None:
         raise NocrekError(f"the server did not start: {cause}")
 
 
-def _load(model: str, knowledge: str, device: str) -> None:
-    from nocrek.common.hardware import pick_device
+def _load(model: str, writer: str, knowledge: str, device: str) -> None:
+    from nocrek.captioning.pipeline import Pipeline
+    from nocrek.common.hardware import hide_gpus
     from nocrek.knowledge.entry import Entry
     from nocrek.knowledge.entry_table import EntryTable
-    from nocrek.models.bundle import Model
     from nocrek.vocabulary.embedding import embed_entries
-    from nocrek.vocabulary.encoder import Encoder
     from nocrek.vocabulary.sync import cache_keys
 
-    encoder = Encoder(*Model.load(model or None).settings.encoding, pick_device(device or None))
+    if device == "cpu":
+        hide_gpus()
+    encoder = Pipeline.open(model or None, None, device or None, writer or None).encoder
     encoder.extractor.load()
     embed_entries([Entry("warm-up").over()], encoder)  # The first new word will need the text encoder.
     cache_keys(EntryTable(knowledge), encoder)

@@ -17,6 +17,8 @@ class ServerSettings:
     __pydantic_config__: ClassVar = ConfigDict(extra="forbid")
 
     model: str | None = None
+    writer: str | None = None
+    """A pretrained checkpoint that writes the sentence."""
     knowledge: str | None = None
     """The store, which is made if it is missing. By default it is in the user's data folder."""
     replicas: Annotated[int, Field(ge=1, le=1024)] = 1

@@ -267,6 +267,14 @@ def test_a_mistaken_name_goes_with_its_correction_also_after_a_reload(page, put,
     eventually(lambda: stored("photo_count") == {"Luna": [1], "Milo": [0]}, 20)
 
 
+def test_a_name_that_is_a_built_in_word_too_becomes_a_word_of_its_own(page, put, stored, photos):
+    put("bear")
+    page.set_input_files("#photos", photos[0])
+    name_photo(page, photos[0], "Bear")
+    save_word(page, "Bear")
+    assert stored("photo_count") == {"bear": [0], "Bear": [1]}
+
+
 def test_one_older_change_is_undone_alone_and_a_rollback_says_what_it_drops(page, put, stored):
     first, second = put("blob", definition="old"), put("blob", definition="mistaken")
     put("blob", kind="circle"), put("later")

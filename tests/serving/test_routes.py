@@ -40,7 +40,7 @@ def photo(shapes):
 
 
 def test_a_body_and_a_form_give_one_caption_with_its_wishes(server, photo):
-    options = {"require": ["Zork 9", "red"], "forbid": "circle", "vocabulary": ["star", "circles"]}
+    options = {"require": ["Zork 9", "red"], "forbid": "circle", "vocabulary": ["star", "circles"], "min_confidence": 0}
     raw = server.caption(photo, **options).json()
     form = server.ask("POST", "/v1/captions", data=options, files={"image": ("a.png", photo)}).json()
     assert form == raw | {"image": "a.png"}
@@ -197,7 +197,7 @@ def test_the_command_line_does_it_all(server, store, cli, shapes, tiny_model, tm
 def test_a_write_straight_to_the_store_shows_within_seconds(server, store, photo):
     version = store.add("direct", definition="a thing")
     assert eventually(lambda: server.caption(photo).json()["knowledge_version"] == version, seconds=5)
-    assert server.caption(photo, vocabulary="direct").json()["retrieved"][0]["name"] == "direct"
+    assert server.caption(photo, vocabulary="direct", min_confidence=0).json()["retrieved"][0]["name"] == "direct"
 
 
 def huge_png():

@@ -7,20 +7,27 @@ import asyncio
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
 from PIL import Image
 
-from nocrek.common.hardware import pick_device
+from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import Entry, digest
+from nocrek.evaluation.names import score_names
+from nocrek.evaluation.trials import Examiner
+from nocrek.knowledge.edit import ANY, Condition, Edit
+from nocrek.knowledge.entry import Entry, built_in_words, digest, identity
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.knowledge.examples import preview
 from nocrek.knowledge.exchange import exports
 from nocrek.knowledge.exchange.catalogue import Catalogue
+from nocrek.knowledge.snapshot import Snapshot
 from nocrek.models.bundle import Model
 from nocrek.serving.deployments.calls import answering, listen_on_this_node_only
 from nocrek.serving.deployments.pending_edit import PendingEdit
@@ -45,6 +52,14 @@ def revision_of(vocabulary: Vocabulary) -> str:
     return digest(repr([vocabulary.version, *((segment.id, hash(hidden)) for segment, hidden in vocabulary.parts)]))
 
 
+def _unless_changed(edits: Sequence[Edit], seen: Snapshot) -> list[Edit]:
+    """Make each edit go ahead only if its entry is still as it was in `seen`."""
+    entries = seen.entries([edit.entry.name for edit in edits])
+    conditions = {identity(entry.name): Condition(match=(entry.etag,)) for entry in entries}
+    absent = Condition(none_match=(ANY,))
+    return [replace(edit, condition=conditions.get(identity(edit.entry.name), absent)) for edit in edits]
+
+
 def _warm_up(encoder: Encoder) -> None:
     embed_entries([Entry("warm-up").over()], encoder)
     if encoder.reads_cells:
@@ -56,15 +71,16 @@ class Knowledge:
         listen_on_this_node_only()
         torch.set_num_threads(threads)
         assert settings.knowledge
-        model, store, cpu = Model.load(settings.model), EntryTable(settings.knowledge), pick_device("cpu")
+        model, store, cpu = Model.load(settings.model), EntryTable(settings.knowledge), torch.device("cpu")
         encoder = Encoder(*model.settings.encoding, cpu)
         self._sync = VocabularySync(store, model, encoder, cpu)
         self._store, self._service = store, KnowledgeService(store, self._sync)
-        self._model_id, self._problem = model.id, ""
+        self._problem = ""
         self._importing: Reply | None = None
         self._sync.refresh()
         # Imports have a thread of their own: computing their keys can take long, and must not hold up one word.
-        self._writes, self._imports, self._previews = (ThreadPoolExecutor(1) for _ in range(3))
+        self._writes, self._imports, self._previews, self._checks = (ThreadPoolExecutor(1) for _ in range(4))
+        self._check = lru_cache(1)(self._check_examples)
         # Captions need only snapshots, so the encoders load meanwhile. If that fails, the first write says why.
         loading = self._writes.submit(_warm_up, encoder)
         self._imports.submit(loading.exception)
@@ -94,7 +110,7 @@ class Knowledge:
     async def status(self) -> Reply:
         current = self._sync.current
         return {
-            "model": self._model_id,
+            "model": self._sync.model.id,
             "knowledge_version": current.version,
             "revision": revision_of(current),
             "entries": len(current),
@@ -110,7 +126,8 @@ class Knowledge:
 
     @answering
     async def details(self, name: str) -> Reply:
-        return {"version": self._sync.current.version} | await asyncio.to_thread(self._service.details, name)
+        version, details = self._sync.current.version, await asyncio.to_thread(self._service.details, name)
+        return details | {"version": version, "built_in": details["entry"]["name"] in built_in_words()}
 
     @answering
     async def write(self, method: str, *arguments: Any) -> Reply:
@@ -134,26 +151,38 @@ class Knowledge:
         return await asyncio.wrap_future(self._imports.submit(self._service.prune, keep))
 
     @answering
+    async def check(self) -> Reply:
+        return await asyncio.wrap_future(self._checks.submit(self._check, revision_of(self._sync.current)))
+
+    def _check_examples(self, revision: str) -> Reply:
+        """Caption each example as if it had not been taught. `revision` is only the key of the cached report."""
+        latest = self._store.latest()
+        examiner = Examiner(Pipeline(self._sync.model, None, torch.device("cpu")), latest)
+        trials = examiner.trials(list(examiner.own_examples()), CaptionOptions())
+        examples = {entry.name: len(entry.photos) for entry in examiner.entries if entry.photos}
+        return {"version": latest.version, **score_names([(trial.truth, trial.said) for trial in trials], examples)}
+
+    @answering
     async def export(self, layout: str, path: str) -> None:
         await asyncio.to_thread(exports.save, self._service.export(layout), Location.parse(path))
 
     @answering
-    async def import_files(self, folder: str, dry_run: bool, request: str) -> Reply:
-        return await asyncio.wrap_future(self._imports.submit(self._import, Location.parse(folder), dry_run, request))
+    async def import_files(self, folder: str, dry_run: bool, previewed: int | None, request: str) -> Reply:
+        work = self._imports.submit(self._import, Location.parse(folder), dry_run, previewed, request)
+        return await asyncio.wrap_future(work)
 
-    def _import(self, folder: Location, dry_run: bool, request: str) -> Reply:
-        """Import a request's files. Messages name them as the client did, without the temporary folder."""
+    def _import(self, folder: Location, dry_run: bool, previewed: int | None, request: str) -> Reply:
         try:
             catalogue = Catalogue(self._store.entries).read_sent(folder)
             edits = catalogue.edits(self._store.entries, self._counted)
             if not folder.exists():  # Its photos would count as missing, and the rest be saved without them.
                 raise NocrekError("the import was cancelled")
+            if previewed is not None:
+                edits = self._store.read(lambda latest: _unless_changed(edits, latest.at(previewed)))
             reply = self._service.import_edits(edits, dry_run, request, self._counted)
-        except NocrekError as error:
-            raise type(error)(str(error).replace(f"{folder}/", "")) from error
         finally:
             self._importing = None
-        return reply | {"warnings": [warning.replace(f"{folder}/", "") for warning in catalogue.warnings]}
+        return reply | {"warnings": catalogue.warnings, "unmatched": catalogue.unmatched}
 
     def _counted(self, items: Sequence[T], stage: str) -> Iterator[T]:
         for done, item in enumerate(items):

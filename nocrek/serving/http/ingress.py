@@ -44,7 +44,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return refusal(next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 422), str(error))
 
 
-def make_api(replicas: Any, actor: Any, access: Access, max_queue: int) -> FastAPI:
+def make_api(replicas: Any, actor: Any, access: Access, settings: ServerSettings) -> FastAPI:
     api: FastAPI = FastAPIOffline(
         title="nocrek",
         version=version("nocrek"),
@@ -56,11 +56,11 @@ def make_api(replicas: Any, actor: Any, access: Access, max_queue: int) -> FastA
         swagger_ui_parameters={"validatorUrl": None},
     )
     metrics = Metrics()
-    api.add_middleware(Gate, access=access, max_queue=max_queue, under_way=metrics.under_way)
+    api.add_middleware(Gate, access=access, max_queue=settings.max_queue, under_way=metrics.under_way)
     api.add_middleware(Measuring, metrics=metrics)
     for kind in (NocrekError, HTTPException, RequestValidationError):
         api.add_exception_handler(kind, _refuse)
-    api.include_router(caption_routes(replicas, metrics))
+    api.include_router(caption_routes(replicas, metrics, settings))
     api.include_router(knowledge_routes(actor))
     api.include_router(store_routes(actor))
     api.mount("/page", StaticFiles(directory=_PAGE))
@@ -99,7 +99,7 @@ class Ingress:
         # Under a Serve config, only the cluster knows where it listens.
         host = serve.context._get_global_client().http_config.host  # noqa: SLF001
         access = Access.listening_on(host, token, settings.allow_host)
-        self._api = make_api(replicas, actor, access, settings.max_queue)
+        self._api = make_api(replicas, actor, access, settings)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

@@ -69,7 +69,7 @@ class Photo(BaseModel):
 
 
 _PHOTOS: dict[str, Any] = dict.fromkeys(PHOTO_FIELDS, list[Photo])
-Details = create_model("Details", __base__=Review, entry=EntryReply, etag=str, version=int, **_PHOTOS)
+Details = create_model("Details", __base__=Review, entry=EntryReply, etag=str, version=int, built_in=bool, **_PHOTOS)
 
 
 class Difference(BaseModel):
@@ -87,32 +87,27 @@ class Differences(BaseModel):
     differences: list[Difference] = Field(description="The first 1,000, with the added entries last.")
 
 
-class Imported(Differences, Written):
+class Changed(Differences, Written):
+    """The reply to a rollback or an undo."""
+
+
+class Imported(Changed):
     imported: int
-    unmatched: list[str] = Field([], description="The photos that no row names.")
+    unmatched: list[str] = Field(description="The photos that no row names.")
     warnings: list[str]
 
 
-class RolledBack(Differences, Written):
-    pass
-
-
-class Rollback(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Undo(BaseModel, extra="forbid"):
     version: int = Field(strict=True)
+    dry_run: bool = Field(False, description="Only tell what would change.")
+
+
+class Rollback(Undo):
     names: list[str] | None = Field(None, min_length=1, max_length=1000, description="Bring back only these.")
     latest: int | None = Field(None, description="412 unless this is still the latest version.")
-    dry_run: bool = Field(False, description="Only tell what would change.")
 
 
-class Undo(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    version: int = Field(strict=True)
-    dry_run: bool = Field(False, description="Only tell what would change.")
-
-
-class Prune(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Prune(BaseModel, extra="forbid"):
     keep: int = Field(strict=True, ge=1)
 
 
@@ -124,7 +119,7 @@ class Pruned(Written):
 class Change(BaseModel):
     version: int
     time: str
-    action: str = Field(description="create, add, import, remove, rename, rollback, undo, prune or change.")
+    action: str = Field(description="create, add, import, remove, rename, rollback, undo, restore, prune or change.")
     names: list[str] = Field(description="The first 100.")
     count: int | None
     restored: int | None
@@ -169,6 +164,10 @@ BINARY = {"type": "string", "format": "binary"}
 def request_body(by_type: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """For routes that take several types of body, which FastAPI can't describe by itself."""
     return {"requestBody": {"content": {kind: {"schema": schema} for kind, schema in by_type.items()}}}
+
+
+def json_body(fields: type[BaseModel]) -> dict[str, Any]:
+    return request_body({"application/json": fields.model_json_schema()})
 
 
 def form_of(fields: type[BaseModel], **files: dict[str, Any]) -> dict[str, Any]:

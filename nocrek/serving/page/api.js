@@ -58,11 +58,13 @@ export async function change(method, path, options) {
 export const entryPath = (name) => `knowledge/${encodeURIComponent(name)}`;
 
 // Resolves to a word's details, or to null if there is no such word.
-export function detailsOf(name) {
-  return ask("GET", `details/${encodeURIComponent(name)}`).catch((error) => {
+export async function detailsOf(name) {
+  const details = await ask("GET", `details/${encodeURIComponent(name)}`).catch((error) => {
     if (error.status !== NOT_FOUND) throw error;
     return null;
   });
+  // Asked for a cat called Daisy who isn't there, the server answers with the built-in "daisy".
+  return details?.built_in && details.entry.name !== name ? null : details;
 }
 
 // Saves `values`, in which a photo is {file, box}. `etag` is the word's as it was read, "*" for any, or null if new.

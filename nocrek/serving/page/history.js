@@ -26,6 +26,7 @@ function describe(item) {
     rename: `Renamed ${names[0]} to ${names[1]}`,
     rollback: `Rolled ${what} back to version ${restored}`,
     undo: `Undid version ${restored}`,
+    restore: "The store was replaced by a copy",
     prune: "Deleted old versions",
   };
   return titles[action] ?? "Changed";

@@ -78,10 +78,11 @@ async function save(write) {
 
 // Resolves to the shown word's details as they are now, under a new name too, or to null if it was removed.
 async function latestState() {
-  const { changes } = await ask("GET", "history?limit=1000");
   let { name } = shown.entry;
-  for (const { version, action, names } of changes.reverse()) {
-    if (version > shown.version && action === "rename" && names[0].toLowerCase() === name.toLowerCase()) name = names[1];
+  const { changes } = await ask("GET", "history?limit=1000");
+  for (const { version } of changes.filter((item) => item.version > shown.version && item.action === "rename").reverse()) {
+    const { differences } = await ask("GET", `history/${version}`);
+    if (differences.some(({ before }) => before?.name === name)) name = differences.find(({ after }) => after).after.name;
   }
   return detailsOf(name);
 }
