@@ -51,7 +51,7 @@ class Pipeline:
     ) -> None:
         self.model, self.device, self.family = model, device, family_of(model)
         self.encoder = Encoder(*model.settings.encoding, device)
-        self.recogniser = Recogniser(model)
+        self.recogniser = Recogniser(model, self.encoder.second_look)
         self._sync = (
             VocabularySync(knowledge, model, self.encoder, device) if isinstance(knowledge, EntryTable) else None
         )

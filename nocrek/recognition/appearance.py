@@ -1,98 +1,158 @@
-"""What one entry looks like, learned from its own example photos and counter-examples with no training run."""
+"""What one entry looks like, learned from its own examples and counter-examples with no training run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.recognition.whitening import Whitening
+from nocrek.recognition.config import CONFIG
+from nocrek.recognition.families import Family, family_of
+from nocrek.recognition.prints import print_agreement
+from nocrek.recognition.views import ExampleViews, View, print_of
+from nocrek.recognition.whitening import shipped_whitening
 
-# The threshold is a line in the examples' agreement: (base, slope). A class must let in members that were not shown.
-_PARTICULAR_LINE, _CLASS_LINE = (0.15, 0.68), (0.27, 0.22)
-_AGREEMENT_RANGE = (0.35, 0.78)  # A burst of near copies must not ask for another copy.
-_ONE_PHOTO_AGREEMENT = 0.5
-_LEAST_ROOM = 0.1  # Counter-examples leave the threshold this far below the agreement.
-_SAMPLED_REGIONS = 5  # The whole photo and its quarters.
-_MOST_SAMPLED_PHOTOS = 16
-_RIDGE = 0.025
-
-
-def ridge_weights(classes: Sequence[Tensor]) -> Tensor:
-    """Fit a ridge classifier to each class's samples (n, width). Returns (width, classes). All classes weigh alike."""
-    samples, sizes = torch.cat(list(classes)).float(), torch.tensor([len(own) for own in classes])
-    targets = torch.eye(len(classes)).repeat_interleave(sizes, 0)
-    penalties = _RIDGE * sizes.repeat_interleave(sizes)
-    weights: Tensor = samples.T @ torch.linalg.solve(samples @ samples.T + penalties.diag(), targets)
-    return weights
+_NEAREST = 3  # A thing is compared with this many examples, so that its front and its back may both be taught.
+# What is usual for photos of one thing. Evidence counts by how far it is from these.
+_USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.65
+_AGREEMENT_RANGE = (0.35, 0.8)  # A burst of near copies must not ask for another copy.
+_PRIOR_WEIGHT = 0.05  # In cosine for each point of the detector's score.
 
 
-def _stacked(photos: Sequence[Tensor]) -> Tensor:
-    """Stack photos (regions, width). One with fewer regions than the others repeats its own."""
-    most = max(map(len, photos))
-    return torch.stack([photo[torch.arange(most) % len(photo)] for photo in photos]).float()
+def _nearest_mean(values: Tensor, count: int = _NEAREST) -> Tensor:
+    return values.topk(min(count, values.shape[-1])).values.mean(-1)
 
 
-def _shared_regions(cells: Tensor) -> Tensor:
-    """In each of the photos (n, regions, width), find the region that agrees best with the other photos."""
-    best = torch.einsum("aiw,bjw->aibj", cells, cells).amax(3)
-    return (best * (1 - torch.eye(len(cells)))[:, None]).sum(2).argmax(1)
+def _threshold(family: str, points: Tensor) -> float:
+    """Return the family's threshold, moved by how alike the examples' unit vectors (examples, width) are."""
+    if len(points) == 1:
+        return CONFIG.thresholds[family]
+    others = (points @ points.T).fill_diagonal_(-1)
+    agreement = float(_nearest_mean(others, min(_NEAREST, len(points)) - 1).mean().clamp(*_AGREEMENT_RANGE))
+    return CONFIG.thresholds[family] + CONFIG.agreement_share * (agreement - _USUAL_AGREEMENT)
 
 
-def _samples(cells: Tensor, points: Tensor) -> Tensor:
-    """Choose the vectors that stand for photos in a ridge classifier. Of many photos, one each is enough."""
-    regions = _SAMPLED_REGIONS if len(cells) <= _MOST_SAMPLED_PHOTOS else 0
-    return torch.cat([points, cells[:, :regions].flatten(0, 1)])
+def _counter_penalty(examples: Tensor, counters: Tensor) -> Tensor:
+    """Return the log of the share of its confidence that a thing keeps, from its log-odds (..., n) against each.
+
+    A thing that is closer to some example than to every counter-example keeps all of it.
+    """
+    lead = examples.amax(-1) - counters.amax(-1) if counters.shape[-1] else examples.new_zeros(examples.shape[:-1])
+    return CONFIG.rivalry * lead.clamp(max=0)
+
+
+def _siglip_points(views: Sequence[View]) -> Tensor:
+    return shipped_whitening()(torch.stack([view.siglip for view in views]))
+
+
+def _shared_places(examples: Sequence[ExampleViews]) -> list[int]:
+    """In each example, choose the box that the other examples have too."""
+    points = [_siglip_points(example.views) for example in examples]
+    shared = [
+        sum(((ours @ theirs.T).amax(1) for theirs in points if theirs is not ours), torch.zeros(len(ours)))
+        for ours in points
+    ]
+    return [
+        int((total / max(1, len(examples) - 1) + _PRIOR_WEIGHT * example.priors).argmax())
+        for example, total in zip(examples, shared, strict=True)
+    ]
+
+
+class Hints(NamedTuple):
+    """What boxes are proposed by. Each is a vector."""
+
+    query: Tensor
+    embedding: Tensor
+    colours: Tensor
+
+
+class Evidence(NamedTuple):
+    log_odds: float
+    """That the thing is this entry, and not a stranger of its kind."""
+    penalty: float
+    """The log of the share of its confidence that the counter-examples leave it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Individual:
+    """One thing or product, as the crops of its examples show it."""
+
+    views: tuple[View, ...]
+    counters: tuple[View, ...]
+    family: Family
+    hints: Hints
+
+    @classmethod
+    def learn(cls, examples: Sequence[ExampleViews], others: Sequence[ExampleViews]) -> "Individual":
+        chosen = list(zip(examples, _shared_places(examples), strict=True))
+        views = tuple(example.views[place] for example, place in chosen)
+        key = _siglip_points(views).mean(0)
+        counters = tuple(other.views[int((_siglip_points(other.views) @ key).argmax())] for other in others)
+        vectors = [(example.query, example.embeddings[n], example.views[n].colours.float()) for example, n in chosen]
+        hints = Hints(*(normalize(torch.stack(some).mean(0), dim=0) for some in zip(*vectors, strict=True)))
+        return cls(views, counters, family_of(torch.stack([view.siglip for view in views]).float().mean(0)), hints)
+
+    @property
+    def siglip(self) -> Tensor:
+        return torch.stack([view.siglip for view in self.views]).float()
+
+    def _points(self, views: Sequence[View]) -> Tensor:
+        """DINOv2 tells animals apart best, and SigLIP everything else."""
+        if self.family == "animal":
+            return normalize(torch.stack([view.dino for view in views]).float(), dim=1)
+        return _siglip_points(views)
+
+    def evidence(self, seen: View) -> Evidence:
+        """Compare a crop with the examples and the counter-examples."""
+        views, count = (*self.views, *self.counters), len(self.views)
+        points, colours = self._points(views), torch.stack([view.colours for view in views]).float()
+        looks = CONFIG.slope * (points @ self._points([seen])[0] - _threshold(self.family, points[:count]))
+        looks += CONFIG.colour_weight * (colours @ seen.colours.float() - _USUAL_COLOURS)
+        ours = self._print_odds(self.views, looks[:count], seen)
+        theirs = self._print_odds(self.counters, looks[count:], seen)
+        penalty = _counter_penalty(looks[:count] + ours, looks[count:] + theirs)
+        return Evidence(float(_nearest_mean(looks[:count])) + ours, float(penalty))
+
+    def _print_odds(self, views: Sequence[View], looks: Tensor, seen: View) -> float:
+        """Return the log-odds that a package gains by its print. Print that can't be aligned says nothing."""
+        if self.family != "package" or not views or looks.max() < -CONFIG.print_weight:
+            return 0.0
+        nearest = looks.argsort(descending=True, stable=True)[:_NEAREST].tolist()
+        found = (print_agreement(print_of(views[place]), print_of(seen)) for place in nearest)
+        best = max((agreement for agreement in found if agreement is not None), default=_USUAL_PRINT)
+        return CONFIG.print_weight * (best - _USUAL_PRINT)
 
 
 @dataclass(frozen=True, eq=False)
 class Appearance:
-    views: Tensor
-    """(photos, width): the thing in each example, as the encoder gives it. The other vectors are whitened."""
-    key: Tensor
-    """(width,): the mean of the views."""
-    agreement: float
-    """The median cosine of an example with the key of the other examples."""
-    closest_stranger: float
-    """The highest cosine of a counter-example with the key."""
-    samples: Tensor
-    """(n, width): what tells it from its rivals."""
-    contrast: Tensor | None
-    """(width,): positive on the examples, and negative on the counter-examples. None if there are none."""
+    points: Tensor
+    """(examples, width) in fp16: the thing in each example, as the first pass sees it, whitened."""
+    counter_points: Tensor
+    family: Literal["object", "class"]
+    """Whose threshold the first pass uses."""
     nouns: tuple[str, ...] = ()
     """The common nouns that describe the examples, the best first."""
-    particular: bool = True
-    """Whether the entry means this very thing or product, and not a class."""
+    individual: Individual | None = None
+    """None for a class, and for a model that has no second look. The first pass alone finds those."""
 
     @property
-    def threshold(self) -> float:
-        """The cosine with the key at which a region is as likely to show this entry as not."""
-        base, slope = _PARTICULAR_LINE if self.particular else _CLASS_LINE
-        return max(base + slope * self.agreement, min(self.closest_stranger, self.agreement - _LEAST_ROOM))
+    def key(self) -> Tensor:
+        return normalize(self.points.float().mean(0), dim=0)
 
-    @classmethod
-    def learn(cls, photos: Sequence[Tensor], others: Sequence[Tensor], whiten: Whitening) -> "Appearance":
-        """Learn from the regions (regions, width) of each example and of each counter-example."""
-        regions, each = _stacked(photos), torch.arange(len(photos))
-        cells = whiten(regions)
-        # The shared region drops most of the background. The whole photo keeps the shape of the thing.
-        views = (regions[:, 0] + regions[each, _shared_regions(cells)]) / 2
-        points = whiten(views)
-        key, samples = normalize(points.sum(0), dim=0), _samples(cells, points)
-        agreement = _ONE_PHOTO_AGREEMENT
-        if len(photos) > 1:
-            left_out = torch.linalg.vecdot(cells, keys_without_each(points)[:, None]).amax(1)
-            agreement = float(left_out.quantile(0.5).clamp(*_AGREEMENT_RANGE))
-        closest, contrast = torch.zeros(1), None
-        if others:
-            strangers = whiten(_stacked(others))
-            closest, where = (strangers @ key).max(1)
-            weights = ridge_weights([samples, _samples(strangers, strangers[torch.arange(len(others)), where])])
-            contrast = weights[:, 0] - weights[:, 1]
-        return cls(normalize(views, dim=-1).half(), key, agreement, float(closest.max()), samples.half(), contrast)
+    def evidence(self, regions: Tensor) -> list[Evidence]:
+        """Compare each of a photo's whitened regions (regions, width) with the examples and the counter-examples."""
+        threshold = _threshold(self.individual.family if self.individual else self.family, self.points.float())
+        ours, theirs = (
+            CONFIG.slope * (regions @ points.float().T - threshold) for points in (self.points, self.counter_points)
+        )
+        return list(map(Evidence, _nearest_mean(ours).tolist(), _counter_penalty(ours, theirs).tolist()))
 
-
-def keys_without_each(points: Tensor) -> Tensor:
-    """For each of the whitened views (photos, width), make the key of the other photos."""
-    return normalize(points.sum(0) - points, dim=-1)
+    def evidence_for_example(self, owner: "Appearance", place: int) -> Evidence:
+        """Judge an example of any entry as if it were a new photo. One of this entry's own is left out first."""
+        kept = [n for n in range(len(self.points)) if owner is not self or n != place] or [place]
+        if self.individual and owner.individual:
+            views = tuple(self.individual.views[n] for n in kept)
+            return replace(self.individual, views=views).evidence(owner.individual.views[place])
+        return replace(self, points=self.points[kept]).evidence(owner.points[place, None].float())[0]

@@ -1,7 +1,7 @@
-"""The numbers that tune recognition. `benchmarks/names.py` measures them."""
+"""The numbers that turn evidence into confidences. `benchmarks/names` measures them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,22 @@ class RecognitionConfig:
     """The score at which an entry that is found by its name or definition is as likely right as wrong."""
     text_slope: float = 0.6
     """In log-odds for each point of that score."""
+    gate: float = 0.125
+    """A photo gets a second look for an entry if one of its regions has this cosine with the entry's key."""
+    thresholds: dict[str, float] = field(
+        default_factory=lambda: {"animal": 0.55, "package": 0.66, "produce": 0.7, "object": 0.48, "class": 0.36}
+    )
+    """By family: the cosine with the examples at which a thing is as likely to be the entry as not."""
+    agreement_share: float = 0.5
+    """Examples that are more alike than usual raise the threshold by this share of the difference."""
+    slope: float = 16.0
+    """In log-odds for each unit of that cosine."""
+    colour_weight: float = 8.0
+    """The same for the cosine of the colour histograms."""
+    print_weight: float = 6.0
+    """The same for the correlation of the aligned prints."""
+    rivalry: float = 2.0
+    """Multiplies the log-odds by which one entry leads another, or by which a counter-example leads the examples."""
 
     def text_confidence(self, points: float) -> float:
         """Estimate the probability that an entry which was found by its name or its definition is right."""

@@ -4,7 +4,7 @@ Each is loaded when it is first needed. On a CPU, its transformer layers run in 
 """
 
 import threading
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -98,6 +98,7 @@ class Networks:
     def __init__(self, device: torch.device, int8: bool) -> None:
         self._device, self._int8 = device, int8
         self._reading = threading.Lock()  # A tokenizer keeps its truncation as state.
+        self.query = lru_cache(maxsize=1024)(self._query)
 
     @cached_property
     def detector(self) -> Any:
@@ -136,7 +137,7 @@ class Networks:
         return Objects(boxes.cpu(), embeddings.cpu(), head.logit_shift(patches)[0].cpu(), scales.cpu())
 
     @torch.no_grad()
-    def query(self, noun: str) -> Tensor:
+    def _query(self, noun: str) -> Tensor:
         """Embed a noun for `Objects.logits`, as (width,)."""
         with self._reading:
             tokens = self._tokenizer([f"a photo of a {noun}"], truncation=True, return_tensors="pt")
@@ -145,7 +146,7 @@ class Networks:
         return normalize(clip.text_projection(pooled)[0], dim=0).cpu()
 
     @torch.no_grad()
-    def tokens(self, crop: Image.Image) -> Tensor:
-        """Describe a crop that was `squashed`, as (tokens, width) in fp16. The class token is first."""
-        tokens: Tensor = self.describer(self._pixels(crop, _IMAGENET_COLOURS)).last_hidden_state[0]
-        return tokens.half().cpu()
+    def token(self, crop: Image.Image) -> Tensor:
+        """Describe a crop that was `squashed` by DINOv2's class token, as (width,) in fp16."""
+        token: Tensor = self.describer(self._pixels(crop, _IMAGENET_COLOURS)).pooler_output[0]
+        return token.half().cpu()

@@ -1,24 +1,87 @@
-"""The stage that turns photos into sightings."""
+"""The stage that turns photos into sightings. docs/names.md describes the method."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+import torch
+from torch import Tensor
 
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
+from nocrek.recognition.config import CONFIG
 from nocrek.recognition.gallery import Gallery
+from nocrek.recognition.second_look import SecondLook, as_box
 from nocrek.recognition.sightings import Sighting
 from nocrek.recognition.whitening import whitening_for
-from nocrek.vision.photo import Photo
+from nocrek.vision.photo import Box, Photo
 from nocrek.vision.regions import corners_of
+
+# Crops are what takes time. A photo gets this many, and more for each name that is found, as on a shelf.
+_FIRST_CROPS, _CROPS_PER_NAME = 3, 3
+_INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
+
+
+def _nested(first: Box, second: Box) -> bool:
+    boxes = torch.tensor([first, second])
+    shared = (boxes[:, 2:].amin(0) - boxes[:, :2].amax(0)).clamp(min=0).prod()
+    return bool(shared > _INSIDE * (boxes[:, 2:] - boxes[:, :2]).prod(1).min())
+
+
+def _one_box_a_thing(sightings: Iterable[Sighting], packages: Collection[Entry]) -> list[Sighting]:
+    """Sort sightings, the surest first. Drop a part or the whole of a surer one, if the two must be one thing.
+
+    A kitten may lie in front of a cat, but a package's picture is no second package.
+    """
+    kept: list[Sighting] = []
+    for new in sorted(sightings, key=lambda sighting: -sighting.best.confidence):
+        same = packages if new.best.entry in packages else [new.best.entry]
+        if not any(old.best.entry in same and _nested(old.box, new.box) for old in kept):
+            kept.append(new)
+    return kept
 
 
 class Recogniser:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, second_look: SecondLook | None = None) -> None:
+        self._model, self._second_look = model, second_look
 
     def sightings(self, photo: Photo, gallery: Gallery, among: Collection[Entry] | None = None) -> list[Sighting]:
         """Find the gallery's entries in a photo, the surest first. With `among`, only those are considered."""
         if not gallery:
             return []
-        regions = photo.regions.float().cpu()
-        corners = corners_of(regions, self._model.settings.extractor)
-        return gallery.recognise(whitening_for(self._model)(regions), corners, among)
+        regions = whitening_for(self._model)(photo.regions.cpu())
+        possible = ((regions @ gallery.keys.T).amax(0) > CONFIG.gate).nonzero()[:, 0].tolist()
+        possible = [place for place in possible if among is None or gallery.entries[place] in among]
+        sought = [place for place in possible if photo.load and gallery.appearances[place].individual]
+        others = sorted(set(possible) - set(sought))
+        found = self._in_boxes(photo, gallery, sought) + self._in_regions(photo, regions, gallery, others)
+        return _one_box_a_thing(found, gallery.packages)
+
+    def _in_boxes(self, photo: Photo, gallery: Gallery, places: list[int]) -> list[Sighting]:
+        """The second look: propose boxes, and compare their crops with the examples' crops."""
+        things = {place: thing for place in places if (thing := gallery.appearances[place].individual)}
+        if not (things and self._second_look):
+            return []
+        with_dino = any(thing.family == "animal" for thing in things.values())
+        sightings: list[Sighting] = []
+        names = set[Entry]()
+        for box in self._second_look.proposals(photo, list(things.values())):
+            if len(sightings) >= _FIRST_CROPS + _CROPS_PER_NAME * len(names):
+                break
+            view = self._second_look.view(photo, box, with_dino)
+            rivals = gallery.rivals(whitening_for(self._model)(view.siglip), places)
+            sightings.append(Sighting(box, gallery.matches({place: things[place].evidence(view) for place in rivals})))
+            if sightings[-1].best.confidence >= CONFIG.min_confidence:
+                names.add(sightings[-1].best.entry)
+        return sightings
+
+    def _in_regions(self, photo: Photo, regions: Tensor, gallery: Gallery, places: list[int]) -> list[Sighting]:
+        """The first pass alone: the photo's whitened regions stand in for boxes, and an entry is found once."""
+        if not places:
+            return []
+        rivals = [gallery.rivals(region, places) for region in regions]
+        evidence = {place: gallery.appearances[place].evidence(regions) for place in set().union(*rivals)}
+        # A region mixes in the rest of the photo, so it may look like any rival. Each is judged at its own best.
+        best = {place: max(found, key=sum) for place, found in evidence.items()}
+        matches = gallery.matches({place: best[place] for place in sorted(best)})
+        leader = next(place for place in best if gallery.entries[place] == matches[0].entry)
+        corners = corners_of(photo.regions.cpu(), self._model.settings.extractor)
+        return [Sighting(as_box(corners[evidence[leader].index(best[leader])]), matches)]

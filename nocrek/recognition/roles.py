@@ -1,10 +1,9 @@
 """What an entry stands for: a built-in word, a class of the user's, or one thing. All other code asks here."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
-from nocrek.knowledge.entry import Entry
+from nocrek.knowledge.entry import Entry, built_in_words, folded, is_namesake
 from nocrek.language.word_lists import KINDS_WITH_NAMES
 from nocrek.language.words import plural_of
 
@@ -27,12 +26,16 @@ class Role(NamedTuple):
 def role_of(entry: Entry, nouns: Sequence[str] = ()) -> Role:
     """Work out an entry's role from its fields. `nouns` describe its photos, the best first."""
     capital, seen_kind = entry.name != entry.name.lower(), next(iter(nouns), "")
+    if _is_built_in_word(entry, seen_kind):
+        word = folded(entry.name)
+        is_users = bool(entry.photos or entry.kind or entry.id or capital)
+        kind = word if entry.photos else ""
+        return Role(is_users, False, bool(entry.not_photos), entry.grammar or "count", kind, (kind,) if kind else ())
     declared = bool(entry.kind or entry.id or entry.not_photos or entry.grammar == "proper")
-    is_name, kind = declared or bool(capital and entry.photos), entry.kind or seen_kind
-    proper = capital and (entry.photos or entry.kind) and not _gives_plural(entry)
+    kind, proper = entry.kind or seen_kind, capital and (entry.photos or entry.kind) and not _gives_plural(entry)
     return Role(
-        is_users=is_name or bool(entry.photos) or entry.name not in _default_names(),
-        is_name=is_name,
+        is_users=True,
+        is_name=declared or bool(capital and entry.photos),
         is_individual=declared or (not entry.grammar and seen_kind in KINDS_WITH_NAMES),
         grammar=entry.grammar or ("proper" if proper else "count"),
         kind=kind,
@@ -40,14 +43,18 @@ def role_of(entry: Entry, nouns: Sequence[str] = ()) -> Role:
     )
 
 
+def _is_built_in_word(entry: Entry, seen_kind: str) -> bool:
+    """Whether the entry means a built-in word. A catalogue's "Banana" does, and a dog called Bear does not."""
+    word = folded(entry.name)
+    if entry.grammar == "proper" or word not in built_in_words():
+        return False
+    if not is_namesake(entry.name) or folded(entry.kind) == word:
+        return True
+    if entry.kind in KINDS_WITH_NAMES:
+        return False
+    return seen_kind == word if entry.photos else not (entry.kind or entry.id)
+
+
 def _gives_plural(entry: Entry) -> bool:
     """Whether the user gave the plural. The store fills one in only for an entry with no kind, id or such grammar."""
     return bool(entry.plural) and bool(entry.kind or entry.id or entry.grammar or entry.plural != plural_of(entry.name))
-
-
-@cache
-def _default_names() -> frozenset[str]:
-    # Imported here, so that the training step runs without the store.
-    from nocrek.knowledge.exchange.files import default_entries
-
-    return frozenset(entry.name for entry in default_entries())

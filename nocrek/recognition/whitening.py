@@ -45,14 +45,14 @@ class Whitening:
 
 
 @cache
-def _shipped() -> Whitening:
+def shipped_whitening() -> Whitening:
     return Whitening(**{name: tensor.float() for name, tensor in load_file(_SHIPPED).items()})
 
 
 def whitening_for(model: "Model") -> Whitening:
     """Return the shipped statistics. Features of another checkpoint are only centred on the model's training photos."""
     if model.settings.extractor.space == ExtractorSpec().space:
-        return _shipped()
+        return shipped_whitening()
     return Whitening(model.calibration.photo_mean, torch.eye(len(model.calibration.photo_mean)))
 
 

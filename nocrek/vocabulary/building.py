@@ -1,7 +1,6 @@
 """Builds a segment from embedded entries: their keys, their appearances, and the nouns of their kinds."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import torch
@@ -9,13 +8,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nocrek.knowledge.entry import Entry
-from nocrek.knowledge.exchange.files import default_entries
 from nocrek.models.bundle import Model
-from nocrek.recognition.appearance import Appearance
+from nocrek.recognition.appearance import Appearance, Individual
 from nocrek.recognition.roles import role_of
 from nocrek.recognition.whitening import whitening_for
 from nocrek.vision.spec import ExtractorSpec
-from nocrek.vocabulary.embedding import EmbeddedEntries, default_encoder, embed_entries
+from nocrek.vocabulary.embedding import EmbeddedEntries, default_words, views_key
 from nocrek.vocabulary.frequencies import frequency_of
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
@@ -49,19 +47,35 @@ def build_segment(embedded: EmbeddedEntries, model: Model, device: torch.device)
     return Segment(embedded.entries, forms, keys, roots[..., :2].long(), roots[..., 2], appearances, kinds)
 
 
+def _individual(embedded: EmbeddedEntries, entry: Entry) -> Individual | None:
+    examples, others = (
+        [views for photo in photos if (views := embedded.views.get(views_key(photo, entry)))]
+        for photos in (entry.photos, entry.not_photos)
+    )
+    return Individual.learn(examples, others) if examples else None
+
+
 def _appearances(embedded: EmbeddedEntries, model: Model) -> dict[int, Appearance]:
-    appearances = {}
-    for row, entry in enumerate(embedded.entries if embedded.cells else ()):
-        if photos := [embedded.cells[key] for key in entry.photos if key in embedded.cells]:
-            others = [embedded.cells[key] for key in entry.not_photos if key in embedded.cells]
-            appearances[row] = Appearance.learn(photos, others, whitening_for(model))
-    if not appearances:
+    def means(photos: Sequence[str]) -> Tensor:
+        found = [embedded.cells[key].float().mean(0) for key in photos if key in embedded.cells]
+        return torch.stack(found) if found else torch.empty(0, embedded.photos.shape[1])
+
+    entries = dict(enumerate(embedded.entries if embedded.cells else ()))
+    wholes = {row: found for row, entry in entries.items() if len(found := means(entry.photos))}
+    if not wholes:
         return {}
-    nouns = nouns_for(torch.stack([look.views.float().mean(0) for look in appearances.values()]), model)
-    return {
-        row: replace(look, nouns=words, particular=role_of(embedded.entries[row], words).is_individual)
-        for (row, look), words in zip(appearances.items(), nouns, strict=True)
-    }
+    individuals = {row: _individual(embedded, entries[row]) for row in wholes}
+    crops = wholes | {row: thing.siglip for row, thing in individuals.items() if thing}
+    # With no kind given, a crop is only a guess, and can't say what the photos are of.
+    nouns = nouns_for(torch.stack([(crops if entries[row].kind else wholes)[row].mean(0) for row in wholes]), model)
+    appearances, whiten = {}, whitening_for(model)
+    for row, words in zip(wholes, nouns, strict=True):
+        others = whiten(means(entries[row].not_photos)).half()
+        if role_of(entries[row], words).is_individual:
+            appearances[row] = Appearance(whiten(crops[row]).half(), others, "object", words, individuals[row])
+        else:
+            appearances[row] = Appearance(whiten(wholes[row]).half(), others, "class", words)
+    return appearances
 
 
 def _kinds(embedded: EmbeddedEntries, appearances: Mapping[int, Appearance], model: Model) -> dict[int, Segment]:
@@ -87,8 +101,7 @@ def _given_kinds(embedded: EmbeddedEntries, model: Model) -> dict[str, Segment]:
 
 def _default_nouns(model: Model) -> Segment:
     if model.network not in _DEFAULT_NOUNS:
-        embedded = embed_entries(default_entries(), default_encoder(_CPU))
-        _DEFAULT_NOUNS[model.network] = build_segment(embedded, model, _CPU)
+        _DEFAULT_NOUNS[model.network] = build_segment(default_words(), model, _CPU)
     return _DEFAULT_NOUNS[model.network]
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nocrek.knowledge.entry import FEATURE_MARK, digest
 from nocrek.photos.images import load_image
+from nocrek.recognition.second_look import SecondLook
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.precision import asked_precision
 from nocrek.vision.spec import ExtractorSpec, KeySpec
@@ -28,10 +29,13 @@ class Encoder:
 
     def __init__(self, regions: ExtractorSpec, keys: KeySpec, width: int, device: torch.device) -> None:
         scorer = scorer_for(keys)
-        self.extractor = open_extractor(regions, device, asked_precision("auto"))
+        self.extractor = open_extractor(regions, device, precision := asked_precision("auto"))
         self.width, self.sources = width, scorer.sources
         self.reads_cells = scorer.recognises and self.extractor.reads_text
-        self.id = digest(scorer.space(keys, regions))
+        # Its settings were chosen for the default checkpoint, and hold for no other.
+        looks_twice = self.reads_cells and regions == ExtractorSpec()
+        self.second_look = SecondLook(self.extractor, device, precision) if looks_twice else None
+        self.id = digest(scorer.space(keys, regions) + keys.present_weights(regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
         self._reading = threading.Lock()  # A tokenizer keeps its padding as state.
 

@@ -1,19 +1,18 @@
 """What to tell a user about an entry that was just added."""
 
-from collections import Counter
+import math
 from dataclasses import dataclass
 
-import torch
-
 from nocrek.errors import NotFound
+from nocrek.knowledge.entry import Entry
 from nocrek.language.words import is_made_up
 from nocrek.models.bundle import Model
-from nocrek.recognition.appearance import keys_without_each
-from nocrek.recognition.whitening import whitening_for
+from nocrek.recognition.config import CONFIG
+from nocrek.recognition.gallery import Gallery
 from nocrek.vocabulary.vocabulary import Vocabulary
 
 _MOST_RIVALS = 3
-_LEAST_LEAD = 0.03  # In cosine. Look-alikes come closer than this by chance.
+_MOST_PHOTOS = 8  # So that adding an entry stays quick.
 
 
 @dataclass(frozen=True)
@@ -32,35 +31,47 @@ def review_entry(model: Model, vocabulary: Vocabulary, name: str) -> Review:
     if row is None:
         raise NotFound(f"the knowledge has no entry named {name[:200]!r}")
     entry, role = vocabulary.entry(row), vocabulary.role(row)
-    warnings = (*_unfindable(vocabulary, row), *_better_fits(model, vocabulary, row))
+    gallery = vocabulary.gallery
+    warnings = (*_unfindable(vocabulary, row), *(_confusions(gallery, entry) if entry in gallery.entries else ()))
     return Review(role.kind, role.kind != entry.kind, role.grammar, warnings)
 
 
 def _unfindable(vocabulary: Vocabulary, row: int) -> list[str]:
-    entry, (segment, own) = vocabulary.entry(row), vocabulary.locate(row)
-    if not segment.keys.usable[own]:
+    entry, (segment, place) = vocabulary.entry(row), vocabulary.locate(row)
+    if not segment.keys.usable[place]:
         return [f"{entry.name!r} can never be found: it has nothing that this model can read"]
     if not (entry.photos or entry.definition) and (is_made_up(entry.name) or entry.kind):
         return [f"{entry.name!r} may never be found by its name alone; give it photos or a definition"]
     return []
 
 
-def _better_fits(model: Model, vocabulary: Vocabulary, row: int) -> list[str]:
-    """Warn of the entries that an example fits better than it fits the entry's other examples."""
-    (segment, own), gallery = vocabulary.locate(row), vocabulary.gallery
-    if own not in segment.appearances or len(gallery) < 2:
-        return []
-    points = whitening_for(model)(segment.appearances[own].views)
-    cosines = points @ gallery.keys.T
-    cosines[:, gallery.entries.index(vocabulary.entry(row))] = -torch.inf
-    best, places = cosines.masked_fill(cosines < gallery.thresholds, -torch.inf).max(1)
-    misfits = best > torch.linalg.vecdot(points, keys_without_each(points)) + _LEAST_LEAD
-    # Copies of another entry's photos agree with each other as well as they do with it.
-    if gallery.keys[places[0]] @ segment.appearances[own].key > 1 - _LEAST_LEAD:
-        misfits = best.isfinite()
-    name = vocabulary.entry(row).name
-    return [
-        f"{count} of the {len(points)} photos of {name!r} fit {gallery.entries[place].name!r} "
-        "better, so the two may be confused; check the photos, or add more"
-        for place, count in Counter(places[misfits].tolist()).most_common(_MOST_RIVALS)
-    ]
+def _losses(gallery: Gallery, place: int, rival: int) -> int:
+    """Count the examples of one entry that a rival would take, or leave unsure, if they were new photos."""
+    owner, lost = gallery.appearances[place], 0
+    for n in range(min(len(owner.points), _MOST_PHOTOS)):
+        evidence = {each: gallery.appearances[each].evidence_for_example(owner, n) for each in (place, rival)}
+        best = gallery.matches(evidence)[0]
+        is_kept = best.entry == gallery.entries[place] and best.confidence >= CONFIG.min_confidence
+        lost += not is_kept and evidence[rival].log_odds > 0
+    return lost
+
+
+def _confusions(gallery: Gallery, entry: Entry) -> list[str]:
+    """Warn where the entry and a look-alike cost each other their names, and where its counter-examples do."""
+    place, warnings = gallery.entries.index(entry), []
+    for other, _ in gallery.look_alikes(entry)[:_MOST_RIVALS]:
+        for owner, rival in ((place, other), (other, place)):
+            if lost := _losses(gallery, owner, rival):
+                ours, theirs = gallery.entries[owner], gallery.entries[rival]
+                warnings.append(
+                    f"{lost} of the {len(ours.photos)} photos of {ours.name!r} fit {theirs.name!r} as well or better, "
+                    "so the two may be confused; check the photos, or add more"
+                )
+    look = gallery.appearances[place]
+    checked = range(min(len(look.points), _MOST_PHOTOS) if entry.not_photos else 0)
+    if lost := sum(look.evidence_for_example(look, n).penalty < math.log(CONFIG.min_confidence) for n in checked):
+        warnings.append(
+            f"{lost} of the {len(entry.photos)} photos of {entry.name!r} look more like a counter-example than like "
+            "its other photos, so photos like them lose the name; check the counter-examples, or add more photos"
+        )
+    return warnings

@@ -8,13 +8,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nocrek.knowledge.entry import Entry, folded, identity
+from nocrek.knowledge.entry import Entry, folded, identity, is_namesake
 from nocrek.language.words import Phrase, holds, split_words
 from nocrek.recognition.gallery import Gallery
 from nocrek.recognition.roles import Role
 from nocrek.vocabulary.segment import Segment
 
+_RELATED = 0.3  # The cosine of two keys.
 _COMPARED_AT_ONCE = 2048  # keys; so that no large copy in fp32 is made
+
+
+def _precedence(entry: Entry, phrase: Phrase) -> tuple[bool, bool, str]:
+    """Order the entries of one spelling: by name before by synonym, and the word "bear" before a dog called Bear."""
+    return phrase not in entry.forms, is_namesake(entry.name), identity(entry.name)
 
 
 class Part(NamedTuple):
@@ -100,7 +106,7 @@ class Vocabulary:
     def spelt(self, phrase: Phrase) -> list[int]:
         """List the rows with this name or plural, then those with this synonym."""
         rows = self._rows(lambda segment: segment.names.rows_of(phrase))
-        return sorted(rows, key=lambda row: (phrase not in self.entry(row).forms, identity(self.entry(row).name)))
+        return sorted(rows, key=lambda row: _precedence(self.entry(row), phrase))
 
     def find(self, word: str) -> int | None:
         """Find the row with this name, or else the one with this plural or synonym."""
@@ -158,11 +164,14 @@ class Vocabulary:
         ]
 
     def nearest(self, name: str, count: int) -> list[tuple[Entry, float]]:
-        """List the other entries whose keys are most like this one's, with the cosines."""
+        """List the other entries that are most like this one, with the cosines: by its photos, or else by its key."""
         row = self.named(name)
         if row is None or self.entry(row).name in self.unusable:
             return []
         home, place = self.locate(row)
+        if place in home.appearances:
+            alike = self.gallery.look_alikes(self.entry(row))[:count]
+            return [(self.gallery.entries[other], cosine) for other, cosine in alike]
         probe = home.keys.token[place].float()
 
         def cosines(segment: Segment) -> Tensor:
@@ -171,4 +180,4 @@ class Vocabulary:
 
         scores = self.columns(cosines)
         scores[row] = -torch.inf
-        return [(self.entry(other), score) for other, score in self.best(scores[None], count)[0]]
+        return [(self.entry(other), score) for other, score in self.best(scores[None], count)[0] if score > _RELATED]

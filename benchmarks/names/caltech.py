@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nocrek.knowledge.entry import Entry
 from nocrek.language.words import holds, number_forms, split_words
-from nocrek.photos.images import photos_in
+from nocrek.photos.files import photos_in
 
 EXAMPLES = 5
 _SENSES = Path(__file__).with_name("caltech_senses.csv")

@@ -1,0 +1,1 @@
+"""Measures how well taught names are said. docs/names.md has the results."""
