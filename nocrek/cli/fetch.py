@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from nocrek.cli.options import Commands, add_command
+from nocrek.cli.options import Commands, add_command, add_writer_option
 from nocrek.errors import NocrekError
 
 if TYPE_CHECKING:
@@ -19,12 +19,15 @@ def register(commands: Commands) -> None:
     parser.add_argument("--recipe", help="a built-in recipe or a YAML file, for training")
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE", help="changes to that recipe")
     parser.add_argument("--extractor", action="append", default=[], metavar="NAME", help="one for `nocrek prepare`")
+    add_writer_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> None:
+    import torch
     from huggingface_hub import constants
 
+    from nocrek.models.pretrained import open_writer
     from nocrek.vision.extractors import spec_of
     from nocrek.vision.spec import KeySpec
 
@@ -36,6 +39,9 @@ def run(options: argparse.Namespace) -> None:
         _load_for_recipe(options.recipe, options.changes)
     for checkpoint in options.extractor:
         _load_encoders(spec_of(checkpoint, _ANY_SIDE), KeySpec())
+    if options.writer:
+        open_writer(options.writer, torch.device("cpu"))
+        print(f"Writer: {options.writer}", flush=True)
     print(f"Ready for use offline, from {constants.HF_HUB_CACHE}")
 
 
@@ -57,10 +63,17 @@ def _load_encoders(spec: "ExtractorSpec", keys: "KeySpec") -> None:
 
 
 def _load_for_model(model: str | None) -> None:
+    import torch
+
     from nocrek.models.bundle import read_settings
+    from nocrek.recognition.networks import DESCRIBER, DETECTOR, Networks
+    from nocrek.vocabulary.encoder import has_second_look
 
     settings = read_settings(model)
     _load_encoders(settings.extractor, settings.keys)
+    if has_second_look(settings.extractor, settings.keys):
+        Networks(torch.device("cpu"), int8=False).load()
+        print(f"For names with photos: {DETECTOR} and {DESCRIBER}", flush=True)
 
 
 def _load_for_recipe(name: str, changes: list[str]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from PIL import Image
 
@@ -12,10 +13,12 @@ from nocrek.captioning.pipeline import Pipeline, all_captions
 from nocrek.common.folders import files_in
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
+from nocrek.evaluation.names import score_names
 from nocrek.knowledge.entry import Entry, folder_key, identity
 from nocrek.knowledge.snapshot import Snapshot
 from nocrek.language.words import holds, split_words
-from nocrek.photos.images import is_photo, load_image
+from nocrek.photos.images import load_image
+from nocrek.photos.suffixes import is_photo
 from nocrek.recognition.roles import role_of
 from nocrek.vision.photo import Photo, first_pass
 from nocrek.vocabulary.building import build_segment
@@ -80,7 +83,10 @@ class Examiner:
             cells = gather_vectors(0, [entry for entry, _ in due], self._vectors, self._pipeline.encoder).cells
             regions = self._pipeline.model.settings.extractor.regions
             if due := [(entry, key) for entry, key in due if len(cells.get(key, ())) == regions]:
-                cases = [Case(f"example {turn + 1} of {it.name}", it, partial(self._photo, it, key)) for it, key in due]
+                cases = [
+                    Case(f"example {turn + 1} of {entry.name}", entry, partial(self._photo, entry, key))
+                    for entry, key in due
+                ]
                 photos = [Photo(cells[key], load=case.load) for case, (_, key) in zip(cases, due, strict=True)]
                 yield Batch(cases, photos, frozenset(key for _, key in due))
 
@@ -105,6 +111,17 @@ class Examiner:
                 trials.append(Trial(case, caption, frozenset(said | {mention.name for mention in caption.mentions})))
         return trials
 
+    def report(self, trials: Sequence[Trial]) -> dict[str, Any]:
+        examples = {entry.name: len(entry.photos) for entry in self.entries if entry.photos}
+        scores = score_names([(trial.truth, trial.said) for trial in trials], examples)
+        return {"version": self._snapshot.version, **scores}
+
+
+def check_examples(pipeline: Pipeline, snapshot: Snapshot) -> dict[str, Any]:
+    """Report on a store's names by leaving out each example in turn."""
+    examiner = Examiner(pipeline, snapshot)
+    return examiner.report(examiner.trials(list(examiner.own_examples()), CaptionOptions()))
+
 
 def cases_in(folder: Location, entries: Collection[Entry], warn: Callable[[str], None]) -> list[Case]:
     """List the photos in the folder's subfolders. A subfolder that matches no entry's name or id holds strangers."""
@@ -117,7 +134,8 @@ def cases_in(folder: Location, entries: Collection[Entry], warn: Callable[[str],
     if not paths:
         raise NocrekError(f"{folder}: holds no subfolder of photos; make one for each true name")
     # The later ones win: an exact name comes before a loose match, and that before an id.
-    loosely = {folder_key(it.id): it for it in entries if it.id} | {folder_key(it.name): it for it in entries}
+    loosely = {folder_key(entry.id): entry for entry in entries if entry.id}
+    loosely |= {folder_key(entry.name): entry for entry in entries}
     exactly = {identity(entry.name): entry for entry in entries}
     names = sorted({path.partition("/")[0] for path in paths})
     truths = {name: exactly.get(identity(name)) or loosely.get(folder_key(name)) for name in names}

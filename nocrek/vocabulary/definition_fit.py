@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 
-from nocrek.common.hardware import pick_device
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
 from nocrek.vocabulary.embedding import default_encoder, embed_entries
@@ -15,7 +14,7 @@ class SiglipLikeness:
 
     def __init__(self) -> None:
         starter = Model.load()
-        self._calibration, self._encoder = starter.calibration, default_encoder(pick_device())
+        self._calibration, self._encoder = starter.calibration, default_encoder(torch.device("cpu"))
 
     def __call__(self, name: str, definitions: Sequence[str]) -> list[float]:
         found = embed_entries([Entry(name, text) for text in definitions], self._encoder)

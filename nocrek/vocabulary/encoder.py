@@ -24,6 +24,11 @@ def _feature_header(spec: ExtractorSpec) -> bytes:
     return FEATURE_MARK + digest(spec.space).encode()
 
 
+def has_second_look(regions: ExtractorSpec, keys: KeySpec) -> bool:
+    """Whether a model looks at crops. The settings for that hold for the default checkpoint alone."""
+    return scorer_for(keys).recognises and regions == ExtractorSpec()
+
+
 class Encoder:
     """Embeds the texts and photos of entries for one model. What it can't read gets a vector of zeros."""
 
@@ -32,19 +37,17 @@ class Encoder:
         self.extractor = open_extractor(regions, device, precision := asked_precision("auto"))
         self.width, self.sources = width, scorer.sources
         self.reads_cells = scorer.recognises and self.extractor.reads_text
-        # Its settings were chosen for the default checkpoint, and hold for no other.
-        looks_twice = self.reads_cells and regions == ExtractorSpec()
-        self.second_look = SecondLook(self.extractor, device, precision) if looks_twice else None
+        self.second_look = SecondLook(self.extractor, device, precision) if has_second_look(regions, keys) else None
         self.id = digest(scorer.space(keys, regions) + keys.present_weights(regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
         self._reading = threading.Lock()  # A tokenizer keeps its padding as state.
 
-    def texts(self, texts: Sequence[str], own: Sequence[str]) -> Tensor:
-        """Embed texts as (texts, width). A text gets zeros if its `own` part, without the prompt, is unreadable."""
+    def texts(self, texts: Sequence[str], bare: Sequence[str]) -> Tensor:
+        """Embed texts as (texts, width). A text gets zeros if its `bare` part, without the prompt, is unreadable."""
         assert self._text
         with self._reading:
             tokenizer = self._text.tokenizer
-            read = tokenizer.batch_decode(tokenizer(list(own), verbose=False).input_ids, skip_special_tokens=True)
+            read = tokenizer.batch_decode(tokenizer(list(bare), verbose=False).input_ids, skip_special_tokens=True)
             return self._text.texts(texts) * torch.tensor([any(map(str.isalnum, text)) for text in read])[:, None]
 
     def cells(self, data: bytes) -> Tensor:

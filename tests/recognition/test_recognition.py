@@ -1,90 +1,165 @@
 """Recognition on made-up features, in which each thing is a direction plus its kind's direction."""
 
-from dataclasses import replace
+import pickle
+from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
 from torch.nn.functional import normalize
 
 from nocrek.knowledge.entry import Entry
-from nocrek.recognition.appearance import Appearance
+from nocrek.recognition.appearance import Appearance, Evidence, Hints, Individual
 from nocrek.recognition.gallery import Gallery
-from nocrek.recognition.whitening import Whitening
-from nocrek.vision.regions import corners_of
+from nocrek.recognition.prints import Print, print_agreement
+from nocrek.recognition.recogniser import Recogniser
+from nocrek.recognition.views import ExampleViews, View, colour_histogram, small_picture
+from nocrek.recognition.whitening import shipped_whitening
+from nocrek.vision.photo import Photo
 from nocrek.vision.spec import ExtractorSpec
 
-WIDTH = 512
-PLAIN = Whitening(torch.zeros(WIDTH), torch.eye(WIDTH))
-CORNERS = corners_of(torch.zeros(14, WIDTH), ExtractorSpec())
-DOG, MILK, ROOM, *OWN = torch.eye(WIDTH)[:10]
-LUNA, MAX, STRAY = (normalize(DOG + 0.7 * own, dim=0) for own in OWN[:3])
-SKIMMED, WHOLE = (normalize(MILK + 0.35 * own, dim=0) for own in OWN[3:5])
+WIDTH = 768
+MODEL = SimpleNamespace(settings=SimpleNamespace(extractor=ExtractorSpec()))
+DOG, MILK, ROOM, *TRAITS = torch.eye(WIDTH)[:10]
+LUNA, MAX, STRAY = (normalize(DOG + 1.2 * trait, dim=0) for trait in TRAITS[:3])
+SKIMMED, WHOLE = (normalize(MILK + 0.5 * trait, dim=0) for trait in TRAITS[3:5])
+GREY = Image.new("RGB", (9, 9), "grey")
+LEFT, RIGHT = (0, 0, 0.5, 1), (0.5, 0, 1, 1)
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def plain(monkeypatch):
+    """Seeds the noise, and leaves the made-up features as they are."""
     torch.manual_seed(0)
+    whitening = type(shipped_whitening())(torch.zeros(WIDTH), torch.eye(WIDTH))
+    monkeypatch.setattr("nocrek.recognition.appearance.shipped_whitening", lambda: whitening)
+    monkeypatch.setattr("nocrek.recognition.recogniser.whitening_for", lambda model: whitening)
 
 
-def photo(left, right=None):
-    """Regions (14, width) with one thing on the left and one on the right."""
-    share = ((0.5 - CORNERS[:, 0]) / (CORNERS[:, 2] - CORNERS[:, 0])).clamp(0, 1)[:, None]
-    things = normalize(share * left + (1 - share) * (left if right is None else right), dim=-1)
-    return normalize(things + 0.55 * normalize(torch.randn(WIDTH), dim=0), dim=-1)
+def seen(thing):
+    return normalize(thing + 0.6 * normalize(torch.randn(WIDTH), dim=0), dim=0)
+
+
+def view(thing):
+    return View(vector := seen(thing), vector.clone(), colour_histogram(GREY), small_picture(GREY))
+
+
+def example(*things):
+    return ExampleViews(tuple(map(view, things)), -torch.arange(len(things)), torch.ones(len(things), 4), torch.ones(4))
 
 
 def taught(thing, others=(), photos=3):
-    return Appearance.learn([photo(thing) for _ in range(photos)], [photo(other) for other in others], PLAIN)
+    views, counters = tuple(view(thing) for _ in range(photos)), tuple(map(view, others))
+    individual = Individual(views, counters, "object", Hints(*torch.ones(3, 4)))
+    counter_points = torch.stack([one.siglip for one in (views[0], *counters)])[1:]
+    return Appearance(individual.siglip, counter_points, "object", individual=individual)
 
 
-def named(appearances, regions, among=None):
-    gallery = Gallery({Entry(str(number)): look for number, look in enumerate(appearances)})
-    sightings = gallery.recognise(regions, CORNERS, among and {Entry(str(number)) for number in among})
-    return {int(entry.name) for sighting in sightings for entry, confidence in sighting.matches if confidence >= 0.5}
+def sightings(appearances, boxes, among=None, pixels=True):
+    """Recognise a photo with a view in each box. Returns the sightings, and the boxes that were cropped."""
+    cropped = []
+    look = SimpleNamespace(proposals=lambda *_: list(boxes), view=lambda _, box, __: cropped.append(box) or boxes[box])
+    regions = torch.stack([one.siglip for one in boxes.values()]).repeat(14, 1)[:14]
+    gallery = Gallery({Entry(str(number)): appearance for number, appearance in enumerate(appearances)})
+    among = among and {Entry(str(number)) for number in among}
+    return Recogniser(MODEL, look).sightings(
+        Photo(regions, load=GREY.copy if pixels else None), gallery, among
+    ), cropped
 
 
-def test_a_lone_thing_turns_strangers_away_and_a_class_lets_them_in():
-    luna = taught(LUNA)
-    assert named([luna], photo(LUNA)) == {0}
-    assert named([luna], photo(STRAY)) == named([luna], photo(ROOM)) == set()
-    assert named([replace(luna, particular=False)], photo(STRAY)) == {0}
+def named(appearances, *things, **options):
+    found, _ = sightings(appearances, dict(zip((LEFT, RIGHT), map(view, things), strict=False)), **options)
+    return {int(thing.best.entry.name) for thing in found if thing.best.confidence >= 0.55}
 
 
-def test_tight_examples_ask_for_a_closer_match():
-    loose = Appearance.learn([photo(thing) for thing in (LUNA, MAX, STRAY)], [], PLAIN)
-    assert loose.threshold < taught(LUNA).threshold
+@pytest.mark.parametrize("pixels", [True, False])
+def test_a_lone_thing_turns_strangers_away_and_look_alikes_compete(pixels):
+    luna, skimmed, whole = taught(LUNA), taught(SKIMMED, photos=20), taught(WHOLE)
+    assert named([luna], LUNA, pixels=pixels) == named([taught(LUNA, photos=1)], LUNA, pixels=pixels) == {0}
+    assert named([luna], STRAY, pixels=pixels) == named([luna], ROOM, pixels=pixels) == set()
+    assert named([skimmed, whole], WHOLE, pixels=pixels) == {1}
+    assert named([skimmed, whole], SKIMMED, pixels=pixels) == {0}
 
 
-def test_look_alikes_compete_whatever_their_numbers_of_photos():
-    skimmed, whole = taught(SKIMMED, photos=20), taught(WHOLE)
-    assert named([skimmed], photo(WHOLE)) == {0}
-    assert named([skimmed, whole], photo(WHOLE)) == {1}
-    assert named([skimmed, whole], photo(SKIMMED)) == {0}
+def test_a_class_lets_in_members_that_were_not_shown():
+    dogs = Appearance(torch.stack([seen(dog) for dog in (LUNA, MAX)]), torch.empty(0, WIDTH), "class")
+    assert named([dogs], STRAY) == {0}
+    assert named([dogs], SKIMMED) == set()
 
 
-def test_counter_examples_turn_a_look_alike_away_but_not_its_own_entry():
-    skimmed = taught(SKIMMED, others=[WHOLE] * 3)
-    assert named([skimmed], photo(SKIMMED)) == {0}
-    assert named([skimmed], photo(WHOLE)) == set()
-    assert named([skimmed, taught(WHOLE)], photo(WHOLE)) == {1}
+def test_a_counter_example_or_a_second_name_costs_the_first_nothing():
+    def confidence(*appearances, thing):
+        matches = sightings(appearances, {LEFT: thing})[0][0].matches
+        return next(match.confidence for match in matches if match.entry.name == "0")
+
+    ours, twin = view(SKIMMED), view(WHOLE)
+    torch.manual_seed(1)
+    alone = taught(SKIMMED)
+    torch.manual_seed(1)
+    guarded = taught(SKIMMED, others=[WHOLE])
+    assert confidence(guarded, thing=ours) == confidence(alone, thing=ours) > 0.9
+    assert confidence(alone, taught(WHOLE), taught(LUNA), thing=ours) > 0.9
+    assert confidence(guarded, thing=twin) < 0.1 < 0.5 < confidence(alone, thing=twin)
 
 
 def test_a_tie_names_neither_and_lists_both():
     luna = taught(LUNA)
-    sighting = Gallery({Entry("a"): luna, Entry("b"): luna}).recognise(photo(LUNA), CORNERS)[0].matches
-    assert [entry.name for entry, _ in sighting] == ["a", "b"]
-    assert all(0.2 < confidence < 0.5 for _, confidence in sighting)
+    [thing], _ = sightings([luna, luna], {LEFT: view(LUNA)})
+    assert [entry.name for entry, _ in thing.matches] == ["0", "1"]
+    assert all(0.4 < confidence <= 0.5 for _, confidence in thing.matches)
 
 
-def test_two_things_are_each_found_in_their_own_part():
+def test_each_thing_is_found_in_its_own_box_and_a_part_of_it_is_no_second_thing():
     gallery = [taught(thing) for thing in (LUNA, MAX, SKIMMED)]
-    assert named(gallery, photo(LUNA, SKIMMED)) == {0, 2}
-    assert named(gallery, photo(LUNA, MAX)) == {0, 1}
-    assert named(gallery, photo(LUNA, ROOM)) == {0}
-    assert named(gallery, photo(LUNA, SKIMMED), among={2}) == {2}
-    assert named(gallery, photo(LUNA), among=set()) == set()
+    assert named(gallery, LUNA, MAX) == {0, 1}
+    assert named(gallery, LUNA, SKIMMED, among={2}) == {2}
+    assert named(gallery, LUNA, among=set()) == set()
+    head, carton = (0, 0, 0.2, 0.2), (0.2, 0.7, 0.4, 1)
+    found, _ = sightings(gallery, {LEFT: view(LUNA), head: view(LUNA), RIGHT: view(LUNA), carton: view(SKIMMED)})
+    assert sorted(thing.best.entry.name for thing in found) == ["0", "0", "2"]
 
 
-def test_one_example_and_a_boxs_single_feature_are_enough():
-    assert named([taught(LUNA, photos=1)], photo(LUNA)) == {0}
-    assert named([Appearance.learn([photo(LUNA), photo(LUNA)[:1]], [], PLAIN)], photo(LUNA)) == {0}
+def test_crops_are_spent_only_where_names_may_be():
+    boxes = [(n / 10, 0, (n + 1) / 10, 1) for n in range(10)]
+    assert sightings([taught(LUNA)], {box: view(ROOM) for box in boxes}) == ([], [])
+    assert sightings([taught(LUNA)], {box: view(STRAY) for box in boxes})[1] == boxes[:3]
+    shelf = TRAITS[:5] * 2
+    assert sightings(list(map(taught, shelf[:5])), dict(zip(boxes, map(view, shelf), strict=True)))[1] == boxes
+
+
+def test_of_an_examples_boxes_the_one_that_the_others_share_is_learned():
+    examples = [example(MAX, LUNA), example(LUNA), example(ROOM, LUNA, STRAY)]
+    stored = [ExampleViews.from_bytes(one.to_bytes()) for one in examples]
+    luna = pickle.loads(pickle.dumps(Individual.learn(stored, [example(ROOM, STRAY)])))
+    assert (luna.siglip @ LUNA).min() > 0.8
+    assert luna.counters[0].siglip @ STRAY > 0.8
+
+
+@given(st.lists(st.tuples(st.floats(-30, 30), st.floats(-30, 0)), min_size=1, max_size=6))
+def test_one_things_confidences_sum_to_at_most_one(evidence):
+    gallery = Gallery({Entry(str(n)): Appearance(LUNA[None], LUNA[:0], "class") for n in range(len(evidence))})
+    confidences = [match.confidence for match in gallery.matches(dict(enumerate(map(Evidence._make, evidence))))]
+    assert confidences == sorted(confidences, reverse=True)
+    assert 0 <= confidences[-1] <= sum(confidences) <= 1 + 1e-6
+
+
+def carton(flavour):
+    image = Image.new("RGB", (200, 320), "white")
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((0, 0, 200, 70), "darkgreen")
+    pen.ellipse((40, 170, 160, 290), flavour)
+    pen.text((14, 12), "Grove 42", "white", font_size=40)
+    pen.text((24, 84), "Pressed by hand\nNo sugar, 1 litre\nKeep & shake", "black", font_size=21)
+    return image
+
+
+def test_twins_share_a_layout_but_not_their_print():
+    orange = Print.of(carton("orange"))
+    same, twin = (
+        Print.of(carton(flavour).rotate(12, Image.Resampling.BICUBIC, True).point(lambda value: 0.7 * value))
+        for flavour in ("orange", "purple")
+    )
+    assert print_agreement(orange, same) > 0.9 > 0.5 > print_agreement(orange, twin)
+    assert print_agreement(orange, Print.of(GREY)) is None

@@ -37,7 +37,6 @@ def _run(options: argparse.Namespace) -> None:
     from nocrek.captioning.pipeline import Pipeline
     from nocrek.cli.knowledge.check_page import page
     from nocrek.common.storage import Location
-    from nocrek.evaluation.names import score_names
     from nocrek.evaluation.trials import Examiner, cases_in, extracted
     from nocrek.knowledge.entry_table import EntryTable
 
@@ -56,13 +55,11 @@ def _run(options: argparse.Namespace) -> None:
         raise NocrekError(f"there is nothing to check: {lacking}")
 
     trials = examiner.trials(batches, asked)
-    examples = {entry.name: len(entry.photos) for entry in examiner.entries if entry.photos}
-    report = {"version": latest.version, **score_names([(it.truth, it.said) for it in trials], examples)}
+    report = examiner.report(trials)
     if earlier is not None:
-        before = Examiner(pipeline, earlier).trials(batches, asked)
-        scores = score_names([(it.truth, it.said) for it in before], {})
-        report["against"] = {"version": earlier.version, "precision": scores["precision"], "recall": scores["recall"]}
-        report["against"] |= _changes(before, trials)
+        examiner = Examiner(pipeline, earlier)
+        scores = examiner.report(before := examiner.trials(batches, asked))
+        report["against"] = {key: scores[key] for key in ("version", "precision", "recall")} | _changes(before, trials)
     print(json.dumps(report) if options.json else "\n".join(_lines(report)))
     if options.html:
         Location.parse(options.html).write(page(report, trials).encode(errors="replace"))
@@ -80,23 +77,25 @@ def _changes(before: list["Trial"], after: list["Trial"]) -> dict[str, list[dict
 def _lines(report: dict[str, Any]) -> list[str]:
     from nocrek.cli.knowledge.check_page import percent
 
-    def rates(own: dict[str, Any]) -> str:
-        return f"precision {percent(own['precision'])}, recall {percent(own['recall'])}"
+    def rates(scores: dict[str, Any]) -> str:
+        return f"precision {percent(scores['precision'])}, recall {percent(scores['recall'])}"
 
     lines = [f"{report['photos']} photos, {report['strangers']} of strangers: {rates(report)}", ""]
     lines += ["Precision  Recall  Photos  Examples  Name"]
-    for it in report["names"]:
-        counts = f"{it['photos']:>6}  {it['examples']:>8}"
-        lines.append(f"{percent(it['precision']):>9}  {percent(it['recall']):>6}  {counts}  {it['name']}")
+    for row in report["names"]:
+        counts = f"{row['photos']:>6}  {row['examples']:>8}"
+        lines.append(f"{percent(row['precision']):>9}  {percent(row['recall']):>6}  {counts}  {row['name']}")
     lines += ["", "Confused:"] if report["confusions"] else []
-    lines += [f"{it['count']:>5}  {it['true'] or 'a stranger'} was named {it['said']}" for it in report["confusions"]]
-    if needy := [it["name"] for it in report["names"] if it["needs_photos"]]:
+    lines += [
+        f"{row['count']:>5}  {row['true'] or 'a stranger'} was named {row['said']}" for row in report["confusions"]
+    ]
+    if needy := [row["name"] for row in report["names"] if row["needs_photos"]]:
         lines += ["", f"Need more photos: {', '.join(needy)}"]
     if against := report.get("against"):
         counts = f"{len(against['mended'])} photos were mended since, and {len(against['broken'])} broken"
         lines += ["", f"Version {against['version']} had {rates(against)}; {counts}"]
         for what in ("mended", "broken"):
-            for it in against[what]:
-                before, after = (", ".join(it[when]) or "no name" for when in ("before", "after"))
-                lines.append(f"  {what}: {it['image']}: {before} -> {after}")
+            for row in against[what]:
+                before, after = (", ".join(row[when]) or "no name" for when in ("before", "after"))
+                lines.append(f"  {what}: {row['image']}: {before} -> {after}")
     return lines
