@@ -7,7 +7,6 @@ The test photos are captioned into `--work` once. The large library repeats thei
 
 import argparse
 import json
-import statistics
 import time
 from pathlib import Path
 
@@ -58,10 +57,11 @@ def main() -> None:
         measure(f"find {' '.join(query)}", ["find", *query, "--in", large])
     library, seconds = Library(large), []
     for number in range(11):
-        started = time.monotonic()
+        started = time.monotonic(), time.process_time()
         library.find(f"{number} children in a park")
-        seconds.append(time.monotonic() - started)
-    print(f"A search in an open library takes {statistics.median(seconds):.2f} s")
+        seconds.append((time.monotonic() - started[0], time.process_time() - started[1]))
+    wall, cpu = np.median(seconds, axis=0)
+    print(f"A search in an open library takes {wall:.2f} s, and {cpu:.2f} CPU seconds")
 
 
 if __name__ == "__main__":
