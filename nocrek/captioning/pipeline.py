@@ -17,7 +17,7 @@ from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pretrained import with_writer
 from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.common.records import Upload
-from nocrek.errors import NocrekError
+from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
 from nocrek.language.words import holds, split_words
@@ -120,6 +120,8 @@ class Pipeline:
                 continue
             try:
                 sightings[photo] = self.recogniser.sightings(photo, gallery, constraints.recognisable)
+            except MissingCheckpoint:  # No fault of this photo.
+                raise
             except NocrekError as error:
                 results[photo] = error
             photo.release()
