@@ -64,7 +64,7 @@ def test_the_reference_is_what_the_docstrings_say():
 
 @pytest.mark.slow
 def test_the_tutorial_names_ones_own_cat_in_a_library(cli, shared, tmp_path, monkeypatch):
-    luna, stranger = (sorted((shared / "cats" / cat).iterdir()) for cat in ("cat00", "cat05"))
+    luna, stranger = (sorted((shared / "cats" / cat).iterdir()) for cat in ("cat00", "cat04"))
     files = {f"luna/{number}.jpg": photo for number, photo in enumerate(luna[:3])}
     files |= {"photos/home.jpg": luna[4], "photos/visit.jpg": stranger[0]}
     for name, photo in files.items():
