@@ -98,11 +98,10 @@ def read_yaml(source: Source, unique_keys: bool = False) -> Any:
         raise NocrekError(f"{source}: not valid YAML: {' '.join(str(error).split())[:200]}") from error
 
 
-def parse_json(text: str, source: Source, first_line: int = 1) -> Any:
+def parse_json(text: str, source: Source) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise NocrekError(f"{source}, line {line}: not valid JSON: {error.msg}") from error
+        raise NocrekError(f"{source}, line {error.lineno}: not valid JSON: {error.msg}") from error
     except (RecursionError, ValueError) as error:
         raise NocrekError(f"{source}: the JSON is nested too deeply or holds an endless number") from error

@@ -103,7 +103,7 @@ def _decoded(photo: Photo) -> tuple[Image.Image, str]:
     """Decode a photo large enough for a small box in it. Also returns its label."""
     if isinstance(photo, Image.Image):
         image = load_image(photo).copy()
-        image.info.clear()  # Its "full_size" may be of a file that it was once read from.
+        image.info.clear()  # Its "full_size" may be that of a file which it was once read from.
         return image, "image"
     if isinstance(photo, bytes | Upload):
         upload = photo if isinstance(photo, Upload) else Upload("image bytes", photo)

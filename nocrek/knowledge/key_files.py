@@ -47,9 +47,7 @@ class KeyFiles:
         """Return the vectors of those keys that are cached."""
         found: dict[str, bytes] = {}
         wanted = frozenset(keys)
-        for _ in range(_TRIES):
-            if wanted <= found.keys():
-                break
+        for _ in range(_TRIES if wanted else 0):
             with suppress(NocrekError):
                 self._read_into(found, wanted.difference(found))
                 break

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from nocrek.common.records import Source
 from nocrek.errors import NotFound
 from nocrek.knowledge import pruning
-from nocrek.knowledge.differences import Difference, report
+from nocrek.knowledge.differences import report
 from nocrek.knowledge.edit import ALWAYS, Condition, Edit, no_entry
 from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe, identity
 from nocrek.knowledge.entry_table import EntryTable, edited, rolled_back
@@ -36,9 +36,6 @@ class KnowledgeService:
     def __init__(self, store: EntryTable, sync: "VocabularySync | None" = None, follows: bool = True) -> None:
         self._store, self._sync, self._prepare = store, sync if follows else None, sync.prepare if sync else None
         self._committing = threading.Lock()  # Or a stream of small writes could overtake a large one for ever.
-
-    def get(self, name: str) -> Reply:
-        return self.tagged(name)[0]
 
     def details(self, name: str) -> Reply:
         """An entry with its etag, the addresses of its photos, and its review by the model."""
@@ -101,11 +98,10 @@ class KnowledgeService:
         self, edits: Sequence[Edit], dry_run: bool, request: str = "", progress: Progress = progress_bar
     ) -> Reply:
         if dry_run:
-            reply, differences = self._store.read(lambda latest: (_state(latest), edited(latest, edits)))
+            reply = self._store.read(lambda latest: _state(latest) | report(edited(latest, edits)))
         else:
-            reply = self._apply("import", edits, request, progress)
-            differences = self._made_in(reply["version"])
-        return reply | {"imported": len(edits)} | report(differences)
+            reply = self._reported(self._apply("import", edits, request, progress))
+        return reply | {"imported": len(edits)}
 
     def remove(self, names: Sequence[str], request: str = "", condition: Condition = ALWAYS) -> Reply:
         return self._write(lambda: self._store.remove(names, request, condition))
@@ -120,15 +116,13 @@ class KnowledgeService:
     ) -> Reply:
         if dry_run:
             return self._store.read(lambda at: _state(at) | report(rolled_back(at, version, names)))
-        reply = self._write(lambda: self._store.roll_back(version, request, names, latest))
-        return reply | report(self._made_in(reply["version"]))
+        return self._reported(self._write(lambda: self._store.roll_back(version, request, names, latest)))
 
     def undo(self, version: int, request: str = "", dry_run: bool = False) -> Reply:
         """Take back one version's change, and keep the later ones."""
         if dry_run:
             return self._store.read(lambda at: _state(at) | report(self._store.undone(at, version)))
-        reply = self._write(lambda: self._store.undo(version, request))
-        return reply | report(self._made_in(reply["version"]))
+        return self._reported(self._write(lambda: self._store.undo(version, request)))
 
     def prune(self, keep: int) -> Reply:
         with self._committing:
@@ -144,11 +138,11 @@ class KnowledgeService:
             self._prepare(whole, progress)
         return self._write(lambda: self._store.apply(action, edits, request))
 
-    def _made_in(self, version: int) -> list[Difference]:
+    def _reported(self, reply: Reply) -> Reply:
         try:
-            return self._store.changes(version)
+            return reply | self.changes(reply["version"])
         except NotFound:  # A prune came right after it. The write still stands.
-            return []
+            return reply | report([])
 
     def _write(self, commit: Callable[[], int]) -> Reply:
         with self._committing:

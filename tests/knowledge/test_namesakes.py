@@ -30,7 +30,7 @@ def test_a_dog_called_bear_is_an_entry_beside_the_word(store, tiny_model):
 
     def found():
         vocabulary, names = pipeline.vocabulary(), ("bear", "Bear", "BEAR")
-        stored = [service.get(name)["name"] for name in names]
+        stored = [service.tagged(name)[0]["name"] for name in names]
         assert [vocabulary.entry(vocabulary.named(name)).name for name in names] == stored
         return stored
 

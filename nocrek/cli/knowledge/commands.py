@@ -11,7 +11,8 @@ from nocrek.cli.knowledge.entry_options import add_entry_options, edit_from
 from nocrek.cli.knowledge.target import add_target_options, open_target, write_with_keys
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.errors import NocrekError
-from nocrek.knowledge.entry import PHOTO_FIELDS, describe
+from nocrek.knowledge.entry import PHOTO_FIELDS, Entry, describe
+from nocrek.knowledge.fields import checked_name
 
 _EVERYTHING = 2**31
 _DRY_RUN = "Dry run: nothing was saved. This would change:"
@@ -96,8 +97,6 @@ def _add(options: argparse.Namespace) -> None:
 
 def _rename(options: argparse.Namespace) -> None:
     from nocrek.knowledge.edit import Edit
-    from nocrek.knowledge.entry import Entry
-    from nocrek.knowledge.fields import checked_name
 
     edit = Edit(Entry.checked(options.name), rename_to=checked_name(options.new_name, "new name"))
     reply = write_with_keys(options, lambda target: target.put(edit))
@@ -105,11 +104,10 @@ def _rename(options: argparse.Namespace) -> None:
 
 
 def _import(options: argparse.Namespace) -> None:
-    from nocrek.common.records import Source
     from nocrek.common.storage import Location
     from nocrek.knowledge.exchange.downloads import with_downloads
 
-    sources: list[Source] = [Location.parse(path) for path in options.paths]
+    sources: list[Any] = [Location.parse(path) for path in options.paths]
     if options.download is not None:
         open_target(options).history(0, 1)  # A wrong target should fail before thousands of photos are downloaded.
         first = Location.parse(options.paths[0])
@@ -139,7 +137,6 @@ def _remove(options: argparse.Namespace) -> None:
 
 def _remove_photos(options: argparse.Namespace) -> None:
     from nocrek.knowledge.edit import Edit
-    from nocrek.knowledge.entry import Entry
     from nocrek.knowledge.examples import photo_id
 
     if len(options.names) > 1:

@@ -5,6 +5,7 @@ import argparse
 from nocrek.cli.knowledge.target import add_target_options, open_target
 from nocrek.cli.options import Commands, add_command, count
 from nocrek.errors import NocrekError
+from nocrek.knowledge.entry import MAX_PHOTOS, Entry, folded
 
 
 def register(actions: Commands) -> None:
@@ -40,7 +41,6 @@ def _boxes(options: argparse.Namespace) -> None:
     from nocrek.common.storage import Location
     from nocrek.data.boxes import drawn_features
     from nocrek.data.shards import Split
-    from nocrek.knowledge.entry import MAX_PHOTOS, Entry, folded
     from nocrek.knowledge.exchange.exports import as_jsonl
     from nocrek.vocabulary.encoder import feature_example
 

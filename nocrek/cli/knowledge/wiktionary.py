@@ -5,15 +5,13 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
 
 from nocrek.cli.knowledge.target import add_target_options, open_target, write_with_keys
 from nocrek.cli.options import Commands, add_command
 from nocrek.errors import NocrekError
-
-if TYPE_CHECKING:
-    from nocrek.knowledge.entry import Entry
-    from nocrek.wiktionary.senses import Sense
+from nocrek.knowledge.entry import Entry, folded
+from nocrek.knowledge.fields import checked_name
+from nocrek.wiktionary.senses import Sense, decent, most_visible
 
 
 def register(actions: Commands) -> None:
@@ -39,10 +37,8 @@ def register(actions: Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from nocrek.common.records import Upload
-    from nocrek.knowledge.entry import folded
     from nocrek.knowledge.exchange.exports import as_jsonl
     from nocrek.vocabulary.definition_fit import SiglipLikeness
-    from nocrek.wiktionary.senses import decent, most_visible
 
     names = _names(options)
     chosen = _chosen_senses(options.sense, names)
@@ -76,9 +72,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _names(options: argparse.Namespace) -> list[str]:
     from nocrek.common.storage import Location
-    from nocrek.knowledge.entry import folded
     from nocrek.knowledge.exchange.files import read_names
-    from nocrek.knowledge.fields import checked_name
 
     names = [*map(checked_name, options.names), *(read_names(Location.parse(options.list)) if options.list else ())]
     if not names:
@@ -87,7 +81,6 @@ def _names(options: argparse.Namespace) -> list[str]:
 
 
 def _chosen_senses(arguments: list[str], names: list[str]) -> dict[str, int]:
-    from nocrek.knowledge.entry import folded
 
     chosen = {}
     for argument in arguments:
@@ -98,7 +91,7 @@ def _chosen_senses(arguments: list[str], names: list[str]) -> dict[str, int]:
     return chosen
 
 
-def _look_up(names: list[str], options: argparse.Namespace) -> "dict[str, list[Sense]]":
+def _look_up(names: list[str], options: argparse.Namespace) -> dict[str, list[Sense]]:
     from tqdm import tqdm
 
     from nocrek.common.storage import Location
@@ -113,8 +106,7 @@ def _look_up(names: list[str], options: argparse.Namespace) -> "dict[str, list[S
     return {name: site.senses(name) for name in tqdm(names, "Asking Wiktionary", leave=False, delay=5, disable=None)}
 
 
-def _entry(name: str, sense: "Sense") -> "Entry":
-    from nocrek.knowledge.entry import Entry
+def _entry(name: str, sense: Sense) -> Entry:
 
     with suppress(NocrekError):  # The page's plural is only spelt right for the page's own title.
         if sense.word == name:
@@ -122,7 +114,7 @@ def _entry(name: str, sense: "Sense") -> "Entry":
     return Entry.checked(name, sense.text, attribution=sense.attribution)
 
 
-def _listing(name: str, senses: "list[Sense]", picked: int) -> str:
+def _listing(name: str, senses: list[Sense], picked: int) -> str:
     lines = [name]
     for place, sense in enumerate(senses):
         labels = ", ".join(sense.labels) or ("labelled" if sense.hidden_label else "")
@@ -130,7 +122,7 @@ def _listing(name: str, senses: "list[Sense]", picked: int) -> str:
     return "\n".join(lines)
 
 
-def _ask(name: str, senses: "list[Sense]", picked: int) -> int:
+def _ask(name: str, senses: list[Sense], picked: int) -> int:
     print(_listing(name, senses, picked))
     while True:
         try:
