@@ -25,6 +25,7 @@ from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.vocabulary.service import KnowledgeService
 
 RED = Image.new("RGB", (9, 9), "red")
+SCENE = Image.linear_gradient("L").convert("RGB")  # A plain colour would be captioned as blank.
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_following_the_changes_equals_reading_the_result(tiny_model, tmp_path_fa
         snapshots += [pipeline.vocabulary()] if look else []
     # Earlier snapshots are untouched by all that came after them.
     assert all(sorted(snapshot, key=lambda entry: entry.name) == states[snapshot.version] for snapshot in snapshots)
-    assert list(pipeline.caption_photos([RED], CaptionOptions())) == [Captioner(tiny_model, store).caption(RED)]
+    assert list(pipeline.caption_photos([SCENE], CaptionOptions())) == [Captioner(tiny_model, store).caption(SCENE)]
 
 
 texts = st.text(st.sampled_from("a é=+-@'\",;|[]<\\"), max_size=6)
@@ -100,7 +101,7 @@ def test_a_store_of_the_first_release_opens_whole_and_takes_attributions(tmp_pat
     service, (ox,) = KnowledgeService(EntryTable(store.uri)), store.entries()
     assert (ox.texts, len(ox.photos)) == (("Café ox", "Café oxen", "a heavy horned farm animal", "steer"), 1)
     captioner = Captioner(tiny_model, store)
-    assert captioner.caption(RED).retrieved[0].name == "Café ox"
+    assert [mention.name for mention in captioner.caption(SCENE, require=["Café ox"]).mentions] == ["Café ox"]
     store.add("elk")
     service.put(Edit.of(Entry("yak", "hairy", attribution="a dictionary")))
     assert [entry.attribution for entry in store.entries()] == ["", "", "a dictionary"]
