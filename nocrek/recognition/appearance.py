@@ -16,13 +16,19 @@ from nocrek.recognition.whitening import shipped_whitening
 
 _NEAREST = 3  # A thing is compared with this many examples, so that its front and its back may both be taught.
 # What is usual for photos of one thing. Evidence counts by how far it is from these.
-_USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.65
-_AGREEMENT_RANGE = (0.35, 0.8)  # A burst of near copies must not ask for another copy.
+_USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.68
+_AGREEMENT_RANGE = (0.45, 0.8)  # A burst of near copies must not ask for another copy.
+_HOPELESS = 6.0  # Log-odds that no print can make up for.
 _PRIOR_WEIGHT = 0.05  # In cosine for each point of the detector's score.
 
 
 def _nearest_mean(values: Tensor, count: int = _NEAREST) -> Tensor:
     return values.topk(min(count, values.shape[-1])).values.mean(-1)
+
+
+def _pooled(log_odds: Tensor) -> Tensor:
+    """Pool a thing's log-odds (..., examples): half the nearest example's, and half the mean of the nearest few."""
+    return (log_odds.amax(-1) + _nearest_mean(log_odds)) / 2
 
 
 def _threshold(family: str, points: Tensor) -> float:
@@ -113,11 +119,11 @@ class Individual:
         ours = self._print_odds(self.views, looks[:count], seen)
         theirs = self._print_odds(self.counters, looks[count:], seen)
         penalty = _counter_penalty(looks[:count] + ours, looks[count:] + theirs)
-        return Evidence(float(_nearest_mean(looks[:count])) + ours, float(penalty))
+        return Evidence(float(_pooled(looks[:count])) + ours, float(penalty))
 
     def _print_odds(self, views: Sequence[View], looks: Tensor, seen: View) -> float:
         """Return the log-odds that a package gains by its print. Print that can't be aligned says nothing."""
-        if self.family != "package" or not views or looks.max() < -CONFIG.print_weight:
+        if self.family != "package" or not views or looks.max() < -_HOPELESS:
             return 0.0
         nearest = looks.argsort(descending=True, stable=True)[:_NEAREST].tolist()
         found = (print_agreement(print_of(views[place]), print_of(seen)) for place in nearest)
@@ -147,7 +153,7 @@ class Appearance:
         ours, theirs = (
             CONFIG.slope * (regions @ points.float().T - threshold) for points in (self.points, self.counter_points)
         )
-        return list(map(Evidence, _nearest_mean(ours).tolist(), _counter_penalty(ours, theirs).tolist()))
+        return list(map(Evidence, _pooled(ours).tolist(), _counter_penalty(ours, theirs).tolist()))
 
     def evidence_for_example(self, owner: "Appearance", place: int) -> Evidence:
         """Judge an example of any entry as if it were a new photo. One of this entry's own is left out first."""

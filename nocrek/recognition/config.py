@@ -17,16 +17,16 @@ class RecognitionConfig:
     gate: float = 0.125
     """A photo gets a second look for an entry if one of its regions has this cosine with the entry's key."""
     thresholds: dict[str, float] = field(
-        default_factory=lambda: {"animal": 0.55, "package": 0.66, "produce": 0.7, "object": 0.48, "class": 0.36}
+        default_factory=lambda: {"animal": 0.535, "package": 0.68, "produce": 0.7, "object": 0.44, "class": 0.4}
     )
     """By family: the cosine with the examples at which a thing is as likely to be the entry as not."""
-    agreement_share: float = 0.5
+    agreement_share: float = 0.6
     """Examples that are more alike than usual raise the threshold by this share of the difference."""
-    slope: float = 16.0
+    slope: float = 20.0
     """In log-odds for each unit of that cosine."""
-    colour_weight: float = 8.0
+    colour_weight: float = 10.0
     """The same for the cosine of the colour histograms."""
-    print_weight: float = 6.0
+    print_weight: float = 14.0
     """The same for the correlation of the aligned prints."""
     rivalry: float = 2.0
     """Multiplies the log-odds by which one entry leads another, or by which a counter-example leads the examples."""

@@ -21,9 +21,8 @@ class Gallery:
         self.entries = sorted(appearances, key=lambda entry: entry.name)
         self.appearances = [appearances[entry] for entry in self.entries]
         self.keys = torch.stack([look.key for look in self.appearances]) if appearances else torch.zeros(0, 0)
-        self.packages = {
-            entry for entry, look in appearances.items() if look.individual and look.individual.family == "package"
-        }
+        families = {entry: look.individual.family for entry, look in appearances.items() if look.individual}
+        self.goods = {entry for entry, family in families.items() if family in ("package", "produce")}
 
     def __len__(self) -> int:
         return len(self.entries)

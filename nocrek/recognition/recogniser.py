@@ -16,7 +16,8 @@ from nocrek.vision.photo import Box, Photo
 from nocrek.vision.regions import corners_of
 
 # Crops are what takes time. A photo gets this many, and more for each name that is found, as on a shelf.
-_FIRST_CROPS, _CROPS_PER_NAME = 3, 3
+_FIRST_CROPS, _CROPS_PER_NAME = 3, 2
+_SETTLED = 0.9  # A thing that is this sure is not cropped again in parts.
 _INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
 
 
@@ -26,14 +27,14 @@ def _nested(first: Box, second: Box) -> bool:
     return bool(shared > _INSIDE * (boxes[:, 2:] - boxes[:, :2]).prod(1).min())
 
 
-def _one_box_a_thing(sightings: Iterable[Sighting], packages: Collection[Entry]) -> list[Sighting]:
+def _one_box_a_thing(sightings: Iterable[Sighting], goods: Collection[Entry]) -> list[Sighting]:
     """Sort sightings, the surest first. Drop a part or the whole of a surer one, if the two must be one thing.
 
-    A kitten may lie in front of a cat, but a package's picture is no second package.
+    A kitten may lie in front of a cat. But the picture on a package is no second package, and a pile is of one fruit.
     """
     kept: list[Sighting] = []
     for new in sorted(sightings, key=lambda sighting: -sighting.best.confidence):
-        same = packages if new.best.entry in packages else [new.best.entry]
+        same = goods if new.best.entry in goods else [new.best.entry]
         if not any(old.best.entry in same and _nested(old.box, new.box) for old in kept):
             kept.append(new)
     return kept
@@ -53,7 +54,7 @@ class Recogniser:
         sought = [place for place in possible if photo.load and gallery.appearances[place].individual]
         others = sorted(set(possible) - set(sought))
         found = self._in_boxes(photo, gallery, sought) + self._in_regions(photo, regions, gallery, others)
-        return _one_box_a_thing(found, gallery.packages)
+        return _one_box_a_thing(found, gallery.goods)
 
     def _in_boxes(self, photo: Photo, gallery: Gallery, places: list[int]) -> list[Sighting]:
         """The second look: propose boxes, and compare their crops with the examples' crops."""
@@ -62,15 +63,20 @@ class Recogniser:
             return []
         with_dino = any(thing.family == "animal" for thing in things.values())
         sightings: list[Sighting] = []
-        names = set[Entry]()
+        names, settled = set[Entry](), list[Box]()
         for box in self._second_look.proposals(photo, list(things.values())):
             if len(sightings) >= _FIRST_CROPS + _CROPS_PER_NAME * len(names):
                 break
+            if any(_nested(box, other) for other in settled):
+                continue
             view = self._second_look.view(photo, box, with_dino)
             rivals = gallery.rivals(whitening_for(self._model)(view.siglip), places)
             sightings.append(Sighting(box, gallery.matches({place: things[place].evidence(view) for place in rivals})))
-            if sightings[-1].best.confidence >= CONFIG.min_confidence:
-                names.add(sightings[-1].best.entry)
+            entry, confidence = sightings[-1].best
+            if confidence >= CONFIG.min_confidence:
+                names.add(entry)
+            if confidence >= _SETTLED and (entry in gallery.goods or len(things) == 1):
+                settled.append(box)
         return sightings
 
     def _in_regions(self, photo: Photo, regions: Tensor, gallery: Gallery, places: list[int]) -> list[Sighting]:
