@@ -32,6 +32,8 @@ class Photo:
     """The photo at the size that the extractor reads, until the first pass has run."""
     looks: dict[str, Tensor] = field(default_factory=dict)
     """What recognition has computed from the pixels, by its own keys. With these, a later run needs no pixels."""
+    sha256: str = ""
+    """The digest of the photo's file, if it is known."""
     _pixels: "Image | None" = field(default=None, init=False, repr=False)
 
     @classmethod
