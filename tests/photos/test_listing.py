@@ -91,3 +91,14 @@ def test_only_a_sidecars_orientation_changes_the_stamp(tmp_path):
         assert find_photos(tmp_path) == find_photos(tmp_path / "a.jpg")
         stamps.append(find_photos(tmp_path)[0].stamp)
     assert stamps[0] == stamps[1] == stamps[2] and len(set(stamps)) == 3
+
+
+def test_a_bucket_is_listed_by_the_same_rules(bucket):
+    root = Location.parse(bucket) / "My.photoslibrary"
+    for name in ("originals/a.jpg", "originals/a.nef", "originals/b.psd", "resources/c.jpg", "originals/@eaDir/d.jpg"):
+        (root / name).write(b"x")
+    (root / "originals/a.xmp").write(SIDECAR.format('tiff:Orientation="6"').encode())
+    listing = list_photos(str(root))
+    assert [(photo.location.name, photo.orientation, len(photo.raws)) for photo in listing.photos] == [("a.jpg", 6, 1)]
+    assert listing.photos[0].stamp == find_photos(listing.photos[0].path)[0].stamp
+    assert list(listing.passed_over.values()) == [[f"{root}/originals/b.psd"]]
