@@ -260,7 +260,7 @@ def _raw(data: bytes, at_least: int) -> Decoded | None:
         with suppress(rawpy.LibRawError, OSError, SyntaxError):
             thumb = raw.extract_thumb()
             is_jpeg = thumb.format == rawpy.ThumbFormat.JPEG
-            preview = _jpeg(thumb.data, at_least).image if is_jpeg else Image.fromarray(np.squeeze(thumb.data))
+            preview = _jpeg(bytes(thumb.data), at_least).image if is_jpeg else Image.fromarray(np.squeeze(thumb.data))
         if preview is None or min(preview.size) < min(at_least, ENOUGH_PIXELS // 2, min(size) // 2):
             require_within((raw.sizes.raw_width, raw.sizes.raw_height))
             try:

@@ -12,10 +12,9 @@ from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, reason
 from nocrek.photos.colour import eight_bit, to_srgb
 from nocrek.photos.decoders import ENOUGH_PIXELS, Decoded, decode, opened
-from nocrek.photos.files import PhotoFile, photo_file, photos_at, photos_in  # noqa: F401
+from nocrek.photos.files import PhotoFile, photo_file
 from nocrek.photos.limits import MAX_BYTES
 from nocrek.photos.orientation import turned
-from nocrek.photos.suffixes import SUFFIXES, is_photo  # noqa: F401
 from nocrek.photos.visibility import on_background
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Location | PhotoFile

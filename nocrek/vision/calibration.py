@@ -14,7 +14,8 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from nocrek.photos.images import load_image, photos_at
+from nocrek.photos.files import photos_at
+from nocrek.photos.images import load_image
 from nocrek.vision.int8 import STATISTICS
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec

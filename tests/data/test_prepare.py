@@ -40,7 +40,7 @@ def test_the_first_region_is_siglips_own_embedding(shards):
 
 
 @pytest.mark.slow
-def test_prepare_resumes_and_refuses_to_replace(cli, shards, shapes, tiny_checkpoints, tmp_path):
+def test_prepare_resumes_and_refuses_to_replace(private_ray, cli, shards, shapes, tiny_checkpoints, tmp_path):
     output = shutil.copytree(shards, tmp_path / "out")
     command = ["prepare", shapes, "--output", output, "--shard-size", 7, "--extractor", tiny_checkpoints[0]]
     kept, lost = sorted((output / "train").glob("*.parquet"))[:2]

@@ -100,5 +100,5 @@ def test_a_bucket_is_listed_by_the_same_rules(bucket):
     (root / "originals/a.xmp").write(SIDECAR.format('tiff:Orientation="6"').encode())
     listing = list_photos(str(root))
     assert [(photo.location.name, photo.orientation, len(photo.raws)) for photo in listing.photos] == [("a.jpg", 6, 1)]
-    assert listing.photos[0].stamp == find_photos(listing.photos[0].path)[0].stamp
+    assert find_photos(listing.photos[0].path)[0].orientation == 6
     assert list(listing.passed_over.values()) == [[f"{root}/originals/b.psd"]]
