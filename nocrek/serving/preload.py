@@ -36,6 +36,8 @@ def _load(model: str, writer: str, knowledge: str, device: str) -> None:
         hide_gpus()
     encoder = Pipeline.open(model or None, None, device or None, writer or None).encoder
     encoder.extractor.load()
+    if encoder.second_look:
+        encoder.second_look.networks.load()
     embed_entries([Entry("warm-up").over()], encoder)  # The first new word will need the text encoder.
     cache_keys(EntryTable(knowledge), encoder)
 

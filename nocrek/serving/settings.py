@@ -6,6 +6,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 MAX_BODY = 64 << 20
+LARGE_BODY = 4 << 20
+"""Bodies of this size or more may have to wait for memory."""
 MAX_IMPORT = 4 << 30
 IMPORT_PATH = "/v1/import"
 """The one route whose body goes to disk, and so may be as large as MAX_IMPORT."""

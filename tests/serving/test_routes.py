@@ -4,7 +4,9 @@ import csv
 import dataclasses
 import io
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 from local_server import serving_locally
@@ -54,7 +56,7 @@ def test_a_body_and_a_form_give_one_caption_with_its_wishes(server, photo):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_stays_text(server, photo, name):
     saved = server.entry("PUT", name, json={"definition": "a thing", "synonyms": ["one, two"]}).json()
-    assert (saved["name"], len(saved["nearest"]) > 0) == (name, True)
+    assert saved["name"] == name
     assert server.entry("GET", name).json()["synonyms"] == ["one, two"]
     assert server.get("/v1/knowledge", search=name)["entries"][0]["name"] == name
     assert name in server.caption(photo, require=name).json()["caption"]
@@ -63,6 +65,13 @@ def test_a_name_stays_text(server, photo, name):
     assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
     assert server.entry("DELETE", name).ok
     assert server.entry("GET", name).status_code == server.entry("DELETE", name).status_code == 404
+
+
+def test_a_write_names_the_nearest_entry(server):
+    fields = {"definition": "a tall striped lighthouse on a rock", "kind": "tower"}
+    server.entry("PUT", "beacon one", json=fields)
+    nearest = server.entry("PUT", "beacon two", json=fields).json()["nearest"][0]
+    assert (nearest["name"], nearest["kind"]) == ("beacon one", "tower")
 
 
 def test_an_edit_keeps_what_is_left_out_and_clears_what_is_empty(server, photo):
@@ -248,6 +257,14 @@ def test_bad_input_is_refused_with_its_cause(server, store, method, path, option
     reply = server.ask(method, path, **{key: value() if callable(value) else value for key, value in options.items()})
     assert (reply.status_code, store.version) == (status, version)
     assert cause in reply.json()["error"]
+
+
+def test_a_large_body_that_never_gets_its_turn_is_told_to_try_again(server, monkeypatch):
+    monkeypatch.setattr("nocrek.serving.http.gate._BODY_SECONDS", 0.1)
+    for size, status in {MAX_BODY: 503, 9: 408}.items():
+        with socket.create_connection(("127.0.0.1", urlsplit(server.url).port)) as sender:
+            sender.sendall(b"POST /v1/captions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % size)
+            assert sender.recv(12) == b"HTTP/1.1 %d" % status
 
 
 def test_alternatives_are_listed_on_request(server, photo):

@@ -14,13 +14,11 @@ from typing import Any, TypeVar
 import torch
 from PIL import Image
 
-from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.records import Upload
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
-from nocrek.evaluation.names import score_names
-from nocrek.evaluation.trials import Examiner
+from nocrek.evaluation.trials import check_examples
 from nocrek.knowledge.edit import ANY, Condition, Edit
 from nocrek.knowledge.entry import Entry, built_in_words, digest, identity
 from nocrek.knowledge.entry_table import EntryTable
@@ -156,11 +154,7 @@ class Knowledge:
 
     def _check_examples(self, revision: str) -> Reply:
         """Caption each example as if it had not been taught. `revision` is only the key of the cached report."""
-        latest = self._store.latest()
-        examiner = Examiner(Pipeline(self._sync.model, None, torch.device("cpu")), latest)
-        trials = examiner.trials(list(examiner.own_examples()), CaptionOptions())
-        examples = {entry.name: len(entry.photos) for entry in examiner.entries if entry.photos}
-        return {"version": latest.version, **score_names([(trial.truth, trial.said) for trial in trials], examples)}
+        return check_examples(Pipeline(self._sync.model, None, torch.device("cpu")), self._store.latest())
 
     @answering
     async def export(self, layout: str, path: str) -> None:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nocrek.serving.access import Access
-from nocrek.serving.settings import IMPORT_PATH, MAX_BODY, MAX_IMPORT
+from nocrek.serving.settings import IMPORT_PATH, LARGE_BODY, MAX_BODY, MAX_IMPORT
 
 _BODY_SECONDS = 120
 _STORE_NOTHING = ("/v1/captions", "/v1/preview")
@@ -93,6 +93,8 @@ def _limited(receive: Receive, declared: int, is_import: bool) -> Receive:
             async with asyncio.timeout(_BODY_SECONDS if is_import else deadline - time.monotonic()):
                 message = await receive()
         except TimeoutError as error:
+            if not size and declared >= LARGE_BODY:  # The proxy has left it unread.
+                raise HTTPException(503, "the server is busy with other large bodies; try again soon") from error
             raise HTTPException(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from error
         if message["type"] != "http.request":
             raise HTTPException(400, "the client left before the body was whole")

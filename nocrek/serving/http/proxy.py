@@ -7,12 +7,11 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nocrek.serving.http.gate import refusal
-from nocrek.serving.settings import IMPORT_PATH, MAX_BODY
+from nocrek.serving.settings import IMPORT_PATH, LARGE_BODY, MAX_BODY
 
 ENVIRONMENT = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middleware"}
 """Makes a proxy load this module. cluster/serve.yaml repeats it."""
-_SHARE = 4 << 20
-_SHARES = 2 * MAX_BODY // _SHARE
+_SHARES = 2 * MAX_BODY // LARGE_BODY
 
 
 def middleware() -> list[Middleware]:
@@ -41,9 +40,9 @@ class Throttle:
 
         async def throttled() -> Message:
             nonlocal size, held
-            if is_open and not held and max(declared, size) >= _SHARE:
+            if is_open and not held and max(declared, size) >= LARGE_BODY:
                 async with self._turn:  # Or two requests could each hold a part of what both need.
-                    while is_open and held < min(declared or MAX_BODY, MAX_BODY) // _SHARE:
+                    while is_open and held < min(declared or MAX_BODY, MAX_BODY) // LARGE_BODY:
                         await self._shares.acquire()
                         held += 1
                 if not is_open:  # It was answered while it waited.
