@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nocrek.knowledge.entry import Entry
 from nocrek.recognition.config import CONFIG
-from nocrek.recognition.sightings import Match, Sighting
+from nocrek.recognition.sightings import Sighting
 
 
 class Names(NamedTuple):
@@ -15,13 +15,14 @@ class Names(NamedTuple):
     """The other things, with the matches that are worth listing. The likeliest is first."""
     required: dict[Entry, Sighting]
     """For each required entry that may be in the photo, the thing that it fits best, with that match alone."""
-    candidates: list[Match]
-    """The entries that may be there and were not found, the likeliest first."""
+    candidates: list[Sighting]
+    """The entries that may be there and were not found, each at the thing that it fits best. The likeliest is first."""
 
 
-def _prominence(sighting: Sighting) -> float:
+def _prominence(sighting: Sighting) -> tuple[bool, float]:
+    """What the user has confirmed comes first, so that it is said."""
     left, top, right, bottom = sighting.box
-    return (right - left) * (bottom - top) * sighting.best.confidence
+    return sighting.best.confidence == 1, (right - left) * (bottom - top) * sighting.best.confidence
 
 
 def name_things(sightings: Sequence[Sighting], bar: float, required: Collection[Entry] = ()) -> Names:
@@ -39,8 +40,8 @@ def name_things(sightings: Sequence[Sighting], bar: float, required: Collection[
     things = sorted((thing for thing in things if thing.matches), key=lambda thing: -thing.best.confidence)
     found = sorted((thing for thing in things if thing.best.confidence >= bar), key=_prominence, reverse=True)
     unsure = [thing for thing in things if thing.best.confidence < bar and thing not in claimed.values()]
-    named, candidates = {*required, *(thing.best.entry for thing in found)}, dict[Entry, Match]()
-    for match in sorted((match for thing in things for match in thing.matches), key=lambda match: -match.confidence):
-        if match.entry not in named:
-            candidates.setdefault(match.entry, match)
+    named, candidates = {*required, *(thing.best.entry for thing in found)}, dict[Entry, Sighting]()
+    singly = (Sighting(box, (match,)) for box, matches in things for match in matches if match.entry not in named)
+    for thing in sorted(singly, key=lambda thing: -thing.best.confidence):
+        candidates.setdefault(thing.best.entry, thing)
     return Names(found, unsure, claimed, list(candidates.values()))

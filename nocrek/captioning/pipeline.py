@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,17 +16,20 @@ from nocrek.captioning.constraints import Constraints, resolve
 from nocrek.captioning.families import family_of
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pretrained import with_writer
+from nocrek.captioning.verdicts import corrected, verdicts_on, without
 from nocrek.common.hardware import pick_device, usable_cores
 from nocrek.common.records import Upload
 from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.examples import read_photo
 from nocrek.language.words import holds, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import NocRek
 from nocrek.photos.images import ImageSource, load_image
 from nocrek.photos.visibility import is_blank
 from nocrek.recognition.recogniser import Recogniser
+from nocrek.recognition.sightings import Sighting
 from nocrek.vision.photo import Photo, first_pass
 from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
@@ -97,7 +101,7 @@ class Pipeline:
 
     @torch.no_grad()
     def run(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
-        """Caption photos: the first pass, recognition, planning and writing. No other code runs these steps.
+        """Caption photos: the first pass, recognition, verdicts, planning and writing. No other code runs these.
 
         A photo whose pixels can no longer be read gets the error. Constraints that no caption can meet raise it.
         """
@@ -112,23 +116,27 @@ class Pipeline:
         version, gallery = constraints.vocabulary.version, constraints.vocabulary.gallery
         may_say_blank = not (constraints.required or holds(split_words(_BLANK), constraints.forbidden))
         results: dict[Photo, Caption | NocrekError] = {}
-        sightings = {}
+        by_rejected = defaultdict[tuple[Entry, ...], dict[Photo, list[Sighting]]](dict)
         for photo in photos:
-            if may_say_blank and _BLANK in photo.tags:
+            verdicts = verdicts_on(photo.sha256, constraints.vocabulary)
+            rejected = tuple(entry for entry, verdict in verdicts.items() if verdict.answer == "no")
+            if may_say_blank and _BLANK in photo.tags and len(rejected) == len(verdicts):
                 alternatives = (Alternative(_BLANK, 0.0),)[: constraints.alternatives]
                 results[photo] = Caption(_BLANK, (), (), version, alternatives=alternatives)
                 continue
             try:
-                sightings[photo] = self.recogniser.sightings(photo, gallery, constraints.recognisable)
+                found = self.recogniser.sightings(photo, gallery, constraints.recognisable)
+                by_rejected[rejected][photo] = corrected(found, verdicts, constraints)
             except MissingCheckpoint:  # No fault of this photo.
                 raise
             except NocrekError as error:
                 results[photo] = error
             photo.release()
-        if seen := list(sightings):
+        for rejected, sightings in by_rejected.items():
+            seen, allowed = list(sightings), without(rejected, constraints)
             regions = torch.stack([photo.regions for photo in seen]).to(self.device, torch.float32)
-            plans = self.family.plan(self.model, seen, regions, list(sightings.values()), constraints)
-            drafts = self.family.write(self.model, seen, regions, plans, constraints)
+            plans = self.family.plan(self.model, seen, regions, list(sightings.values()), allowed)
+            drafts = self.family.write(self.model, seen, regions, plans, allowed)
             for photo, plan, draft in zip(seen, plans, drafts, strict=True):
                 results[photo] = draft if isinstance(draft, NocrekError) else plan.caption(draft, version)
         return [results[photo] for photo in photos]
@@ -150,7 +158,8 @@ class Pipeline:
 
     def open_photo(self, image: ImageSource | Upload) -> Photo:
         """Decode an image for `run`. Raises NocrekError if it can't be read."""
-        return Photo.open(partial(load_image, image), self.encoder.extractor)
+        sha256, picture, _ = read_photo(image)
+        return Photo(load=partial(load_image, image), reduced=self.encoder.extractor.reduce(picture), sha256=sha256)
 
     def open_photos(self, images: Sequence[ImageSource]) -> list[Photo | NocrekError]:
         """Decode images side by side. One that can't be read gives its error."""

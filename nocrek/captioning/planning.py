@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cache
 
 import torch
@@ -108,9 +108,9 @@ class Planner:
         """List every thing that was found, and give slots to the most prominent."""
         plan.detections = [self._detection(thing.best, thing.box) for thing in names.found]
         plan.candidates = [
-            Candidate(entry.name, entry.id, self._kind(entry), round(confidence, 3))
-            for entry, confidence in names.candidates
-            if entry not in self._excluded
+            Candidate(*astuple(self._detection(thing.best, thing.box))[:4])
+            for thing in names.candidates
+            if thing.best.entry not in self._excluded
         ][:_MOST_CANDIDATES]
         said = dict[Entry, Detection]()
         for thing, detection in zip(names.found, plan.detections, strict=True):

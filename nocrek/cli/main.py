@@ -7,15 +7,30 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from nocrek.cli import caption, doctor, download, evaluate, fetch, find, prepare, push, serve, table, train, tune
+from nocrek.cli import (
+    caption,
+    doctor,
+    download,
+    evaluate,
+    fetch,
+    find,
+    prepare,
+    push,
+    serve,
+    table,
+    train,
+    tune,
+)
 from nocrek.cli.demo import command as demo
 from nocrek.cli.knowledge import commands as knowledge
+from nocrek.cli.knowledge import correct
 from nocrek.cluster.runtime import at_address
 from nocrek.errors import NocrekError
 
 _COMMANDS = (
     caption,
     find,
+    correct,
     knowledge,
     serve,
     fetch,

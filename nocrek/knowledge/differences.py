@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from nocrek.errors import Stale
 from nocrek.knowledge.entry import FIELDS, Entry, describe, identity
+from nocrek.knowledge.verdicts import by_photo
 
 MAX_LISTED = 1000
 
@@ -54,6 +55,8 @@ def reverted(change: Difference, now: Entry | None) -> Entry | None:
         else:
             raise Stale(f"the {key} of {change.name!r} was changed again later; undo that first")
     entry = replace(now, **values)
+    if len(by_photo(entry.verdicts)) < len(entry.verdicts):
+        raise Stale(f"a photo got another verdict on {change.name!r} later; undo that first")
     if len(set(entry.all_photos)) < len(entry.all_photos):
         raise Stale(f"a photo of {change.name!r} was given again later, as the opposite; undo that first")
     entry.check_photo_count(max(len(entry.photos), len(entry.not_photos)))

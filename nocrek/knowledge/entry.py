@@ -11,6 +11,7 @@ from typing import Any
 
 from nocrek.errors import NocrekError
 from nocrek.knowledge.fields import Field, checked_name
+from nocrek.knowledge.verdicts import joined
 from nocrek.language.words import Phrase, plural_of, split_words, tidy
 
 MAX_DEFINITION = 2000
@@ -72,6 +73,7 @@ class Entry:
     grammar: str = _declare("text", "proper (Luna), count (a mug) or mass (milk)", choices=("proper", "count", "mass"))
     id: str = _declare("text", "your own id for it, such as a SKU", 200, ("sku",))
     not_photos: tuple[str, ...] = _declare("photos", "a photo of something else like it", MAX_PHOTOS, ("not_photo",))
+    verdicts: tuple[str, ...] = _declare("verdicts", "what `nocrek correct` has noted of single photos")
 
     @classmethod
     def checked(cls, name: str, *in_order: str | Iterable[str], **named: str | Iterable[str]) -> "Entry":
@@ -85,7 +87,7 @@ class Entry:
             raise NocrekError(f"{self.name!r} would have more than {MAX_PHOTOS} {what}")
 
     def over(self, old: "Entry | None" = None) -> "Entry":
-        """Apply this entry as an update to `old`: empty fields keep their old values, and photos add up."""
+        """Apply this entry as an update to `old`: empty fields keep their values, and photos and verdicts add up."""
         old = old or Entry(self.name)
         values = {key: getattr(self, key) or getattr(old, key) for key in TEXT_FIELDS}
         for key in PHOTO_FIELDS:
@@ -93,6 +95,7 @@ class Entry:
             kept = [photo for photo in getattr(old, key) if photo in getattr(self, key) or photo not in self.all_photos]
             values[key] = tuple(dict.fromkeys((*kept, *getattr(self, key))))
             self.check_photo_count(len(values[key]), key)
+        values["verdicts"] = joined(*old.verdicts, *self.verdicts)
         if self.definition not in ("", old.definition):
             values["attribution"] = self.attribution
         merged = Entry(self.name, **values)
@@ -111,6 +114,11 @@ class Entry:
     def etag(self) -> str:
         """Changes whenever any field does."""
         return digest(json.dumps(vars(self)))
+
+    @property
+    def given_not_photos(self) -> set[str]:
+        """The counter-examples that no verdict brought."""
+        return {photo for photo in self.not_photos if not any(photo in verdict for verdict in self.verdicts)}
 
     @property
     def all_photos(self) -> tuple[str, ...]:

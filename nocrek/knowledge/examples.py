@@ -1,6 +1,8 @@
 """Example photos, cropped and encoded as the store keeps them."""
 
+import hashlib
 import io
+import os
 import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
@@ -9,8 +11,10 @@ from typing import Any
 from PIL import Image
 
 from nocrek.common.records import Upload
+from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, NotFound
 from nocrek.knowledge.entry import FEATURE_MARK, digest
+from nocrek.photos.decoders import ENOUGH_PIXELS
 from nocrek.photos.files import PhotoFile, photo_file
 from nocrek.photos.images import MAX_BYTES, ImageSource, decode_image, load_image, one_or_many
 
@@ -63,9 +67,9 @@ def preview(photo: Upload) -> bytes:
     return stored_bytes(load_image(photo))
 
 
-def thumbnail(data: bytes, side: int) -> bytes:
-    """Reduce a stored example to a JPEG of at most `side` pixels."""
-    image, reduced = decode_image(data, "the example", side), io.BytesIO()
+def thumbnail(data: bytes, side: int, label: str = "the example", orientation: int | None = None) -> bytes:
+    """Reduce a photo to a JPEG of at most `side` pixels."""
+    image, reduced = decode_image(data, label, side, orientation), io.BytesIO()
     image.thumbnail((side, side))
     image.save(reduced, "JPEG", quality=85)
     return reduced.getvalue()
@@ -77,13 +81,20 @@ def _same_header(given: bytes, kept: bytes) -> bool:
     return given.startswith(header) and given.find(b"\xff\xd9", len(header)) == len(given) - 2
 
 
-def _crop(photo: Photo, box: Iterable[float] | str) -> Image.Image:
+def identified(photo: Photo, box: Iterable[float] | str | None) -> tuple[str, tuple[float, ...]]:
+    """Return the SHA-256 that a verdict knows a photo by, and the box as shares of it."""
+    sha256, image, label = read_photo(photo)
+    full = image.info["full_size"]
+    corners = () if box is None else _corners(box, full, label)
+    return sha256, tuple(min(max(0.0, at / side), 1.0) for at, side in zip(corners, 2 * full, strict=False))
+
+
+def _corners(box: Iterable[float] | str, full: tuple[int, int], label: str) -> tuple[float, ...]:
+    """Check a box, and return it in the pixels of a photo of size `full`."""
     try:
         left, top, right, bottom = map(float, box.strip("[]() ").split(",") if isinstance(box, str) else box)
     except (TypeError, ValueError) as error:
         raise NocrekError(f"a box is four numbers, left,top,right,bottom; got {box!r:.60}") from error
-    image, label = _decoded(photo)
-    full = image.info.get("full_size", image.size)  # A large photo is decoded at a reduced size.
     width, height = full if max(left, top, right, bottom) <= 1 else (1, 1)
     corners = left * width, top * height, right * width, bottom * height
     # Labelling tools round outwards, so one pixel over the edge is allowed.
@@ -94,19 +105,28 @@ def _crop(photo: Photo, box: Iterable[float] | str) -> Image.Image:
             f"{label}: the box {left:g},{top:g},{right:g},{bottom:g} is empty or not within its "
             f"{full[0]}×{full[1]} pixels; give left,top,right,bottom"
         )
+    return corners
+
+
+def _crop(photo: Photo, box: Iterable[float] | str) -> Image.Image:
+    _, image, label = read_photo(photo, _FOR_BOXES)
+    full = image.info["full_size"]  # A large photo is decoded at a reduced size.
+    corners = _corners(box, full, label)
     scaled = ((at * side / whole, side) for at, side, whole in zip(corners, image.size * 2, full * 2, strict=True))
     x0, y0, x1, y1 = (min(max(0, int(at + 0.5)), side) for at, side in scaled)
     return image.crop((min(x0, x1 - 1), min(y0, y1 - 1), x1, y1))
 
 
-def _decoded(photo: Photo) -> tuple[Image.Image, str]:
-    """Decode a photo large enough for a small box in it. Also returns its label."""
-    if isinstance(photo, Image.Image):
+def read_photo(photo: Photo, at_least: int = ENOUGH_PIXELS) -> tuple[str, Image.Image, str]:
+    """Return the SHA-256 of a photo's file, its picture, and its label. A Pillow image is hashed by its pixels."""
+    photo = Upload("image bytes", photo) if isinstance(photo, bytes) else photo
+    if isinstance(photo, Upload):
+        label, data, orientation = photo.name, photo.data, None
+    elif isinstance(photo, PhotoFile | Location | str | os.PathLike):
+        file = photo if isinstance(photo, PhotoFile) else photo_file(photo)
+        label, data, orientation = str(file.location), file.location.read(MAX_BYTES), file.orientation
+    else:
         image = load_image(photo).copy()
-        image.info.clear()  # Its "full_size" may be that of a file which it was once read from.
-        return image, "image"
-    if isinstance(photo, bytes | Upload):
-        upload = photo if isinstance(photo, Upload) else Upload("image bytes", photo)
-        return decode_image(upload.data, upload.name, _FOR_BOXES), upload.name
-    file = photo if isinstance(photo, PhotoFile) else photo_file(photo)
-    return decode_image(file.location.read(MAX_BYTES), file.path, _FOR_BOXES, file.orientation), file.path
+        image.info = {"full_size": image.size}  # Not that of a file which it was once read from.
+        return hashlib.sha256(image.tobytes()).hexdigest(), image, "image"
+    return hashlib.sha256(data).hexdigest(), decode_image(data, label, at_least, orientation), label

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nocrek.errors import NocrekError
+from nocrek.knowledge.verdicts import by_photo
 from nocrek.language.words import split_words, tidy
 
 MAX_NAME = 100
@@ -15,8 +16,8 @@ MAX_NAME = 100
 class Field:
     """Describes one field of `Entry`. Columns, file headings, flags and HTTP schemas are derived from it."""
 
-    shape: Literal["text", "words", "photos"]
-    """One string, a list of names, or a list of photos' digests."""
+    shape: Literal["text", "words", "verdicts", "photos"]
+    """One string, or a list of names, of verdicts' texts or of photos' digests."""
     help: str
     limit: int = MAX_NAME
     """Characters of a text, or items of a list."""
@@ -43,9 +44,11 @@ class Field:
         return f"base64_{self.name}"
 
     def checked(self, value: Any) -> str | tuple[str, ...]:
-        """Tidy a text or a list of words, or raise if it breaks a limit."""
+        """Tidy a text or a list, or raise if it breaks a limit."""
+        values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        if self.shape == "verdicts":
+            return tuple(map(str, by_photo(values).values()))
         if self.shape == "words":
-            values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
             words = tuple(dict.fromkeys(checked_name(text, self.item) for text in values))
             if len(words) > self.limit:
                 raise NocrekError(f"an entry can't have more than {self.limit} {self.name}")

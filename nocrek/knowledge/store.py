@@ -9,11 +9,12 @@ from nocrek.common.storage import Location
 from nocrek.knowledge.edit import Edit, no_entry
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.knowledge.examples import Example, listed, photo_id
+from nocrek.knowledge.examples import Example, Photo, listed, photo_id
 from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.knowledge.exchange.downloads import with_downloads
 from nocrek.knowledge.exchange.files import default_entries
 from nocrek.knowledge.pruning import prune
+from nocrek.knowledge.verdicts import Answer
 from nocrek.language.words import is_made_up
 
 
@@ -97,10 +98,22 @@ class KnowledgeStore:
 
     def remove_photo(self, name: str, photo: Example) -> int:
         """Remove one example or counter-example. Pass its id, as in `Entry.photos`, or the photo as it was added."""
-        if not (entry := self._table.read(lambda latest: latest.find([name])[name])):
-            raise no_entry(name)
+        entry = self._entry(name)
         edit = Edit(Entry(entry.name), removed_photos=[photo_id(photo, entry.all_photos, entry.name)])
         return self._table.apply("add", [edit])
+
+    def correct(self, photo: Photo, name: str, *, shows: bool | None, box: Sequence[float] | None = None) -> int:
+        """Say for good whether a photo `shows` an entry, and teach it that. None erases the photo's verdict.
+
+        `box` is the thing that is meant: left, top, right and bottom, in pixels or as fractions.
+        """
+        answer: Answer = "forget" if shows is None else "yes" if shows else "no"
+        return self._table.apply("add", [Edit.verdicts(self._entry(name).name, answer, [(photo, box)])])
+
+    def _entry(self, name: str) -> Entry:
+        if not (entry := self._table.read(lambda latest: latest.find([name])[name])):
+            raise no_entry(name)
+        return entry
 
     def undo(self, version: int) -> int:
         """Take back the change that made one version, and keep the later changes."""

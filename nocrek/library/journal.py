@@ -33,6 +33,16 @@ _PART = re.compile(r"(\d{9})-[0-9a-f]{8}-(finished|caption|recaption)\.parquet")
 _READERS = 16
 
 
+def addresses(work: Location) -> dict[str, str]:
+    """Return the full address of each path in the table, without the cost of whole records."""
+    found: dict[str, str] = {}
+    for name in filter(_PART.fullmatch, (work / "journal").children()):
+        with suppress(pa.ArrowException, OSError, KeyError):  # It is damaged, or in format 1, which has no paths.
+            table = pq.ParquetFile(pa.BufferReader((work / "journal" / name).read())).read(["path", "file"])
+            found.update(zip(table["path"].to_pylist(), table["file"].to_pylist(), strict=True))
+    return found
+
+
 class Journal:
     def __init__(self, work: Location, warn: Callable[[str], None]) -> None:
         self._folder = work / "journal"

@@ -73,20 +73,25 @@ class Library:
         names, text = [names] if isinstance(names, str) else list(names), tidy(text or "")
         if not (text or names or like is not None):
             raise NocrekError("give words, a name or a photo to search for")
-        if len(text) > MAX_QUERY_LENGTH:
-            raise NocrekError(f"a search can have at most {MAX_QUERY_LENGTH} characters, not {len(text)}")
         if limit is not None and limit < 1:
             raise NocrekError(f"the limit must be at least 1, not {limit}")
-        scores = np.min([np.ones(len(self)), *map(self._confidences, names)], axis=0)
-        if text or like is not None:
-            scores, limit = np.where(np.isnan(scores), np.nan, self._similarities(text, like)), limit or DEFAULT_LIMIT
-        rows = np.flatnonzero(~np.isnan(scores))
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:limit]]
+        rows, scores = self._ranked(text, names, like)
+        rows = rows[: limit or (DEFAULT_LIMIT if text or like is not None else None)]
         found = self._table.select(["path", "caption", "mentions", "detections"]).take(rows).to_pylist()
         return [
             Found(row["path"], round(score, 4), row["caption"], tuple(dict.fromkeys(_names(row))))
             for row, score in zip(found, scores[rows].tolist(), strict=True)
         ]
+
+    def _ranked(self, text: str, names: Iterable[str], like: "ImageSource | None") -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that a search finds, the best first, and the scores of all rows."""
+        if len(text) > MAX_QUERY_LENGTH:
+            raise NocrekError(f"a search can have at most {MAX_QUERY_LENGTH} characters, not {len(text)}")
+        scores = np.min([np.ones(len(self)), *map(self._confidences, names)], axis=0)
+        if text or like is not None:
+            scores = np.where(np.isnan(scores), np.nan, self._similarities(text, like))
+        rows = np.flatnonzero(~np.isnan(scores))
+        return rows[np.argsort(-scores[rows], kind="stable")], scores
 
     def _confidences(self, name: str) -> np.ndarray:
         """Each row's confidence in a name, or NaN where it doesn't have the name."""
@@ -112,10 +117,13 @@ class Library:
         digests = pc.utf8_slice_codeunits(self._index.contents, 0, 64)
         return pc.index_in(self._table["sha256"], digests, skip_nulls=True).fill_null(-1).to_numpy()
 
+    @cached_property
+    def _is_read(self) -> np.ndarray:
+        return np.asarray(pc.and_(self._table["sha256"].is_valid(), self._table["error"].is_null()))
+
     def count_unindexed(self) -> int:
         """Count the rows that only a search for names can find, since their features are lost."""
-        is_read = pc.and_(self._table["sha256"].is_valid(), self._table["error"].is_null())
-        return int(np.sum(is_read.to_numpy() & (self._places < 0)))
+        return int(np.sum(self._is_read & (self._places < 0)))
 
     @cached_property
     def _extractor(self) -> "Extractor":

@@ -24,7 +24,7 @@ _SAID = _NAMED | {"start": pa.int32(), "end": pa.int32(), "confidence": pa.float
 LISTS = {
     "mentions": pa.list_(pa.struct(_SAID | _BOX)),
     "detections": pa.list_(pa.struct(_FOUND | _BOX)),
-    "candidates": pa.list_(pa.struct(_FOUND)),
+    "candidates": pa.list_(pa.struct(_FOUND | _BOX)),
     "keywords": pa.list_(pa.string()),
 }
 _FIRST_COLUMNS = {

@@ -91,6 +91,7 @@ class Worker:
                 decode = partial(decode_image, data, str(file.location), orientation=file.orientation) if data else load
                 photo = kept(record.content) or Photo.open(decode, self._pipeline.encoder.extractor)
                 photo.load = load  # Without the file's bytes, which a batch must not hold.
+                photo.sha256 = record.sha256 or ""
                 opened.setdefault(record.content, photo)
         except NocrekError as error:
             return replace(record, error=as_text(error))

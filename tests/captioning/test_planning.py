@@ -14,6 +14,7 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.exchange.files import default_entries
+from nocrek.knowledge.verdicts import Verdict
 from nocrek.models.bundle import Model
 from nocrek.recognition.sightings import Match, Sighting
 from nocrek.vision.photo import WHOLE, Photo
@@ -69,6 +70,14 @@ def caption(pipeline, vector, monkeypatch):
         return pipeline.run([Photo(regions)], constraints)[0]
 
     return run
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The verdicts on any photo, by entry."""
+    verdicts = {}
+    monkeypatch.setattr("nocrek.captioning.pipeline.verdicts_on", lambda *_: verdicts)
+    return verdicts
 
 
 def names_of(items):
@@ -138,7 +147,7 @@ def test_a_photo_that_can_no_longer_be_read_fails_alone(pipeline, monkeypatch):
 
 def test_each_candidate_is_listed_once_with_its_best_confidence():
     names = name_things([seen(SMALL, (LUNA, 0.2), (TOM, 0.01)), seen(LARGE, (MAX, 0.4), (LUNA, 0.3))], bar=0.55)
-    assert (names.found, names.candidates) == ([], [Match(MAX, 0.4), Match(LUNA, 0.3)])
+    assert (names.found, names.candidates) == ([], [seen(LARGE, (MAX, 0.4)), seen(LARGE, (LUNA, 0.3))])
     assert [thing.box for thing in names.unsure] == [LARGE, SMALL]
 
 
@@ -185,3 +194,25 @@ def test_a_blank_picture_is_said_to_be_blank_unless_a_word_is_required(pipeline,
     assert "red" in caption(kept, require=("red",)).caption.split()
     assert "blank" not in caption(kept, forbid=("blank",)).caption
     assert "blank" not in caption(pipeline.open_photo(Image.linear_gradient("L"))).caption
+
+
+def test_a_yes_renames_the_thing_that_it_means_and_no_other(caption, judged):
+    judged[MAX] = Verdict("yes", "")
+    result = caption(
+        seen(SMALL, (LUNA, 0.9), (MAX, 0.01)), seen(LARGE, (ZIP, 0.9), (MAX, 0.02)), seen(TINY, (TOM, 0.9))
+    )
+    assert [(it.name, it.confidence) for it in result.detections] == [("Max", 1), ("Zip", 0.9), ("Tom", 0.9)]
+    assert (result.mentions[0].name, result.mentions[0].box) == ("Max", SMALL)
+    judged[MAX] = Verdict("yes", "", box=(0.5, 0.5, 1.0, 1.0))
+    assert names_of(caption(seen(SMALL, (LUNA, 0.9), (MAX, 0.01))).detections) == ["Max", "Luna"]
+
+
+def test_a_no_holds_for_an_entry_that_is_found_by_its_text_and_for_an_everyday_word(caption, judged, pipeline):
+    assert names_of(caption(shows="zebra", clearly=0.26).mentions) == ["quagga"]
+    said = caption().caption.split()
+    word = next(entry for entry in pipeline.vocabulary() if entry.name in said)
+    judged |= dict.fromkeys([QUAGGA, word], Verdict("no", ""))
+    result = caption(shows="zebra", clearly=0.26)
+    assert ("quagga" in result.caption, result.detections, result.candidates) == (False, (), ())
+    assert not {word.name, word.plural} & set(caption().caption.split())
+    assert word.name in caption(require=(word.name,)).caption.split()

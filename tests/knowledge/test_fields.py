@@ -31,6 +31,7 @@ def stored_images(store):
 def test_every_field_survives_an_export_and_an_import(store, cli, tmp_path):
     store.add("Luna", definition="a pug", plural="Lunae", synonyms=["Lu"], photos=RED, not_photos=BLUE)
     store.add("Luna", kind="dog", grammar="Proper", id="007")
+    store.correct(RED, "Luna", shows=True)
     (entry,) = store.entries()
     assert [key for key in FIELDS if not getattr(entry, key)] == ["attribution"]
     for name in ("all.jsonl", "all.csv", "all.zip"):

@@ -203,6 +203,7 @@ def test_a_stored_format_keeps_its_history_and_photos_through_a_change_and_a_pru
     table, last = EntryTable(store.uri), store.version
     states = {version: state(table.latest().at(version)) for version in range(1, last + 1)}
     assert [(entry.name, len(photos)) for entry, photos in states[last]] == [("Café ox", 1)]
+    assert [text[:4] for text in states[last][0][0].verdicts] == ["yes "] * (table.latest().format >= 3)
     assert [[it.change for it in table.changes(version)] for version in states] == [[], *[["added"]] * 2, ["removed"]]
     table.apply("rename", [Edit(Entry("Café ox"), rename_to="Bess")])
     store.prune(3)

@@ -31,6 +31,8 @@ def lines(reply: dict[str, Any]) -> Iterator[str]:
 
 
 def _field_change(key: str, before: dict[str, Any], after: dict[str, Any]) -> str:
+    if key == "verdicts":
+        return f"verdicts: {len(before[key])} -> {len(after[key])}"
     shown = PHOTO_FIELDS[key].count_key if key in PHOTO_FIELDS else key
     return f"{key}: {_short(before[shown])} -> {_short(after[shown])}"
 

@@ -26,7 +26,7 @@ def add_entry_options(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(flag, const=key, metavar="PATH", help=f"{spec.help}, or a folder of them", **in_order)
         elif spec.shape == "words":
             parser.add_argument(flag, dest=key, action="append", default=[], metavar="WORD", help=spec.help)
-        else:
+        elif spec.shape == "text":
             parser.add_argument(flag, default="", metavar="|".join(spec.choices) or "TEXT", help=spec.help)
     summary = "keep only this part of the photo before it: left, top, right, bottom, in pixels or as fractions"
     parser.add_argument("--box", const="box", metavar="L,T,R,B", help=summary, **in_order)
@@ -44,7 +44,7 @@ def edit_from(options: argparse.Namespace) -> "Edit":
     from nocrek.knowledge.edit import Edit
     from nocrek.photos.files import photos_at
 
-    entry = Entry.checked(options.name, **{key: getattr(options, key) for key in TEXT_FIELDS})
+    entry = Entry.checked(options.name, **{key: getattr(options, key, ()) for key in TEXT_FIELDS})
     photos: dict[str, Any] = {key: [] for key in PHOTO_FIELDS}
     open_to_a_box = None
     for key, value in options.examples:
