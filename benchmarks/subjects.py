@@ -81,10 +81,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds cats/, breeds/, things/ and grocery/")
     parser.add_argument("--writer", action="append", default=[], help="a pretrained writer to set beside the starter")
-    parser.add_argument("--photos", type=int, default=100, help="how many are drawn, with a fixed seed")
+    parser.add_argument("--photos", type=int, default=100, help="how many are drawn")
+    parser.add_argument("--seed", type=int, default=1, help="0 drew the photos that the writer's rules were chosen on")
     parser.add_argument("--captions", type=Path, help="write every caption to this JSONL file")
     options = parser.parse_args()
-    drawn, rows, lines = random.Random(0).sample(subjects(options.data), options.photos), [], []
+    drawn, rows, lines = random.Random(options.seed).sample(subjects(options.data), options.photos), [], []
     for writer in ("starter", *options.writer):
         captions = [result.caption for result in Captioner(writer=writer).caption_many(it.photo for it in drawn)]
         shares = [100 * fmean(flags) for flags in zip(*map(judge, captions, drawn), strict=True)]

@@ -18,8 +18,8 @@ from nocrek.common.hub import weights_digest
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import digest
 from nocrek.language.genus import genus_of
-from nocrek.language.sentences import counted, insertions, listed, whole_part
-from nocrek.language.word_lists import QUOTING
+from nocrek.language.sentences import counted, insertions, listed, whole_part, without_names
+from nocrek.language.word_lists import ABOUT_PRINT
 from nocrek.language.words import Phrase, article_for, holds, is_made_up, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.pretrained import Continuation, PretrainedWriter, open_writer
@@ -105,26 +105,26 @@ def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Cons
     nouns = [_noun(slot, constraints) for slot in slots.values()]
     plural = any(slot.must_say == (1, 1) for slot in slots.values())
     opening = counted(nouns * 2 if plural and len(nouns) == 1 else nouns) if nouns else "a"
-    subject = _subject(slots) if slots else Draft("a", {})
+    subject = _subject(slots) if slots else Draft("", {})
     words = [word for word in constraints.required if not holds(split_words(subject.text), [split_words(word)])]
-    banned = constraints.forbidden | {(word,) for word in QUOTING}
+    banned = constraints.forbidden
 
     def is_bad(said: Phrase) -> bool:
-        return holds(said, banned) or "something" in said or any(map(is_made_up, said))
+        return holds(said, banned) or any(word in (*ABOUT_PRINT, "something") or is_made_up(word) for word in said)
 
     def finish(written: Continuation) -> str:
         """Keep what is whole and allowed of the writer's sentence, and add the required words that it lacks."""
-        part = whole_part(
-            opening + written.text, lambda said: is_bad(said[len(split_words(opening)) :]), written.finished
-        )
-        rest = part[len(opening) :] or ("" if slots else " picture")
+        text, is_whole = without_names(written.text if slots else opening + written.text)
+        text = opening + text if slots else text
+        part = whole_part(text, lambda said: is_bad(said[len(split_words(opening)) :]), written.finished and is_whole)
+        # With no subject, the opening is an article, which may have become "an".
+        start, sentence = (len(opening), part or opening) if slots else (0, part or "a picture")
         for word in words:
-            if not holds(split_words(rest), [split_words(word)]):
-                ways = list(insertions(opening + rest, word, len(opening) if slots else 0))
-                kept = [way for way in ways if all(other in way for other in words if other in opening + rest)]
-                best = kept[writer.most_fluent(kept)]
-                rest = best[len(opening) :]
-        return subject.text + rest
+            if not holds(split_words(sentence[start:]), [split_words(word)]):
+                said = [other for other in words if other in sentence]
+                ways = [way for way in insertions(sentence, word, start) if all(other in way for other in said)]
+                sentence = ways[writer.most_fluent(ways)]
+        return subject.text + sentence[start:]
 
     request = f"Use the words: {', '.join(words)}." if words else ""
     written = writer.continuations(photo.crop(), opening, request, bool(slots), banned, constraints.alternatives or 1)

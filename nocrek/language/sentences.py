@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from nocrek.language.grammar import ends_badly, takes_no_article
+from nocrek.language.grammar import can_follow_name, ends_badly, takes_no_article
 from nocrek.language.word_lists import CLAUSE_OPENERS, COUNTS, DETERMINERS, WHOLE_PARTICIPLES
 from nocrek.language.words import Phrase, article_for, plural_of, split_words
 
@@ -21,6 +21,25 @@ def counted(nouns: Sequence[str]) -> str:
     return listed(
         [f"{COUNTS[n - 2]} {plural_of(noun)}" if n > 1 else f"{article_for(noun)} {noun}" for noun, n in counts.items()]
     )
+
+
+def without_names(text: str) -> tuple[str, bool]:
+    """Drop a sentence's proper names, numbers and quotes, and tell whether its end is still there.
+
+    A name before a noun goes by itself: "a carton of Sommeliflka juice". At any other, the sentence is cut off.
+    """
+
+    def noun_alone(match: re.Match[str]) -> str:
+        article, noun = match["article"], match["noun"]
+        return (
+            match[0]
+            if can_follow_name(noun) or noun in _OPENERS
+            else f"{article_for(noun) + ' ' if article else ''}{noun}"
+        )
+
+    text = re.sub(r"(?P<article>\ban? )?(?:[A-Z][\w'&-]* )+(?P<noun>[a-z]+)", noun_alone, text)
+    odd = re.search(r"\S*[^a-z ,'-]|(?<= )'", text)
+    return (text[: odd.start()], False) if odd else (text, True)
 
 
 def whole_part(text: str, is_bad: Callable[[Phrase], bool], finished: bool = True) -> str:

@@ -32,7 +32,10 @@ PLACE_OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", 
 PLACE_LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")
 """The words between the two ends of a place such as "on the side of the road"."""
 
-QUOTING = ("says", "saying", "reads", "word", "words", "written", "labeled", "labelled", "titled", "named", "called")
+ABOUT_PRINT = (
+    *("says", "saying", "reads", "word", "words", "written", "labeled", "labelled", "titled", "named", "called"),
+    *("brand", "name", "title", "price", "letter", "letters", "characters", "text"),
+)
 """Words that bring in a name or a piece of print."""
 
 CLAUSE_OPENERS = (*PREPOSITIONS, "like", "who", "whose", "that", "which", "where", "when")

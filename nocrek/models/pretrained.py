@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 _PROMPT = "Provide a one-sentence caption for the provided image."
 _MOST_TOKENS = 32
 _LONGEST_SIDE = 1024
-# With no capital, digit or quote it can't guess at a brand or copy a label. Names come from the knowledge alone.
-_PLAIN_PIECE = re.compile(r" ?[a-z]+|[.,-]|'s")
+# A continuation starts with a plain word, so that the sentence has a subject even if all names are cut from it.
+_PLAIN_PIECE = re.compile(r" ?[a-z]+")
 
 
 class Continuation(NamedTuple):
@@ -41,11 +41,11 @@ class PretrainedWriter:
         pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         self._stops = [token for token, piece in enumerate(pieces) if piece == "."] + [self._tokenizer.eos_token_id]
         plain = {token for token, piece in enumerate(pieces) if _PLAIN_PIECE.fullmatch(piece)}
-        self._barred = sorted(set(range(self._model.config.get_text_config().vocab_size)) - plain - {*self._stops})
+        self._not_first = sorted(set(range(len(pieces))) - plain)
         spelt = self._tokenizer.convert_ids_to_tokens(range(len(pieces)))  # With the mark of a word's start.
         words = {token: pieces[token].strip() for token in plain if not spelt[token].isascii()}
         follows = (token for token, word in words.items() if can_follow_name(word) and word != "or")
-        self._not_after_name = sorted(plain.difference(follows))
+        self._not_after_name = sorted(set(range(len(pieces))).difference(follows))
 
     def _prompt(self, request: str, opening: str, with_image: bool = True) -> str:
         content = [{"type": "image"}] * with_image + [{"type": "text", "text": f"{_PROMPT} {request}".strip()}]
@@ -67,8 +67,7 @@ class PretrainedWriter:
                 max_new_tokens=_MOST_TOKENS,
                 eos_token_id=self._stops,
                 pad_token_id=self._tokenizer.eos_token_id,
-                suppress_tokens=self._barred,
-                begin_suppress_tokens=self._not_after_name if is_subject else self._stops,
+                begin_suppress_tokens=self._not_after_name if is_subject else self._not_first,
                 bad_words_ids=bad_words or None,
                 num_beams=count,
                 num_return_sequences=count,

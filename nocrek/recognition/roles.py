@@ -30,7 +30,9 @@ def role_of(entry: Entry, nouns: Sequence[str] = ()) -> Role:
         word = folded(entry.name)
         is_users = bool(entry.photos or entry.kind or entry.id or capital)
         kind = word if entry.photos else ""
-        return Role(is_users, False, bool(entry.given_not_photos), entry.grammar or "count", kind, (kind,) if kind else ())
+        return Role(
+            is_users, False, bool(entry.given_not_photos), entry.grammar or "count", kind, (kind,) if kind else ()
+        )
     declared = bool(entry.kind or entry.id or entry.given_not_photos or entry.grammar == "proper")
     kind, proper = entry.kind or seen_kind, capital and (entry.photos or entry.kind) and not _gives_plural(entry)
     return Role(

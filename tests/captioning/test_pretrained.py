@@ -61,6 +61,10 @@ def test_an_unsure_thing_is_said_by_its_kind(write):
     [
         (" hand holds a carton of sommeliflka in a store", {}, "a hand holds a carton"),
         (" mug on a desk with a sticker that says hello", {}, "a mug on a desk with a sticker"),
+        (" hand holds a Tropicana apple juice", {}, "a hand holds an apple juice"),
+        (" mug on a desk in New York at night", {}, "a mug on a desk"),
+        (' box with a label "fresh" on it', {}, "a box"),
+        (" melon with a sign that shows the price", {}, "a melon with a sign"),
         (" dog on a rug, next to a large~", {}, "a dog on a rug"),
         (" dog on a rug with two cats", {"forbid": ("cat",)}, "a dog on a rug"),
         (" dog on a rug", {"require": ("on a sunny day", "ZX-9")}, "a dog on a rug on a sunny day with ZX-9"),
