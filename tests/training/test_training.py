@@ -81,7 +81,7 @@ def test_a_run_reads_from_and_writes_to_s3(cli, bucket, shapes, tiny_settings, t
     status, output, _ = cli("evaluate", "--model", run, "--knowledge", words, "--data", f"{bucket}/shards", "--json")
     scores = json.loads(output)
     assert (status, scores["photos"], list(scores["F1_by_word"])) == (0, 40, ["star"])
-    assert scores["CIDEr"] > 0
+    assert scores["CIDEr"] > 35  # One worker reaches 23 after the first epoch, and 60 after the last.
     assert scores["CIDEr"] == pytest.approx(epochs[-1]["val_CIDEr"], rel=0.1)
 
 

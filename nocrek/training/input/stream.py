@@ -38,7 +38,7 @@ def _read(pieces: Sequence[Piece], readers: int) -> list[pa.Table]:
 
     quiet_ray_data()
     ray.data.DataContext.get_current().execution_options.preserve_order = True
-    numbers = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(pieces))])
+    numbers = ray.data.from_items([{"id": number} for number in range(len(pieces))], override_num_blocks=len(pieces))
     pool = ray.data.TaskPoolStrategy(size=readers)
     tables = numbers.map_batches(read, batch_size=None, batch_format="pyarrow", compute=pool, num_cpus=_CPUS_A_READER)
     return list(ray.get(tables.to_arrow_refs()))
