@@ -79,7 +79,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(
 
     def frozen_in_mid_epoch(after):
         while True:
-            eventually(partial(is_past, after), 300, pause=0.05)
+            eventually(partial(is_past, after), 300, pause=0.1)
             worker = workers_of(driver)[-1]
             worker.suspend()
             time.sleep(1)  # The other rank may be writing.
@@ -113,7 +113,7 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(
 
     monkeypatch.setattr("nocrek.common.lock.LEASE_SECONDS", 3)  # The killed driver's lock must run out.
     assert "or add --resume" in cli("train", "tiny", *settings)[2]
-    status, _, messages = cli("train", "tiny", "--resume", *settings, "optim.accumulation=2")
+    status, _, messages = cli("train", "tiny", "--resume", *settings, "optim.accumulation=2", "checkpoint_seconds=120")
     assert (status, f"Resuming after step {third} of" in messages) == (0, True), messages
     assert "is finished" in cli("train", "tiny", *settings, "--resume")[2]
 
