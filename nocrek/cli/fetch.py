@@ -63,16 +63,14 @@ def _load_encoders(spec: "ExtractorSpec", keys: "KeySpec") -> None:
 
 
 def _load_for_model(model: str | None) -> None:
-    import torch
-
     from nocrek.models.bundle import read_settings
-    from nocrek.recognition.networks import DESCRIBER, DETECTOR, Networks
+    from nocrek.recognition.networks import DESCRIBER, DETECTOR, fetch_networks
     from nocrek.vocabulary.encoder import has_second_look
 
     settings = read_settings(model)
     _load_encoders(settings.extractor, settings.keys)
     if has_second_look(settings.extractor, settings.keys):
-        Networks(torch.device("cpu"), int8=False).load()
+        fetch_networks()
         print(f"For names with photos: {DETECTOR} and {DESCRIBER}", flush=True)
 
 

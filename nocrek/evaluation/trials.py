@@ -117,6 +117,12 @@ class Examiner:
         return {"version": self._snapshot.version, **scores}
 
 
+def check_examples(pipeline: Pipeline, snapshot: Snapshot) -> dict[str, Any]:
+    """Report on a store's names by leaving out each example in turn."""
+    examiner = Examiner(pipeline, snapshot)
+    return examiner.report(examiner.trials(list(examiner.own_examples()), CaptionOptions()))
+
+
 def cases_in(folder: Location, entries: Collection[Entry], warn: Callable[[str], None]) -> list[Case]:
     """List the photos in the folder's subfolders. A subfolder that matches no entry's name or id holds strangers."""
     if not folder.is_folder():

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from nocrek.common.hardware import usable_cores
-from nocrek.common.hub import load_pretrained
+from nocrek.common.hub import fetch_tokenizer, fetch_weights, load_pretrained
 from nocrek.vision.int8 import GraphSource, Int8Graph
 
 if TYPE_CHECKING:
@@ -92,6 +92,13 @@ class _Int8Layers(torch.nn.Module):
         return BaseModelOutput(last_hidden_state=tokens)
 
 
+def fetch_networks() -> None:
+    """Put all their files into the cache, so that a download or its failure comes early."""
+    fetch_weights(DETECTOR)
+    fetch_tokenizer(DETECTOR)
+    fetch_weights(DESCRIBER)
+
+
 class Networks:
     """Any thread may call it. All results are on the CPU."""
 
@@ -117,10 +124,6 @@ class Networks:
     @cached_property
     def _tokenizer(self) -> Any:
         return load_pretrained("AutoTokenizer", DETECTOR)
-
-    def load(self) -> None:
-        """Load everything now, so that a download or a failure comes early."""
-        _ = self.detector, self.describer, self._tokenizer
 
     def _pixels(self, image: Image.Image, colours: Tensor) -> Tensor:
         pixels = (torch.from_numpy(np.array(image)) / 255 - colours[0]) / colours[1]

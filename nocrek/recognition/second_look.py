@@ -23,7 +23,7 @@ _MOST_EXAMPLE_BOXES, _EXAMPLE_MARGIN, _SIZE_WEIGHT = 3, 1.5, 0.75
 _MOST_BOXES, _MARGIN, _LEAST_SCORE, _LIKENESS_WEIGHT = 48, 3.5, 4.0, 15.0
 _SAME_BOX = 0.5  # IoU
 
-_networks = cache(Networks)  # They take a gigabyte, so a process's pipelines share them.
+_shared_networks = cache(Networks)  # They take a gigabyte, so a process's pipelines share them.
 
 
 def _distinct(boxes: Tensor, scores: Tensor, most: int) -> list[int]:
@@ -52,10 +52,10 @@ class SecondLook:
 
     def __init__(self, extractor: Extractor, device: torch.device, precision: str) -> None:
         self._extractor = extractor
-        self.networks = _networks(device, device.type == "cpu" and precision in ("auto", "int8"))
+        self._networks = _shared_networks(device, device.type == "cpu" and precision in ("auto", "int8"))
 
     def _objects(self, photo: Photo) -> Objects:
-        return self.networks.objects(squashed(photo.crop(), DETECTOR_SIDE))
+        return self._networks.objects(squashed(photo.crop(), DETECTOR_SIDE))
 
     def view(self, photo: Photo, box: Box, with_dino: bool = True) -> View:
         def part(name: str, describe: Callable[..., Tensor]) -> Tensor:
@@ -63,7 +63,7 @@ class SecondLook:
 
         return View(
             part("siglip", lambda crop: self._extractor.scenes([crop]).regions[0].float().mean(0).half()),
-            part("dino", lambda crop: self.networks.token(squashed(crop, CROP_SIDE))) if with_dino else torch.empty(0),
+            part("dino", lambda crop: self._networks.token(squashed(crop, CROP_SIDE))) if with_dino else torch.empty(0),
             part("colours", colour_histogram),
             part("picture", small_picture),
         )
@@ -71,7 +71,7 @@ class SecondLook:
     def example(self, photo: Photo, kind: str) -> ExampleViews:
         """Describe the boxes of an example photo that may hold a thing of this kind."""
         # Asked for "juice", the detector finds the picture of a glass on the carton.
-        query = self.networks.query(f"{kind} package" if kind.lower().rpartition(" ")[2] in MASS_NOUNS else kind)
+        query = self._networks.query(f"{kind} package" if kind.lower().rpartition(" ")[2] in MASS_NOUNS else kind)
         objects = self._objects(photo)
         areas = (objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(1).clamp(min=1e-4)
         scores = objects.logits(query[None])[:, 0] + _SIZE_WEIGHT * areas.log()

@@ -29,6 +29,7 @@ def _load(model: str, writer: str, knowledge: str, device: str) -> None:
     from nocrek.common.hardware import hide_gpus
     from nocrek.knowledge.entry import Entry
     from nocrek.knowledge.entry_table import EntryTable
+    from nocrek.recognition.networks import fetch_networks
     from nocrek.vocabulary.embedding import embed_entries
     from nocrek.vocabulary.sync import cache_keys
 
@@ -37,7 +38,7 @@ def _load(model: str, writer: str, knowledge: str, device: str) -> None:
     encoder = Pipeline.open(model or None, None, device or None, writer or None).encoder
     encoder.extractor.load()
     if encoder.second_look:
-        encoder.second_look.networks.load()
+        fetch_networks()
     embed_entries([Entry("warm-up").over()], encoder)  # The first new word will need the text encoder.
     cache_keys(EntryTable(knowledge), encoder)
 

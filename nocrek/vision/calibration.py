@@ -1,6 +1,6 @@
-"""Statistics of the inputs of SigLIP's linear layers, by which its int8 graphs even out their channels.
+"""Statistics of the inputs of linear layers, by which int8 graphs even out their channels.
 
-`python -m nocrek.vision.calibration PHOTOS VOCABULARY.csv` writes them for the default checkpoint.
+`python -m nocrek.vision.calibration PHOTOS VOCABULARY.csv` writes them for the default SigLIP.
 """
 
 import csv
@@ -21,7 +21,7 @@ from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
 _SAMPLES = 96
-_READERS = ("q_proj", "out_proj", "fc1", "fc2")
+_READERS = ("q_proj", "out_proj", "o_proj", "fc1", "fc2")
 
 
 def statistics(tower: torch.nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
@@ -56,7 +56,7 @@ def _ship(folder: str, vocabulary: str) -> None:
         "vision_model": statistics(siglip.vision, lambda: siglip.regions(photos)),
         "text_model": statistics(siglip.text, lambda: siglip.texts(texts)),
     }
-    save_file({f"{tower}.{name}": own for tower, found in towers.items() for name, own in found.items()}, STATISTICS)
+    save_file({f"{tower}.{name}": rows for tower, found in towers.items() for name, rows in found.items()}, STATISTICS)
 
 
 if __name__ == "__main__":
