@@ -59,7 +59,7 @@ class Trials:
 
     def in_groups(self, groups: Iterable[Sequence[Thing]], shown: Sequence[Thing]) -> tuple[list[Trial], list[Trial]]:
         """Teach each group in turn. Returns the trials of the `shown` things that were taught, and of the others."""
-        taught, strangers = [], []
+        taught, strangers = list[Trial](), list[Trial]()
         for group in groups:
             self.teach(group)
             for trial in self.photos_of(shown):

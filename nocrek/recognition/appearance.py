@@ -14,6 +14,8 @@ from nocrek.recognition.prints import print_agreement
 from nocrek.recognition.views import ExampleViews, View, print_of
 from nocrek.recognition.whitening import shipped_whitening
 
+RIVALRY = 2.0
+"""Multiplies a lead over another entry or over the examples. A lead is surer than a score, as the photo is the same."""
 _NEAREST = 3  # A thing is compared with this many examples, so that its front and its back may both be taught.
 # What is usual for photos of one thing. Evidence counts by how far it is from these.
 _USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.68
@@ -46,7 +48,7 @@ def _counter_penalty(examples: Tensor, counters: Tensor) -> Tensor:
     A thing that is closer to some example than to every counter-example keeps all of it.
     """
     lead = examples.amax(-1) - counters.amax(-1) if counters.shape[-1] else examples.new_zeros(examples.shape[:-1])
-    return CONFIG.rivalry * lead.clamp(max=0)
+    return RIVALRY * lead.clamp(max=0)
 
 
 def _siglip_points(views: Sequence[View]) -> Tensor:
@@ -116,6 +118,7 @@ class Individual:
         points, colours = self._points(views), torch.stack([view.colours for view in views]).float()
         looks = CONFIG.slope * (points @ self._points([seen])[0] - _threshold(self.family, points[:count]))
         looks += CONFIG.colour_weight * (colours @ seen.colours.float() - _USUAL_COLOURS)
+        looks += CONFIG.blur_weight * seen.blur
         ours = self._print_odds(self.views, looks[:count], seen)
         theirs = self._print_odds(self.counters, looks[count:], seen)
         penalty = _counter_penalty(looks[:count] + ours, looks[count:] + theirs)

@@ -28,8 +28,8 @@ class RecognitionConfig:
     """The same for the cosine of the colour histograms."""
     print_weight: float = 14.0
     """The same for the correlation of the aligned prints."""
-    rivalry: float = 2.0
-    """Multiplies the log-odds by which one entry leads another, or by which a counter-example leads the examples."""
+    blur_weight: float = 1.2
+    """A small crop is blurred, and so less like any example. It gains these log-odds for each halving of its side."""
 
     def text_confidence(self, points: float) -> float:
         """Estimate the probability that an entry which was found by its name or its definition is right."""

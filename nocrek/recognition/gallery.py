@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from nocrek.knowledge.entry import Entry
-from nocrek.recognition.appearance import Appearance, Evidence
-from nocrek.recognition.config import CONFIG
+from nocrek.recognition.appearance import RIVALRY, Appearance, Evidence
 from nocrek.recognition.sightings import Match
 
 _MOST_RIVALS = 6
@@ -45,7 +44,7 @@ class Gallery:
         A confidence answers two questions: is the thing close enough to this entry, and is it this one of the rivals?
         """
         log_odds, penalties = torch.tensor(list(evidence.values())).T
-        shares = (CONFIG.rivalry * log_odds + penalties).softmax(0)
+        shares = (RIVALRY * log_odds + penalties).softmax(0)
         confidences = ((logsigmoid(log_odds) + penalties).exp() * shares).tolist()
         matches = map(Match, (self.entries[place] for place in evidence), confidences)
         return tuple(sorted(matches, key=lambda match: -match.confidence))

@@ -10,12 +10,12 @@ from nocrek.knowledge.entry import digest
 from nocrek.language.word_lists import MASS_NOUNS
 from nocrek.recognition.appearance import Individual
 from nocrek.recognition.networks import CROP_SIDE, DETECTOR_SIDE, Networks, Objects, squashed
-from nocrek.recognition.views import ExampleViews, View, colour_histogram, small_picture
+from nocrek.recognition.views import ExampleViews, View, blur_of, colour_histogram, small_picture
 from nocrek.vision.extractors import Extractor
 from nocrek.vision.photo import Box, Photo
 from nocrek.vision.regions import overlaps
 
-VERSION = "look-1"
+VERSION = "look-2"
 """In the keys of all that is cached from here. Raise it with any change to the results."""
 # An example's boxes. Of two that fit the kind alike, the larger is more often the photo's subject.
 _MOST_EXAMPLE_BOXES, _EXAMPLE_MARGIN, _SIZE_WEIGHT = 3, 1.5, 0.75
@@ -66,6 +66,7 @@ class SecondLook:
             part("dino", lambda crop: self._networks.token(squashed(crop, CROP_SIDE))) if with_dino else torch.empty(0),
             part("colours", colour_histogram),
             part("picture", small_picture),
+            part("blur", blur_of),
         )
 
     def example(self, photo: Photo, kind: str) -> ExampleViews:

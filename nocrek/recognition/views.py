@@ -11,9 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from nocrek.recognition.networks import CROP_SIDE
 from nocrek.recognition.prints import Print
 
 _PICTURE_SIDE = 320
+_MOST_BLUR = 2
 _HISTOGRAM_SIDE = 32
 # The histogram's bins in OpenCV's Lab, and their widths. Lightness changes most with the light, so it counts least.
 _BINS = torch.cartesian_prod(torch.linspace(20, 235, 4), torch.linspace(88, 188, 9), torch.linspace(78, 208, 11))
@@ -31,6 +33,8 @@ class View:
     """From `colour_histogram`."""
     picture: Tensor
     """The bytes of a small JPEG, which is a fifth of the size of its keypoints."""
+    blur: Tensor
+    """From `blur_of`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,11 @@ def colour_histogram(crop: Image.Image) -> Tensor:
     distances = torch.cdist(torch.from_numpy(lab).flatten(0, 1) / _BIN_WIDTHS, _BINS / _BIN_WIDTHS)
     counts = _FALLOFF.outer(_FALLOFF).flatten() @ (-distances.square() / 2).softmax(1)
     return (counts / counts.sum()).sqrt().half()
+
+
+def blur_of(crop: Image.Image) -> Tensor:
+    """Count how often the crop's side must be doubled to reach the encoders' input."""
+    return torch.tensor(CROP_SIDE / (crop.width * crop.height) ** 0.5).log2().clamp(0, _MOST_BLUR)
 
 
 def small_picture(crop: Image.Image) -> Tensor:

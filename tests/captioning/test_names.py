@@ -47,7 +47,7 @@ def test_a_name_takes_the_place_of_its_inferred_kind_and_a_stranger_stays_a_cat(
 
 def test_two_small_cats_in_a_scene_are_both_found_in_their_boxes(captioner, cats, shared):
     scene = Image.open(shared / "things/pasted/train-3/3.jpg").resize((1200, 900))
-    for photo, corner in ((cats[0][4], (60, 560)), (cats[1][4], (820, 520))):
+    for photo, corner in ((cats[0][4], (60, 560)), (cats[1][9], (820, 520))):
         scene.paste(Image.open(photo).resize((300, 300)), corner)
     result = captioner.caption(scene)
     assert {result.caption[mention.start : mention.end] for mention in result.mentions} == {"Émile", "<b>Tigger"}

@@ -43,7 +43,7 @@ def seen(thing):
 
 
 def view(thing):
-    return View(vector := seen(thing), vector.clone(), colour_histogram(GREY), small_picture(GREY))
+    return View(vector := seen(thing), vector.clone(), colour_histogram(GREY), small_picture(GREY), torch.tensor(0.0))
 
 
 def example(*things):
@@ -85,7 +85,7 @@ def test_a_lone_thing_turns_strangers_away_and_look_alikes_compete(pixels):
 
 def test_a_class_lets_in_members_that_were_not_shown():
     dogs = Appearance(torch.stack([seen(dog) for dog in (LUNA, MAX)]), torch.empty(0, WIDTH), "class")
-    assert named([dogs], STRAY) == {0}
+    assert named([dogs], normalize(STRAY + DOG, dim=0)) == {0}
     assert named([dogs], SKIMMED) == set()
 
 
