@@ -100,4 +100,4 @@ class Captioner:
 
     def review(self, name: str) -> Review:
         """Tell an entry's kind and grammar as captions use them, and warn of what would keep it from being found."""
-        return review_entry(self._pipeline.model, self._pipeline.vocabulary(), name)
+        return review_entry(self._pipeline.vocabulary(), name)

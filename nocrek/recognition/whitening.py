@@ -60,7 +60,9 @@ def _ship(shards: str) -> None:
     from nocrek.common.storage import Location
     from nocrek.data.shards import Split
 
-    fitted = Whitening.fit(torch.stack([it.regions for it in Split.open(Location.parse(shards), "train").examples()]))
+    fitted = Whitening.fit(
+        torch.stack([example.regions for example in Split.open(Location.parse(shards), "train").examples()])
+    )
     save_file({"mean": fitted.mean.half(), "matrix": fitted.matrix.half().contiguous()}, _SHIPPED)
 
 

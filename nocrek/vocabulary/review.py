@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from nocrek.errors import NotFound
 from nocrek.knowledge.entry import Entry
 from nocrek.language.words import is_made_up
-from nocrek.models.bundle import Model
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.gallery import Gallery
 from nocrek.vocabulary.vocabulary import Vocabulary
@@ -25,7 +24,7 @@ class Review:
     warnings: tuple[str, ...]
 
 
-def review_entry(model: Model, vocabulary: Vocabulary, name: str) -> Review:
+def review_entry(vocabulary: Vocabulary, name: str) -> Review:
     """Tell how captions use the entry, and warn of what would keep it from being found."""
     row = vocabulary.named(name)
     if row is None:

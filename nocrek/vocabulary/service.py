@@ -160,7 +160,7 @@ class KnowledgeService:
             {"name": entry.name, "definition": entry.definition, "kind": entry.kind, "similarity": round(cosine, 2)}
             for entry, cosine in vocabulary.nearest(name, _NEAREST)
         ]
-        review = review_entry(self._sync.model, vocabulary, name)
+        review = review_entry(vocabulary, name)
         return {"usable": name not in vocabulary.unusable, "nearest": nearest, **asdict(review)}
 
 
