@@ -55,8 +55,10 @@ class TrainingResult:
             return f"{yaml.safe_dump(self.recipe, sort_keys=False)}# {self.estimate}"
         lines = []
         if self.before and self.after:
+            # F1 is 0 throughout where no words were held out.
+            names = [name for name, score in self.after.scores.items() if score or self.before.scores[name]]
             for title, found in (("Before", self.before), (f"After epoch {self.after.epoch}", self.after)):
-                scores = "  ".join(f"{name.removeprefix('val_')} {score:.1f}" for name, score in found.scores.items())
+                scores = "  ".join(f"{name.removeprefix('val_')} {found.scores[name]:.1f}" for name in names)
                 lines.append(f'{title + ":":<16}{scores}  "{next(iter(found.captions.values()))}"')
             if merit(self.after.scores) <= merit(self.before.scores):
                 lines.append("Training did not raise the validation score, so the model before it may be the better.")
