@@ -61,7 +61,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "words")) as address:
         requests.put(f"{address}/v1/knowledge/warm-up", files={"photos": small}).raise_for_status()
         requests.post(f"{address}/v1/captions", small).raise_for_status()
-        rows = [[title, *measure(method, f"{address}/v1/{path}", *sent)] for title, method, path, *sent in cases]
+        rows = [
+            [title, *measure(method, f"{address}/v1/{path}", body, count)] for title, method, path, body, count in cases
+        ]
     table(["Request", "Statuses", "Seconds", "CPU seconds", "Added MB"], rows)
 
 
