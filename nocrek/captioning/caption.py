@@ -48,6 +48,8 @@ class Candidate:
     id: str
     kind: str
     confidence: float
+    box: tuple[float, float, float, float] | None = None
+    """As in a detection."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -108,7 +108,7 @@ class Planner:
         """List every thing that was found, and give slots to the most prominent."""
         plan.detections = [self._detection(thing.best, thing.box) for thing in names.found]
         plan.candidates = [
-            Candidate(*astuple(self._detection(thing.best, thing.box))[:4])
+            Candidate(**vars(self._detection(thing.best, thing.box)))
             for thing in names.candidates
             if thing.best.entry not in self._excluded
         ][:_MOST_CANDIDATES]

@@ -6,8 +6,6 @@ from typing import Any
 from nocrek.cli.messages import report_unusable
 from nocrek.cli.options import Commands, add_address_option, add_command, add_writer_option
 
-_SETTINGS = ("model", "writer", "knowledge", "replicas", "max_replicas", "device", "threads", "max_queue", "allow_host")
-
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "Serve captions, the knowledge and a web page over HTTP.")
@@ -15,6 +13,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--model", help="a model's folder or s3:// address (default: the starter model)")
     add_writer_option(parser)
     parser.add_argument("--knowledge", metavar="STORE", help="made if missing (default: one in your data folder)")
+    parser.add_argument("--library", metavar="TABLE", help="review this table of `nocrek caption` on the page")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     parser.add_argument("--allow-host", action="append", metavar="NAME", help="another name that it is reached by")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
@@ -32,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     from nocrek.serving.access import Access, read_token
     from nocrek.serving.settings import ServerSettings
 
-    given = {key: value for key in _SETTINGS if (value := getattr(options, key)) is not None}
+    given = {key: value for key, value in vars(options).items() if hasattr(ServerSettings, key) and value is not None}
     settings = build(ServerSettings, given, "serve")
     Access.listening_on(options.host, read_token())  # Refuses an open server before anything starts.
     from nocrek.serving.launch import run_server

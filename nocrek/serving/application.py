@@ -13,6 +13,7 @@ from nocrek.common.documents import build
 from nocrek.common.storage import Location
 from nocrek.knowledge.entry_table import can_create
 from nocrek.knowledge.store import KnowledgeStore
+from nocrek.library.table import read_table
 from nocrek.models.bundle import hub_id, read_settings
 from nocrek.serving.access import read_token
 from nocrek.serving.deployments.placement import Placement, place_replicas, this_machine
@@ -27,8 +28,11 @@ _WATCHED = {"health_check_period_s": 1, "health_check_timeout_s": 120, "graceful
 
 
 def located(settings: ServerSettings) -> ServerSettings:
-    """Check the model, and open or make the store. Returns the settings with addresses that hold on any node."""
+    """Check the model and the library, and open or make the store. Returns settings that hold on any node."""
     read_settings(settings.model)
+    if settings.library:
+        read_table(table := Location.parse(settings.library))
+        settings = replace(settings, library=table.uri)
     default = os.fspath(platformdirs.user_data_path("nocrek") / "knowledge")
     knowledge = Location.parse(default if settings.knowledge is None else settings.knowledge).uri
     if can_create(Location.parse(knowledge)):

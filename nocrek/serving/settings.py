@@ -23,6 +23,8 @@ class ServerSettings:
     """A pretrained checkpoint that writes the sentence."""
     knowledge: str | None = None
     """The store, which is made if it is missing. By default it is in the user's data folder."""
+    library: str | None = None
+    """A table of `nocrek caption --output`, which the page then shows for review."""
     replicas: Annotated[int, Field(ge=1, le=1024)] = 1
     max_replicas: Annotated[int, Field(ge=1, le=1024)] | None = None
     """If set, the replicas scale with the load, from `replicas` up to this."""

@@ -22,10 +22,12 @@ from nocrek.evaluation.trials import check_examples
 from nocrek.knowledge.edit import ANY, Condition, Edit
 from nocrek.knowledge.entry import Entry, built_in_words, digest, identity
 from nocrek.knowledge.entry_table import EntryTable
-from nocrek.knowledge.examples import preview
+from nocrek.knowledge.examples import Photo, preview
 from nocrek.knowledge.exchange import exports
 from nocrek.knowledge.exchange.catalogue import Catalogue
 from nocrek.knowledge.snapshot import Snapshot
+from nocrek.knowledge.verdicts import Answer, by_photo
+from nocrek.library.review import Verdicts
 from nocrek.models.bundle import Model
 from nocrek.serving.deployments.calls import answering, listen_on_this_node_only
 from nocrek.serving.deployments.pending_edit import PendingEdit
@@ -56,6 +58,15 @@ def _unless_changed(edits: Sequence[Edit], seen: Snapshot) -> list[Edit]:
     conditions = {identity(entry.name): Condition(match=(entry.etag,)) for entry in entries}
     absent = Condition(none_match=(ANY,))
     return [replace(edit, condition=conditions.get(identity(edit.entry.name), absent)) for edit in edits]
+
+
+@lru_cache(1)
+def _answers(vocabulary: Vocabulary) -> Verdicts:
+    return {
+        entry.name: {photo: verdict.answer for photo, verdict in by_photo(entry.verdicts).items()}
+        for entry in vocabulary
+        if entry.verdicts or entry.photos or entry.name not in built_in_words()
+    }
 
 
 def _warm_up(encoder: Encoder) -> None:
@@ -138,6 +149,17 @@ class Knowledge:
             return self._service.put(edit, request) | {"photo_ids": edit.entry.all_photos}
 
         return await asyncio.wrap_future(self._writes.submit(save))
+
+    @answering
+    async def correct(self, name: str, answer: Answer, photos: list[Photo], box: str | None, request: str) -> Reply:
+        def save() -> Reply:
+            edit = Edit.verdicts(self._service.tagged(name)[0]["name"], answer, [(photo, box) for photo in photos])
+            return self._service.put(edit, request) | {"photo_ids": edit.entry.all_photos}
+
+        return await asyncio.wrap_future(self._writes.submit(save))
+
+    async def verdicts(self) -> Verdicts:
+        return await asyncio.to_thread(_answers, self._sync.current)
 
     @answering
     async def preview(self, photo: Upload) -> bytes:

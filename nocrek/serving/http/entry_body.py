@@ -19,7 +19,7 @@ ENTRY_BODY = request_body(
         ),
     }
 )
-_LISTS = [key for key, field in TEXT_FIELDS.items() if field.shape == "words"]
+_LISTS = [key for key, field in TEXT_FIELDS.items() if field.shape != "text"]
 _LISTS += [f"{field.item}_boxes" for field in PHOTO_FIELDS.values()] + ["remove_photos"]
 
 
@@ -39,7 +39,9 @@ async def read_entry_body(name: str, request: Request, condition: Condition) -> 
                 f"{field.item}_boxes needs one value for each of the {len(uploads)} {key}, empty for no box"
             )
         photos[key] = list(zip(uploads, boxes, strict=True))
-    cleared = [key for key in TEXT_FIELDS if key in given] + [key for key in photos if given.get(f"replace_{key}")]
+    # Verdicts add up, as photos do.
+    cleared = [key for key in TEXT_FIELDS if key in given and not (key == "verdicts" and entry.verdicts)]
+    cleared += [key for key in photos if given.get(f"replace_{key}")]
     rename_to = checked_name(given["rename_to"], "new name") if given.get("rename_to") else ""
     return PendingEdit(Edit(entry, {}, cleared, given.get("remove_photos", []), rename_to, condition), photos)
 

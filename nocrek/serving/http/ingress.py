@@ -21,6 +21,7 @@ from nocrek.serving.http.caption_routes import caption_routes
 from nocrek.serving.http.gate import Gate, refusal
 from nocrek.serving.http.knowledge_routes import knowledge_routes
 from nocrek.serving.http.metrics import Measuring, Metrics
+from nocrek.serving.http.review_routes import review_routes
 from nocrek.serving.http.schemas import Refusal, Status
 from nocrek.serving.http.store_routes import store_routes
 from nocrek.serving.settings import ServerSettings
@@ -63,6 +64,7 @@ def make_api(replicas: Any, actor: Any, access: Access, settings: ServerSettings
     api.include_router(caption_routes(replicas, metrics, settings))
     api.include_router(knowledge_routes(actor))
     api.include_router(store_routes(actor))
+    api.include_router(review_routes(actor, settings.library))
     api.mount("/page", StaticFiles(directory=_PAGE))
 
     @api.get("/", include_in_schema=False)
@@ -78,7 +80,8 @@ def make_api(replicas: Any, actor: Any, access: Access, settings: ServerSettings
     @api.get("/v1/status", response_model=Status, tags=["server"])
     async def status() -> Any:
         under_way = metrics.under_way["captions"] + metrics.under_way["writes"]
-        return await call(actor.status) | {"needs_token": bool(access.token), "under_way": under_way}
+        here = {"needs_token": bool(access.token), "has_library": bool(settings.library), "under_way": under_way}
+        return await call(actor.status) | here
 
     @api.get("/metrics", response_class=Response, tags=["server"])
     async def prometheus() -> Response:

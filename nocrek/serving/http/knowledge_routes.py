@@ -17,7 +17,7 @@ from nocrek.serving.http.parameters import MAX_PAGE, Given, Key, Limit, Offset, 
 from nocrek.serving.http.schemas import BINARY, request_body
 
 _ENTRY = "/v1/knowledge/{name:path}"
-_JPEG: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"image/jpeg": {}}}}}
+JPEG: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"image/jpeg": {}}}}}
 
 
 def knowledge_routes(actor: Any) -> APIRouter:
@@ -42,13 +42,13 @@ def knowledge_routes(actor: Any) -> APIRouter:
         """An entry with its photos, its etag, its nearest entries and the model's warnings."""
         return await call(actor.details, checked_name(name))
 
-    @router.get("/v1/photos/{id}", **_JPEG)
+    @router.get("/v1/photos/{id}", **JPEG)
     async def entry_photo(id: str, name: str, size: Annotated[int | None, Query(ge=1, le=4096)] = None) -> Response:
         """An example or a counter-example of the entry `name`. `size` bounds its longer side, in pixels."""
         photo = await call(actor.read, "photo", checked_name(name), id, size)
         return Response(photo, headers={"Cache-Control": "private, max-age=3600"}, media_type="image/jpeg")
 
-    @router.post("/v1/preview", openapi_extra=request_body({"image/*": BINARY}), **_JPEG)
+    @router.post("/v1/preview", openapi_extra=request_body({"image/*": BINARY}), **JPEG)
     async def preview_photo(request: Request) -> Response:
         """A photo as an entry would keep it, for formats that a browser can't show. Nothing is stored."""
         photo, _ = await read_one_file(request, "photo")

@@ -150,6 +150,7 @@ class Status(BaseModel):
     store_problem: str | None = Field(description="Why the store can't be read just now.")
     importing: Importing | None
     needs_token: bool
+    has_library: bool
     revision: str = Field(description="Changes with the knowledge, also if a copied store has the same version.")
     under_way: int = Field(description="Captions and writes.")
 

@@ -108,5 +108,12 @@ function partsOf(values) {
   return parts;
 }
 
+// Says for good whether a photo, {file, box}, shows a word. `answer` is "yes", "no" or "forget".
+export function saveVerdict(name, answer, { file, box }) {
+  const body = new FormData();
+  body.append("image", file);
+  return change("POST", `verdicts?${new URLSearchParams({ name, answer, box: box?.map((share) => share.toFixed(4)).join() ?? "" })}`, { body });
+}
+
 // Takes back one version. All other changes stay.
 export const undo = (version) => change("POST", "undo", { body: { version } });

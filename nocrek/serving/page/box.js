@@ -13,6 +13,8 @@ export function place(node, [left, top, right, bottom]) {
   return node;
 }
 
+export const outline = ({ name, box }) => place(make("div", { className: "detection" }, make("span", {}, name)), box);
+
 export class BoxedPhoto {
   box = null;
   #outline = make("div", { className: "box", tabIndex: 0, role: "application", hidden: true });

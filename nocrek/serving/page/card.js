@@ -1,6 +1,6 @@
 // One photo with its caption, and the ways to correct it.
 
-import { BoxedPhoto, place } from "./box.js";
+import { BoxedPhoto, outline } from "./box.js";
 import { nameLine, otherNameForm } from "./corrections.js";
 import { make, percent, quiet, refill, row } from "./dom.js";
 import { button } from "./messages.js";
@@ -91,8 +91,6 @@ export class Card {
     this.#boxHint.hidden = !this.#boxed.box;
   }
 }
-
-const outline = ({ name, box }) => place(make("div", { className: "detection" }, make("span", {}, name)), box);
 
 // Returns the caption's parts, with each name marked. The server counts code points, and a string here does not.
 function marked({ caption, mentions }) {

@@ -1,6 +1,6 @@
 // Says of a photo that it shows a word, or that it doesn't.
 
-import { CONFLICT, ask, detailsOf, saveWord, undo } from "./api.js";
+import { NOT_FOUND, ask, detailsOf, saveVerdict, undo } from "./api.js";
 import { removalNotes, settleClaim } from "./claims.js";
 import { make, percent, row } from "./dom.js";
 import { button, clearNotice, notify, showProblem } from "./messages.js";
@@ -14,12 +14,12 @@ let lists = 0;
 async function correct(card, name, field, box = null) {
   const photo = { ...card.photo, box: card.photo.box ?? box };
   notify(`Saving ${name}…`);
-  const written = await saveWord(name, { [field]: [photo] }, "*").catch((error) => {
+  const written = await saveVerdict(name, field === "photos" ? "yes" : "no", photo).catch((error) => {
     clearNotice();
-    throw error.status === CONFLICT ? new Error(`There is no word ${name} any more.`) : error;
+    throw error.status === NOT_FOUND ? new Error(`There is no word ${name} any more.`) : error;
   });
   card.corrected();
-  const removals = await settleClaim(photo, name, field, written.ids.get(photo));
+  const removals = await settleClaim(photo, name, field, written.photo_ids[0], true);
   const back = async () => {
     for (const { version } of [written, ...removals].reverse()) await undo(version);
     notify(`Undone. ${name} is as it was.`);

@@ -26,7 +26,7 @@ export function countsOf(difference) {
 
 // Lists each field that differs between two states of an entry, with both values.
 export function fieldChanges(before, after) {
-  const text = (entry, field) => [entry[field]].flat().join(", ") || "none";
+  const text = (entry, field) => [field === "verdicts" ? entry.verdicts.length : entry[field]].flat().join(", ") || "none";
   const lines = Object.keys(after)
     .filter((field) => text(before, field) !== text(after, field))
     .map((field) => quiet(`${titleOf(field)}: `, make("del", {}, text(before, field)), " → ", make("ins", {}, text(after, field))));

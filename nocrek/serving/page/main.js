@@ -5,11 +5,14 @@ import "./check.js";
 import { byId, counted, joined, refill } from "./dom.js";
 import { showHistory } from "./history.js";
 import "./import.js";
-import { button } from "./messages.js";
+import { showLibrary } from "./library.js";
+import { button, notify } from "./messages.js";
 import { captionAgain } from "./photos.js";
+import { showView } from "./tabs.js";
 import { showWords } from "./words.js";
 
 const POLL_MILLISECONDS = 3000;
+const libraryTab = byId("tabs").querySelector("[value=library]");
 let shownRevision;
 
 async function refresh(quietly = true) {
@@ -17,6 +20,11 @@ async function refresh(quietly = true) {
     const status = await ask("GET", "status", { quietly });
     const words = counted(status.entries, "word") + (status.unusable ? ` (${status.unusable} that this model can't use)` : "");
     byId("summary").textContent = joined(words, `version ${status.knowledge_version}`, status.store_problem);
+    if (status.has_library && libraryTab.hidden) {
+      libraryTab.hidden = false;
+      showView("library");
+      await showLibrary().catch((error) => notify(error.message));
+    }
     if (shownRevision === status.revision) return;
     if (shownRevision !== undefined) captionAgain();
     shownRevision = status.revision;

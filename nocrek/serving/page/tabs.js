@@ -1,4 +1,4 @@
-// Switches between the views. A wide window shows the photos beside any other view.
+// Switches between the views. A wide window shows the photos beside any other view but the library.
 
 import { byId } from "./dom.js";
 
@@ -11,10 +11,10 @@ export function showView(view) {
   const last = document.body.dataset.view;
   scrolled[last] = scrollY;
   document.body.dataset.view = view;
-  if (view !== "photos") side = view;
+  if (!["photos", "library"].includes(view)) side = view;
   for (const tab of tabs) {
-    tab.ariaCurrent = tab.value === (wide.matches ? side : view) ? "true" : null;
-    byId(`${tab.value}-view`).hidden = tab.value !== "photos" && tab.value !== side;
+    tab.ariaCurrent = tab.value === (wide.matches && view !== "library" ? side : view) ? "true" : null;
+    byId(`${tab.value}-view`).hidden = view === "library" ? tab.value !== view : !["photos", side].includes(tab.value);
   }
   if (!wide.matches && view !== last) scrollTo(0, scrolled[view] ?? 0);
 }
