@@ -103,7 +103,7 @@ class Review(Library):
         keywords, names = self._table["keywords"].to_pylist(), pc.list_value_length(self._table["detections"])
         for row in np.flatnonzero((self._places >= 0) & (names.to_numpy() == 0)):
             if kind := _subject(keywords[row]):
-                by_kind[kind].setdefault(self._places[row], row)
+                by_kind[kind].setdefault(self._places[row], int(row))
         clusters = []
         for kind, found in by_kind.items():
             places, rows = np.array(list(found.items())[-_MOST_OF_A_KIND:]).T
