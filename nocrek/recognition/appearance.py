@@ -21,6 +21,7 @@ _NEAREST = 3  # A thing is compared with this many examples, so that its front a
 _USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.68
 _AGREEMENT_RANGE = (0.45, 0.8)  # A burst of near copies must not ask for another copy.
 _HOPELESS = 6.0  # Log-odds that no print can make up for.
+_COPY = 0.98  # The cosine of two copies of one photo.
 _PRIOR_WEIGHT = 0.05  # In cosine for each point of the detector's score.
 
 
@@ -149,6 +150,13 @@ class Appearance:
     @property
     def key(self) -> Tensor:
         return normalize(self.points.float().mean(0), dim=0)
+
+    def is_counter_example(self, photo: Tensor) -> bool:
+        """Whether a whole photo, as a whitened vector (width,), is a copy of a counter-example.
+
+        Crops can't tell: a box shifts a little with each copy, which matters if an example is nearly the same.
+        """
+        return bool((self.counter_points.float() @ photo > _COPY).any())
 
     def evidence(self, regions: Tensor) -> list[Evidence]:
         """Compare each of a photo's whitened regions (regions, width) with the examples and the counter-examples."""

@@ -48,9 +48,11 @@ class Recogniser:
         """Find the gallery's entries in a photo, the surest first. With `among`, only those are considered."""
         if not gallery:
             return []
-        regions = whitening_for(self._model)(photo.regions.cpu())
+        whiten = whitening_for(self._model)
+        regions, whole = whiten(photo.regions.cpu()), whiten(photo.regions.float().mean(0).cpu())
         possible = ((regions @ gallery.keys.T).amax(0) > CONFIG.gate).nonzero()[:, 0].tolist()
         possible = [place for place in possible if among is None or gallery.entries[place] in among]
+        possible = [place for place in possible if not gallery.appearances[place].is_counter_example(whole)]
         sought = [place for place in possible if photo.load and gallery.appearances[place].individual]
         others = sorted(set(possible) - set(sought))
         found = self._in_boxes(photo, gallery, sought) + self._in_regions(photo, regions, gallery, others)

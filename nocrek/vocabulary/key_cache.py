@@ -66,9 +66,9 @@ class FrequencyCache:
 
     def of(self, names: Iterable[str]) -> dict[str, float]:
         """Return the frequencies of those names that the default vocabulary lacks."""
-        own = set(names).difference(shipped_frequencies())
-        found = {name: _FREQUENCY.unpack(data)[0] for name, data in self._files.read(own).items()}
-        fresh = {name: frequency_of(name) for name in own.difference(found)}
+        new = set(names).difference(shipped_frequencies())
+        found = {name: _FREQUENCY.unpack(data)[0] for name, data in self._files.read(new).items()}
+        fresh = {name: frequency_of(name) for name in new.difference(found)}
         self._files.write([KeyRow(name, digest(name), _FREQUENCY.pack(zipf)) for name, zipf in fresh.items()])
         return found | fresh
 

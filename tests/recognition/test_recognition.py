@@ -1,6 +1,7 @@
 """Recognition on made-up features, in which each thing is a direction plus its kind's direction."""
 
 import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -102,6 +103,14 @@ def test_a_counter_example_or_a_second_name_costs_the_first_nothing():
     assert confidence(guarded, thing=ours) == confidence(alone, thing=ours) > 0.9
     assert confidence(alone, taught(WHOLE), taught(LUNA), thing=ours) > 0.9
     assert confidence(guarded, thing=twin) < 0.1 < 0.5 < confidence(alone, thing=twin)
+
+
+def test_a_counter_example_itself_loses_the_name_however_like_an_example_it_is():
+    luna = taught(LUNA)
+    near_copy = replace(luna.individual.views[0], siglip=normalize(luna.points[0] + 0.25 * ROOM, dim=0))
+    guarded = replace(luna, counter_points=near_copy.siglip[None])
+    assert sightings([guarded], {LEFT: near_copy})[0] == []
+    assert sightings([guarded], {LEFT: luna.individual.views[0]})[0][0].best.confidence > 0.9
 
 
 def test_a_tie_names_neither_and_lists_both():

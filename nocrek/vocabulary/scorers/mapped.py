@@ -31,7 +31,7 @@ def _mean(vectors: Tensor) -> Tensor:
 def _unit_keys(vectors: Sequence[Tensor], means: Sequence[Tensor]) -> Tensor:
     """Add up the centred vectors (entries, width) of names and definitions. One of them is enough."""
     parts = [
-        normalize(own - mean, dim=-1) * own.any(-1, keepdim=True) for own, mean in zip(vectors, means, strict=True)
+        normalize(rows - mean, dim=-1) * rows.any(-1, keepdim=True) for rows, mean in zip(vectors, means, strict=True)
     ]
     return normalize(torch.stack(parts).sum(0), dim=-1)
 

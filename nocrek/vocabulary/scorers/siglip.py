@@ -59,8 +59,8 @@ class SiglipKeys:
         return calibrate(vectors, name_facts, model.calibration.to(name_facts.device), model.settings.retrieval)
 
     def training_tokens(self, model: "Model", vectors: Vectors, keys: Keys) -> Tensor:
-        own = model.calibration.to(keys.token.device).centred(*vectors)
-        return torch.where(own.any(-1, keepdim=True), own, keys.token)
+        parts = model.calibration.to(keys.token.device).centred(*vectors)
+        return torch.where(parts.any(-1, keepdim=True), parts, keys.token)
 
     def matching_logits(self, model: "Model", features: Tensor, keys: Tensor) -> Tensor:
         return region_logits(features, keys, model.network.no_object)
