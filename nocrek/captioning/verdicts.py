@@ -37,16 +37,19 @@ def verdicts_on(sha256: str, vocabulary: Vocabulary) -> Mapping[Entry, Verdict]:
 def corrected(
     sightings: Sequence[Sighting], verdicts: Mapping[Entry, Verdict], constraints: Constraints
 ) -> list[Sighting]:
-    """Give each confirmed entry one thing with confidence 1, and take all judged entries from the other things."""
+    """Give each confirmed entry one thing with confidence 1, and take the rejected entries from all things."""
     things, confirmed, allowed = list(sightings), [], constraints.recognisable
-    for entry, verdict in verdicts.items():
-        if verdict.answer == "yes" and (allowed is None or entry in allowed):
-            fits = [(_fit(thing, entry, verdict.box, constraints.vocabulary), thing) for thing in things]
+    present = {entry: verdict for entry, verdict in verdicts.items() if verdict.answer == "yes"}
+    for entry, verdict in present.items():
+        if allowed is None or entry in allowed:
+            free = (thing for thing in things if verdict.box or thing.best.entry not in present.keys() - {entry})
+            fits = [(_fit(thing, entry, verdict.box, constraints.vocabulary), thing) for thing in free]
             meant = max((pair for pair in fits if pair[0] > 0), key=lambda pair: pair[0], default=(0, None))[1]
             box = cast(Box, verdict.box) or (meant.box if meant else WHOLE)
             confirmed.append(Sighting(box, (Match(entry, 1.0),)))
             things = [thing for thing in things if thing is not meant]
-    rest = (Sighting(box, tuple(match for match in matches if match.entry not in verdicts)) for box, matches in things)
+    absent = verdicts.keys() - present.keys()
+    rest = (Sighting(box, tuple(match for match in matches if match.entry not in absent)) for box, matches in things)
     return confirmed + [thing for thing in rest if thing.matches]
 
 

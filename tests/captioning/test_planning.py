@@ -205,6 +205,8 @@ def test_a_yes_renames_the_thing_that_it_means_and_no_other(caption, judged):
     assert (result.mentions[0].name, result.mentions[0].box) == ("Max", SMALL)
     judged[MAX] = Verdict("yes", "", box=(0.5, 0.5, 1.0, 1.0))
     assert names_of(caption(seen(SMALL, (LUNA, 0.9), (MAX, 0.01))).detections) == ["Max", "Luna"]
+    judged |= {MAX: Verdict("yes", ""), LUNA: Verdict("yes", "")}
+    assert {it.name: it.box for it in caption(seen(SMALL, (LUNA, 0.9))).detections} == {"Max": WHOLE, "Luna": SMALL}
 
 
 def test_a_no_holds_for_an_entry_that_is_found_by_its_text_and_for_an_everyday_word(caption, judged, pipeline):
