@@ -1,6 +1,7 @@
 """`nocrek doctor` on hosts that are network namespaces. It needs root and iproute2."""
 
 import os
+import secrets
 import subprocess
 import sys
 import time
@@ -38,6 +39,7 @@ def test_a_host_that_is_cut_off_or_has_the_wrong_interface_is_named(tmp_path):
     shell("mount -t tmpfs tmpfs /run")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")  # Or Ray would look for a cloud's metadata.
     os.environ.update(HOME=str(tmp_path), RAY_USAGE_STATS_ENABLED="0", GLOO_SOCKET_IFNAME="lan")
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     shell(f"{START} --head --include-dashboard=false --node-ip-address={GATEWAY} >/tmp/head.log 2>&1")
     join(10, "eth0")
     faults, printed, _ = doctor()
