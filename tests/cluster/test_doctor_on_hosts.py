@@ -45,9 +45,9 @@ def test_a_host_that_is_cut_off_or_has_the_wrong_interface_is_named(tmp_path):
     faults, printed, _ = doctor()
     assert (faults, "an all-reduce by gloo works across 2 nodes" in printed) == ([], True)
 
-    join(11, "lo")
+    join(11, "eth9")
     (fault,), *_ = doctor()
-    assert f"node 10.77.0.11 (interface lo): an all-reduce by gloo with node {GATEWAY} (interface lan) fails" in fault
+    assert f"node 10.77.0.11 (interface eth9): an all-reduce by gloo with node {GATEWAY} (interface lan) fails" in fault
 
     shell("ip link set to10 down && ip link set to11 down")
     faults, _, seconds = doctor()
