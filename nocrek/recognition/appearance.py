@@ -119,7 +119,8 @@ class Individual:
         points, colours = self._points(views), torch.stack([view.colours for view in views]).float()
         looks = CONFIG.slope * (points @ self._points([seen])[0] - _threshold(self.family, points[:count]))
         looks += CONFIG.colour_weight * (colours @ seen.colours.float() - _USUAL_COLOURS)
-        looks += CONFIG.blur_weight * seen.blur
+        # A blurred fruit is only a patch of colour, and so looks like any other blurred fruit.
+        looks += CONFIG.blur_weight * seen.blur * (-1 if self.family == "produce" else 1)
         ours = self._print_odds(self.views, looks[:count], seen)
         theirs = self._print_odds(self.counters, looks[count:], seen)
         penalty = _counter_penalty(looks[:count] + ours, looks[count:] + theirs)

@@ -113,6 +113,12 @@ def test_a_counter_example_itself_loses_the_name_however_like_an_example_it_is()
     assert sightings([guarded], {LEFT: luna.individual.views[0]})[0][0].best.confidence > 0.9
 
 
+@pytest.mark.parametrize(("family", "gains"), [("object", True), ("produce", False)])
+def test_blur_is_allowed_for_unless_it_makes_all_of_a_family_alike(family, gains):
+    thing, sharp = replace(taught(LUNA).individual, family=family), view(LUNA)
+    assert (thing.evidence(replace(sharp, blur=torch.tensor(2.0))) > thing.evidence(sharp)) == gains
+
+
 def test_a_tie_names_neither_and_lists_both():
     luna = taught(LUNA)
     [thing], _ = sightings([luna, luna], {LEFT: view(LUNA)})
