@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, chain
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -12,8 +13,10 @@ from torch import Tensor
 from nocrek.knowledge.entry import Entry, identity
 from nocrek.language.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.models.retrieval import Keys
-from nocrek.recognition.appearance import Appearance
 from nocrek.recognition.roles import Role, role_of
+
+if TYPE_CHECKING:  # The training step runs with torch and SciPy alone.
+    from nocrek.recognition.appearance import Appearance
 
 
 class Names:
@@ -49,7 +52,7 @@ class Segment:
     """(entries, 2, 2), as in `Prefix`, which reads none of a new entry's."""
     root_priors: Tensor
     """(entries, 2)"""
-    appearances: Mapping[int, Appearance] = field(default_factory=dict)
+    appearances: Mapping[int, "Appearance"] = field(default_factory=dict)
     """For the rows that have example photos. Always on the CPU."""
     kinds: Mapping[int, "Segment"] = field(default_factory=dict)
     """For the rows that have a kind which the model can read, that noun as a segment of one row. Always on the CPU."""
