@@ -2,7 +2,8 @@
 
 import json
 import signal
-import threading
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,15 +36,14 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
         "space:\n  scst.alpha: {low: 0, high: 1}\n  scst: {lr: {low: 1e-4, high: 1e-2, log: true}}\n"
     )
     arguments = ["tune", str(file), *tiny_settings, f"data={shards.name}", f"output={output}"]
-
-    def interrupt():
-        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2, 400)  # The second is under way.
-        signal.raise_signal(signal.SIGINT)
-
-    threading.Thread(target=interrupt, daemon=True).start()
-    status, printed, messages = cli(*arguments)
-    assert (status, "PARTIAL: 1 of 2" in printed) == (1, True), messages
-    first = next(line for line in messages.splitlines() if line.endswith(("finished", "early"))).split()[1]
+    # In a process of its own, as users run it: Ray frees an interrupted trial's cores only when the driver ends.
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
+        first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
+        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2)  # The second is under way.
+        process.send_signal(signal.SIGINT)
+        printed, messages = process.communicate(timeout=120)
+    assert (process.returncode, "PARTIAL: 1 of 2" in printed) == (1, True), messages
     assert (output / "trials.md").read_text().startswith("PARTIAL")
     shared = (output / "stage1/model/weights.safetensors").stat().st_mtime
 
