@@ -104,6 +104,13 @@ def _leased(folder: Location) -> Iterator[Callable[[], None]]:
         except Stale:
             raise taken from None
 
+    def stop_if_lost(*_: object) -> None:
+        if lost.is_set():
+            raise KeyboardInterrupt
+
+    # A shell starts a job in the background with interrupts ignored, but this one must get through.
+    if is_deaf := holder is threading.main_thread() and signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, stop_if_lost)
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
     try:
@@ -114,4 +121,6 @@ def _leased(folder: Location) -> Iterator[Callable[[], None]]:
         raise
     finally:
         done.set()
+        if is_deaf:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         lease.release()

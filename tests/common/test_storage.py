@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -93,7 +94,10 @@ def test_a_killed_run_does_not_block_the_next(folder):
         check()
 
 
-def test_a_run_that_lost_its_lock_is_stopped_and_leaves_the_new_one(bucket, monkeypatch):
+@pytest.mark.parametrize("interrupts", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"])
+def test_a_run_that_lost_its_lock_is_stopped_and_leaves_the_new_one(bucket, monkeypatch, request, interrupts):
+    before = signal.signal(signal.SIGINT, interrupts)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(lock, "LEASE_SECONDS", 3)
     folder = Location.parse(bucket)
     with pytest.raises(NocrekError, match="another run took over"), run_lock(folder):

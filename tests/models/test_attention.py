@@ -4,6 +4,7 @@ from nocrek.models import transformer
 
 
 def test_attention_never_uses_cudnn_and_leaves_torchs_setting_alone(monkeypatch):
+    torch.backends.cuda.enable_cudnn_sdp(True)  # Two threads of an earlier test's server may have left it off.
     allowed, attend = [], transformer.scaled_dot_product_attention
 
     def watched(*arguments):
