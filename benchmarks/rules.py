@@ -66,7 +66,8 @@ def main() -> None:
     options = parser.parse_args()
     store = EntryTable(options.knowledge) if options.knowledge else None
     examples = list(Split.open(Location.parse(options.data), "val").examples())
-    variants = {"nothing": {}} | {key: {key: value} for key, value in OFF.items()}
+    variants: dict[str, dict[str, Any]] = {"nothing": {}}
+    variants |= {key: {key: value} for key, value in OFF.items()}
     rows = [[label, *measure(Model.load(), store, examples, changes)] for label, changes in variants.items()]
     table(["Turned off", "CIDEr", "F1", "CHAIRs", "Colours backed", "Repeats", "Words"], rows)
 
