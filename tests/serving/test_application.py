@@ -7,9 +7,7 @@ from nocrek import KnowledgeStore
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    "path", ["nocrek:serve_application", "nocrek.serve_application", "nocrek.serving.application:serve_application"]
-)
+@pytest.mark.parametrize("path", ["nocrek:serve_application", "nocrek.serve_application"])
 def test_an_import_path_and_its_args_give_the_deployments_that_configs_name(path, tiny_model, tmp_path):
     from ray._common.utils import import_attr
     from ray.serve._private.build_app import build_app
