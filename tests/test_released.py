@@ -10,6 +10,7 @@ from nocrek.captioning.pipeline import Pipeline
 from nocrek.common.storage import Location
 from nocrek.data.shards import Split
 from nocrek.knowledge.entry import Entry
+from nocrek.library.journal import Journal
 from nocrek.models.bundle import Model
 from nocrek.vision.photo import Photo
 from nocrek.vocabulary.embedding import EmbeddedEntries
@@ -32,3 +33,9 @@ def test_each_formats_model_gives_its_captions_for_the_first_shards(model, expec
     captions = pipeline.run(list(map(Photo, regions)), no_bar)
     assert [it.caption for it in captions] == expected
     assert [it.retrieved[0].score for it in captions] == pytest.approx([63.59, 74.72], abs=0.02)  # Keys are in fp16.
+
+
+def test_the_second_formats_journal_opens_with_its_boxes():
+    [record] = Journal(Location.parse(RELEASED / "library-2"), pytest.fail).records.values()
+    assert (record.path, record.caption, record.names) == ("photos/a.jpg", "Luna on a bed", ["Luna"])
+    assert record.detections[0]["box"] == record.mentions[0]["box"] == [0, 0.25, 0.5, 1]
