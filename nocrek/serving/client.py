@@ -76,9 +76,6 @@ class Client:
     def caption(self, photo: bytes) -> Reply:
         return self._ask("POST", "/v1/captions", data=photo)
 
-    def get(self, name: str) -> Reply:
-        return self._ask("GET", _entry_path(name))
-
     def details(self, name: str) -> Reply:
         return self._ask("GET", _entry_path(name).replace("knowledge", "details", 1))
 
