@@ -96,6 +96,14 @@ def minio(tmp_path_factory):
         server.kill()
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from browsing import chromium
+
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
 def bucket(minio, monkeypatch):
     """The address of a new bucket on a real S3 server."""

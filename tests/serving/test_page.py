@@ -9,7 +9,7 @@ import zipfile
 
 import pillow_heif
 import pytest
-from browsing import PHONE, PHOTOS, button, check_accessible, chromium, edit, field, opened, search, tab_to, teach
+from browsing import PHONE, PHOTOS, button, check_accessible, edit, field, opened, search, tab_to, teach
 from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
@@ -39,12 +39,6 @@ def server(shared_server):
     """Each test finds the default vocabulary."""
     yield shared_server
     assert shared_server.ask("POST", "/v1/rollback", json={"version": 1}).ok
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

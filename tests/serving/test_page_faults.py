@@ -6,7 +6,7 @@ import shutil
 import uuid
 
 import pytest
-from browsing import LAPTOP, PHONE, button, check_accessible, chromium, edit, field, give_token, opened, search, teach
+from browsing import LAPTOP, PHONE, button, check_accessible, edit, field, give_token, opened, search, teach
 from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
@@ -31,12 +31,6 @@ def server(shared_server):
     """Each test finds an empty store."""
     yield shared_server
     assert shared_server.ask("POST", "/v1/rollback", json={"version": 1}).ok
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
