@@ -1,7 +1,7 @@
 """A prepared split: Parquet shards, and the manifest that lists them once all are written."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import torch
@@ -90,7 +90,9 @@ class Split:
 
     @classmethod
     def open(cls, root: Location, name: str) -> "Split":
-        """Open the split `name` under `root`. Raises unless it is finished and has all its shards."""
+        """Open the split `name` under `root`, or several as one: "train,more". Raises unless all shards are there."""
+        if "," in name:
+            return cls._joined(root, [cls.open(root, part) for part in name.split(",")])
         folder = root / name
         present = set(folder.children())
         if MANIFEST not in present:
@@ -100,6 +102,14 @@ class Split:
         if missing := sorted(manifest.shards.keys() - present):
             raise NocrekError(f"{folder / missing[0]}: this shard is missing; run the same `nocrek prepare` again")
         return cls(folder, manifest)
+
+    @classmethod
+    def _joined(cls, root: Location, parts: Sequence["Split"]) -> "Split":
+        for part in parts:
+            parts[0].manifest.extractor.require(part.manifest.extractor, part.folder)
+        shards = {f"{part.folder.name}/{name}": rows for part in parts for name, rows in part.manifest.shards.items()}
+        held_out = {word: forms for part in parts for word, forms in part.manifest.held_out.items()}
+        return cls(root, replace(parts[0].manifest, shards=shards, held_out=held_out))
 
     def __len__(self) -> int:
         return sum(self.manifest.shards.values())

@@ -112,7 +112,7 @@ def fit_grounding(
     return Grounding(torch.stack(parts).sum(0).T, prior + shift + slope * line[:, 1], mean, _things(entries, lexicon))
 
 
-def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> Grounding:
+def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, entries: Sequence[Entry], seed: int) -> Grounding:
     """Suit a grounding to a few photos of another field, with its old values as the prior.
 
     A new word starts from its share of those photos. If it were never doubted, it would stand in for any doubted word.
@@ -120,7 +120,10 @@ def adapted(grounding: Grounding, train: Split, lexicon: Lexicon, seed: int) -> 
     summaries, said = _sample(train, lexicon, seed)
     known, shares = len(grounding.bias), (said.sum(0) + 0.5) / (len(said) + 1)
     added = len(shares) - known
-    weight, things = pad(grounding.weight, (0, 0, 0, added)), pad(grounding.things, (0, added))
+    weight, things = (
+        pad(grounding.weight, (0, 0, 0, added)),
+        pad(grounding.things, (0, added)).maximum(_things(entries, lexicon)),
+    )
     longer = Grounding(weight, torch.cat([grounding.bias, shares[known:].logit()]), grounding.mean, things)
     features = pad(summaries - grounding.mean, (0, 1), value=_BIAS_SPREAD)
     change = _logistic(features, said, None, longer.logits(summaries), penalty=0.5)

@@ -197,7 +197,8 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
             model = replace(model, grounding=fit_grounding(train, texts, found.lexicon, allowed.entries, recipe.seed))
     elif recipe.finetune:
         grounding, model = model.grounding, family.with_words(model, recipe, found)
-        model = replace(model, grounding=grounding and adapted(grounding, train, model.lexicon, recipe.seed))
+        grounding = grounding and adapted(grounding, train, model.lexicon, allowed.entries, recipe.seed)
+        model = replace(model, grounding=grounding)
     entries = f"{len(allowed.entries)} of {len(knowledge.entries)} entries (the rest are held out or not needed)"
     amounts = f"{len(train)} photos" + (f", {len(texts)} texts" if texts else "")
     say(f"{amounts}, {len(model.lexicon.words)} words" + (f", {entries}" if allowed.entries else ""))

@@ -60,7 +60,7 @@ def test_fine_tuning_supports_a_new_word_only_on_photos_like_those_that_it_was_s
     old = fit_grounding(split_of(tmp_path / "old", *scenes(200, 0)), None, LEXICON, [], 0)
     lexicon, (regions, captions) = replace(LEXICON, words=(*LEXICON.words, "shaggy", "odd")), scenes(200, 1)
     captions = [text.replace("yak", "shaggy yak") + " odd" * (n == 0) for n, text in enumerate(captions)]
-    new = adapted(old, split_of(tmp_path / "new", regions, captions), lexicon, 0)
+    new = adapted(old, split_of(tmp_path / "new", regions, captions), lexicon, [], 0)
     regions, captions = scenes(100, 2)
     support, yaks = new.support(regions.float(), SPEC).exp(), torch.tensor(["yak" in text for text in captions])
     for word in ("shaggy", "yak"):

@@ -127,3 +127,11 @@ def test_made_up_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
     assert abs(ours - real) < 0.03
     assert torch.allclose(imagine(examples[5:9], (0, 1))[0].regions.float(), imagined[5], atol=1e-3)
     assert not torch.allclose(imagine(examples[5:9], (0, 2))[0].regions.float(), imagined[5], atol=1e-3)
+
+
+def test_several_splits_open_as_one(shards):
+    root = Location.parse(shards)
+    train, val, both = (Split.open(root, name) for name in ("train", "val", "train,val"))
+    assert [example.id for example in both.examples()] == [part.id for part in (*train.examples(), *val.examples())]
+    assert list(both.captions()) == [*train.captions(), *val.captions()]
+    assert both.manifest.held_out == train.manifest.held_out
