@@ -3,40 +3,26 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from torch import Tensor
-
-from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.nocrek import NocRekFamily
-from nocrek.captioning.plan import Draft, Plan
+from nocrek.captioning.plan import Batch, Draft, Plan
 from nocrek.captioning.pretrained import PretrainedFamily
 from nocrek.captioning.updown import UpDownFamily
 from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
-from nocrek.recognition.sightings import Sighting
-from nocrek.vision.photo import Photo
 
 
 class Family(Protocol):
-    """Plans and writes captions. `regions` are the photos' (photos, regions, width), in fp32 on the model's device."""
+    """Plans and writes captions."""
 
     title: str
     """Its name in messages."""
     takes_tags: bool
     """Whether it is told what a photo holds. If not, it retrieves its own words."""
 
-    def plan(
-        self,
-        model: Model,
-        photos: Sequence[Photo],
-        regions: Tensor,
-        sightings: Sequence[Sequence[Sighting]],
-        constraints: Constraints,
-    ) -> list[Plan]:
+    def plan(self, batch: Batch) -> list[Plan]:
         """Choose the entries that each photo's caption may and must say."""
 
-    def write(
-        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> Sequence[Draft | NocrekError]:
+    def write(self, batch: Batch, plans: Sequence[Plan]) -> Sequence[Draft | NocrekError]:
         """Write a sentence for each photo that keeps to its plan, or give the reason why it has none."""
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nocrek.captioning.constraints import Constraints
-from nocrek.captioning.plan import Draft, Plan
+from nocrek.captioning.plan import Batch, Draft, Plan
 from nocrek.captioning.planning import Planner
 from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.decoding.lexicon import UNKNOWN
@@ -16,8 +16,6 @@ from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.models.cached import CachedDecoder
 from nocrek.models.nocrek import CONFIDENT_SCORE, Prefix
-from nocrek.recognition.sightings import Sighting
-from nocrek.vision.photo import Photo
 
 # A word that must be said enters with at least this score, so that the sentence is planned around it.
 _CONSTRAINT_SCORE = 4.0
@@ -27,22 +25,13 @@ class NocRekFamily:
     title = "NOC-REK"
     takes_tags = False
 
-    def plan(
-        self,
-        model: Model,
-        photos: Sequence[Photo],
-        regions: Tensor,
-        sightings: Sequence[Sequence[Sighting]],
-        constraints: Constraints,
-    ) -> list[Plan]:
-        return Planner(model, regions, constraints).plans(sightings)
+    def plan(self, batch: Batch) -> list[Plan]:
+        return Planner(batch.model, batch.regions, batch.constraints).plans(batch.sightings)
 
-    def write(
-        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> Sequence[Draft | NocrekError]:
+    def write(self, batch: Batch, plans: Sequence[Plan]) -> Sequence[Draft | NocrekError]:
         return in_groups(
             [len(plan.forced) for plan in plans],
-            lambda group: _search(model, regions[group], [plans[photo] for photo in group], constraints),
+            lambda group: _search(batch.model, batch.regions[group], [plans[n] for n in group], batch.constraints),
         )
 
 

@@ -15,6 +15,7 @@ from nocrek.captioning.caption import Alternative, Caption
 from nocrek.captioning.constraints import Constraints, resolve
 from nocrek.captioning.families import family_of
 from nocrek.captioning.options import CaptionOptions
+from nocrek.captioning.plan import Batch
 from nocrek.captioning.pretrained import with_writer
 from nocrek.captioning.verdicts import corrected, verdicts_on, without
 from nocrek.common.hardware import pick_device, usable_cores
@@ -133,11 +134,11 @@ class Pipeline:
                 results[photo] = error
             photo.release()
         for rejected, sightings in by_rejected.items():
-            seen, allowed = list(sightings), without(rejected, constraints)
+            seen = list(sightings)
             regions = torch.stack([photo.regions for photo in seen]).to(self.device, torch.float32)
-            plans = self.family.plan(self.model, seen, regions, list(sightings.values()), allowed)
-            drafts = self.family.write(self.model, seen, regions, plans, allowed)
-            for photo, plan, draft in zip(seen, plans, drafts, strict=True):
+            batch = Batch(self.model, seen, regions, list(sightings.values()), without(rejected, constraints))
+            plans = self.family.plan(batch)
+            for photo, plan, draft in zip(seen, plans, self.family.write(batch, plans), strict=True):
                 results[photo] = draft if isinstance(draft, NocrekError) else plan.caption(draft, version)
         return [results[photo] for photo in photos]
 

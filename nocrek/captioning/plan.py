@@ -1,15 +1,21 @@
-"""What planning hands to writing, and what writing hands back."""
+"""What recognition hands to planning, what planning hands to writing, and what writing hands back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from nocrek.captioning.caption import Alternative, Candidate, Caption, Detection, Mention, Retrieved
+from nocrek.captioning.constraints import Constraints
 from nocrek.knowledge.entry import Entry, built_in_words, folded, is_namesake
 from nocrek.language.grammar import Usage, Wording
 from nocrek.language.words import Phrase, plural_of
+from nocrek.models.bundle import Model
 from nocrek.recognition.roles import Role, role_of
+from nocrek.recognition.sightings import Sighting
+from nocrek.vision.photo import Photo
 from nocrek.vocabulary.segment import Segment
 
 EITHER_FORM = (0, 1)
@@ -32,6 +38,17 @@ class Slot:
     """For an entry of the user's, its confidence and box. If the caption says such a slot, it has a mention."""
     found: bool = True
     """False for a required name that the photo does not bear out."""
+
+
+class Batch(NamedTuple):
+    """Photos that are planned and written together."""
+
+    model: Model
+    photos: Sequence[Photo]
+    regions: Tensor
+    """(photos, regions, width), in fp32 on the model's device."""
+    sightings: Sequence[Sequence[Sighting]]
+    constraints: Constraints
 
 
 class Draft(NamedTuple):

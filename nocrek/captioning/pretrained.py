@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from nocrek.captioning.caption import Alternative
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.nocrek import NocRekFamily
-from nocrek.captioning.plan import Draft, Plan, Slot
+from nocrek.captioning.plan import Batch, Draft, Plan, Slot
 from nocrek.common.hub import weights_digest
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import digest
@@ -23,7 +22,6 @@ from nocrek.language.word_lists import ABOUT_PRINT
 from nocrek.language.words import Phrase, article_for, holds, is_made_up, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.pretrained import Continuation, PretrainedWriter, open_writer
-from nocrek.recognition.sightings import Sighting
 from nocrek.vision.photo import Photo
 from nocrek.vision.spec import anchored
 
@@ -41,31 +39,22 @@ def with_writer(model: Model, checkpoint: str, device: torch.device) -> Model:
 class PretrainedFamily(NocRekFamily):
     title = "pretrained"
 
-    def plan(
-        self,
-        model: Model,
-        photos: Sequence[Photo],
-        regions: Tensor,
-        sightings: Sequence[Sequence[Sighting]],
-        constraints: Constraints,
-    ) -> list[Plan]:
+    def plan(self, batch: Batch) -> list[Plan]:
         """Plan as NOC-REK does, but force no built-in word: the writer knows those better than retrieval."""
-        plans = super().plan(model, photos, regions, sightings, constraints)
+        plans = super().plan(batch)
+        required = len(batch.constraints.entries)
         for plan in plans:
-            required = len(constraints.entries)
             for place, slot in enumerate(plan.slots[required:], required):
                 if slot.must_say and slot.entry and not slot.detection:
                     plan.slots[place] = replace(slot, must_say=None)
                     plan.forced.remove(slot.wording.singular)
         return plans
 
-    def write(
-        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> list[Draft | NocrekError]:
-        writer, drafts = open_writer(model.writer, regions.device), list[Draft | NocrekError]()
-        for photo, plan in zip(photos, plans, strict=True):
+    def write(self, batch: Batch, plans: Sequence[Plan]) -> list[Draft | NocrekError]:
+        writer, drafts = open_writer(batch.model.writer, batch.regions.device), list[Draft | NocrekError]()
+        for photo, plan in zip(batch.photos, plans, strict=True):
             try:
-                drafts.append(_draft(writer, photo, plan, constraints))
+                drafts.append(_draft(writer, photo, plan, batch.constraints))
             except NocrekError as error:
                 drafts.append(error)
             photo.release()
@@ -75,7 +64,7 @@ class PretrainedFamily(NocRekFamily):
 def _noun(slot: Slot, constraints: Constraints) -> str:
     """Choose the common noun that the writer reads in a slot's place."""
     if slot.entry is None:
-        return slot.wording.singular
+        return slot.segment.entries[slot.row].name
     role = constraints.vocabulary.role(constraints.vocabulary.row_of(slot.entry))
     if role.kind or not (role.is_name or is_made_up(slot.entry.name)):
         return role.kind or slot.entry.name

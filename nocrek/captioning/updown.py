@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from nocrek.captioning.caption import Detection
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.options import MAX_CONSTRAINTS
-from nocrek.captioning.plan import Draft, Plan, Slot, wording_of
+from nocrek.captioning.plan import Batch, Draft, Plan, Slot, wording_of
 from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.decoding.preferences import with_preferences
 from nocrek.errors import NocrekError
@@ -18,8 +17,7 @@ from nocrek.language.words import Phrase, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.updown import UpDownDecoder
 from nocrek.recognition.roles import role_of
-from nocrek.recognition.sightings import Sighting
-from nocrek.vision.photo import WHOLE, Photo
+from nocrek.vision.photo import WHOLE
 
 
 class _Classes:
@@ -40,15 +38,9 @@ class UpDownFamily:
     title = "UpDown"
     takes_tags = True
 
-    def plan(
-        self,
-        model: Model,
-        photos: Sequence[Photo],
-        regions: Tensor,
-        sightings: Sequence[Sequence[Sighting]],
-        constraints: Constraints,
-    ) -> list[Plan]:
+    def plan(self, batch: Batch) -> list[Plan]:
         """Give a slot to each required entry and novel tag that the model has no token for."""
+        model, constraints = batch.model, batch.constraints
         classes, decoding, required, plans = _Classes(model), model.settings.decoding, [], []
         for item in constraints.entries:
             if classes.token_of(item.spelt.forms[item.plural]):
@@ -59,7 +51,7 @@ class UpDownFamily:
             form = item.plural, item.plural
             required.append(Slot(wording_of(item.spelt), item.segment, 0, must_say=form, detection=told, found=False))
         room = min(decoding.tag_constraints, MAX_CONSTRAINTS - len(constraints.required))
-        for photo in photos:
+        for photo in batch.photos:
             plans.append(plan := Plan(list(required), list(constraints.required)))
             tags = photo.tags if constraints.tags is None else constraints.tags
             for row, count in _novel(tags, constraints, classes)[:room] if constraints.may_force else ():
@@ -69,9 +61,8 @@ class UpDownFamily:
                 plan.forced.append(entry.name)
         return plans
 
-    def write(
-        self, model: Model, photos: Sequence[Photo], regions: Tensor, plans: Sequence[Plan], constraints: Constraints
-    ) -> list[Draft]:
+    def write(self, batch: Batch, plans: Sequence[Plan]) -> list[Draft]:
+        model, regions, constraints = batch.model, batch.regions, batch.constraints
         classes, words = _Classes(model), model.lexicon.words
         known = [classes.tokens.get((words[token],), token) for token in constraints.word_tokens]
         known += filter(None, (classes.token_of(item.spelt.forms[item.plural]) for item in constraints.entries))

@@ -117,16 +117,16 @@ def _advance(totals: Tensor, constraints: Tensor, state_of: dict[int, int]) -> t
     # For each state, the scores of its candidates and their indices into (states, beam, size).
     candidates: list[list[tuple[Tensor, Tensor]]] = [[] for _ in range(states)]
     for mask, state in state_of.items():
-        own = totals[:, state]
+        of_state = totals[:, state]
         first = (state * beam + torch.arange(beam, device=totals.device))[:, None] * size
         for bit in range(constraints.shape[1]):
             if not mask >> bit & 1 and mask | 1 << bit in state_of:
                 tokens = constraints[:, bit, None].expand(-1, beam, -1)  # (photos, beam, alternatives)
                 repeated = (tokens[..., None] == tokens[..., None, :]).tril(-1).any(-1)
-                moving = own.gather(2, tokens).masked_fill(repeated, -torch.inf)
+                moving = of_state.gather(2, tokens).masked_fill(repeated, -torch.inf)
                 candidates[state_of[mask | 1 << bit]].append((moving.flatten(1), (first + tokens).flatten(1)))
-                own.scatter_(2, tokens, -torch.inf)
-        staying, index = own.flatten(1).topk(beam)
+                of_state.scatter_(2, tokens, -torch.inf)
+        staying, index = of_state.flatten(1).topk(beam)
         candidates[state].append((staying, state * beam * size + index))
     scores, indices = [], []
     for group in candidates:

@@ -40,13 +40,13 @@ def with_grammar(step: Step, lexicon: Lexicon, usages: Sequence[Sequence[Usage |
 
     `usages` has an item for each slot of each photo. None stands for an ordinary word, which has no rules here.
     """
-    if not any(usage for own in usages for usage in own):
+    if not any(usage for slots in usages for usage in slots):
         return step
     words, photos, entry_tokens = len(lexicon.words), len(usages), 2 * max(map(len, usages))
     may_follow = torch.ones(photos, words + entry_tokens, entry_tokens, dtype=torch.bool, device=device)
     is_name, leads = torch.zeros(2, photos, words + entry_tokens, dtype=torch.bool, device=device)
-    for photo, own in enumerate(usages):
-        for slot, usage in enumerate(own):
+    for photo, slots in enumerate(usages):
+        for slot, usage in enumerate(slots):
             for token, allowed in enumerate(_before(usage, lexicon) if usage else (), 2 * slot):
                 may_follow[photo, :, token] = False
                 may_follow[photo, allowed, token] = True
@@ -57,12 +57,12 @@ def with_grammar(step: Step, lexicon: Lexicon, usages: Sequence[Sequence[Usage |
 
     def ruled(history: Tensor, parents: Tensor) -> Tensor:
         log_probs, last = step(history, parents), history[..., -1]
-        own = log_probs[..., : words + entry_tokens]
-        own[..., words:].masked_fill_(~may_follow[rows, last], -torch.inf)
-        own.masked_fill_(is_name[rows, last][..., None] & not_after_name, -torch.inf)
+        spoken = log_probs[..., : words + entry_tokens]
+        spoken[..., words:].masked_fill_(~may_follow[rows, last], -torch.inf)
+        spoken.masked_fill_(is_name[rows, last][..., None] & not_after_name, -torch.inf)
         if history.shape[-1] == 2:  # The word after the first article.
             late = leads.any(1)[:, None, None] & ~leads[rows, last][..., None] & ~leads[:, None]
-            own -= _LATE_PENALTY * late
+            spoken -= _LATE_PENALTY * late
         return log_probs
 
     return ruled

@@ -36,14 +36,14 @@ class PhraseTokens:
 
     def merged(self, tokens: Sequence[int]) -> list[int]:
         """Replace each phrase's tokens with one: `start` plus the phrase's number."""
-        own = {token: self._start + number for number, token in enumerate(self._first)}
-        return [own.get(token, token) for token in tokens if token < self._start or token in own]
+        merged = {token: self._start + number for number, token in enumerate(self._first)}
+        return [merged.get(token, token) for token in tokens if token < self._start or token in merged]
 
     def extend(self, step: Step, device: torch.device) -> Step:
         """Return a step that has the phrases' tokens too. A phrase is said once, and whole."""
         if not self._words:
             return step
-        words, opening, bare = (torch.tensor(own, device=device) for own in (self._words, self._opening, self._bare))
+        words, opening, bare = (torch.tensor(part, device=device) for part in (self._words, self._opening, self._bare))
         as_word = torch.cat([torch.arange(self._start, device=device), words])
         tokens = self._start + torch.arange(len(words), device=device)
         determiners = torch.tensor(self._lexicon.tokens_of(DETERMINERS), dtype=torch.long, device=device)
@@ -53,15 +53,15 @@ class PhraseTokens:
         def extended(history: Tensor, parents: Tensor) -> Tensor:
             read = as_word[history]
             log_probs = step(read, parents)[..., : self._start]
-            own = log_probs[..., words].masked_fill(words == UNKNOWN, _LEAST_LOG_PROBABILITY)
+            next_words = log_probs[..., words].masked_fill(words == UNKNOWN, _LEAST_LOG_PROBABILITY)
             due = (history[..., -1:] + 1 == tokens) & ~opening
             inside = due.any(-1, keepdim=True)
             said = (history[..., None] == tokens).any(-2)
             misplaced = bare & torch.isin(read[..., -1:], determiners)
-            opened = own.masked_fill(~opening | inside | said | misplaced, -torch.inf)
-            own = torch.where(due, own.clamp(min=_LEAST_LOG_PROBABILITY), opened)
+            opened = next_words.masked_fill(~opening | inside | said | misplaced, -torch.inf)
+            next_words = torch.where(due, next_words.clamp(min=_LEAST_LOG_PROBABILITY), opened)
             # The model takes an unknown word for an adjective: "in Oslo water".
             barred = inside | ((read[..., -1:] == UNKNOWN) & not_after_name)
-            return torch.cat([log_probs.masked_fill(barred, -torch.inf), own], -1)
+            return torch.cat([log_probs.masked_fill(barred, -torch.inf), next_words], -1)
 
         return extended

@@ -59,10 +59,10 @@ def with_rules(
     """Return the step with -inf for each token that would break a rule. `runs` has an item for each photo."""
     never_last = [END, *lexicon.tokens_of(NEVER_LAST if guards else ())]
     common = [(UNKNOWN,), *((token, END) for token in never_last)]
-    longest = max(len(run) for own in (*runs, common) for run in own)
+    longest = max(len(run) for banned in (*runs, common) for run in banned)
     most = max(map(len, runs))
-    filled = [[*own, *common, *[(UNKNOWN,)] * (most - len(own))] for own in runs]
-    padded = [[(_ANY,) * (longest - len(run)) + run for run in own] for own in filled]
+    filled = [[*banned, *common, *[(UNKNOWN,)] * (most - len(banned))] for banned in runs]
+    padded = [[(_ANY,) * (longest - len(run)) + run for run in banned] for banned in filled]
     table = torch.tensor(padded, device=device)[:, None]  # (photos, 1, runs, longest)
     words = len(lexicon.words)
 

@@ -58,4 +58,6 @@ def likeliest(
 
 
 def _until_end(history: Tensor) -> list[list[list[int]]]:
-    return [[row[: row.index(END) + 1] if END in row else row for row in own] for own in history[..., 1:].tolist()]
+    return [
+        [row[: row.index(END) + 1] if END in row else row for row in samples] for samples in history[..., 1:].tolist()
+    ]

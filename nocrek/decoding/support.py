@@ -23,7 +23,9 @@ def support_penalties(support: Tensor, things: Tensor, lexicon: Lexicon, config:
     checked, details = torch.ones_like(support[0]), things.clone()
     checked[[END, *lexicon.everyday_tokens]] = 0
     details[lexicon.tokens_of((*COLOURS, *COUNTS))] = 1
-    swap, drop = ((math.log(own) - support).clamp(min=0) for own in (config.least_support, config.least_detail_support))
+    swap, drop = (
+        (math.log(least) - support).clamp(min=0) for least in (config.least_support, config.least_detail_support)
+    )
     return checked * torch.stack([config.doubt_penalty * swap, config.detail_penalty * details * drop])
 
 

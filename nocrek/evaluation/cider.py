@@ -90,7 +90,7 @@ class CiderD:
 
     def scores(self, captions: Groups, references: Groups) -> np.ndarray:
         """Score equally many captions of each photo, as (photos, captions). A good caption gets about 1."""
-        said, own, own_scale = self._vectors(captions)
+        said, weights, scale = self._vectors(captions)
         wanted, other, other_scale = self._vectors(references)
         # Pair each n-gram of a caption with the same one in each reference of its photo.
         keys = _within(wanted.hash, wanted.photo[wanted.sentence])
@@ -100,6 +100,6 @@ class CiderD:
         right = order[np.arange(len(left)) + np.repeat(end - np.cumsum(end - start), end - start)]
 
         gaps = said.length[said.sentence[left]] - wanted.length[wanted.sentence[right]]
-        terms = np.minimum(own[left], other[right]) * other[right] * own_scale[left] * other_scale[right]
+        terms = np.minimum(weights[left], other[right]) * other[right] * scale[left] * other_scale[right]
         totals = np.bincount(said.sentence[left], terms * np.exp(-(gaps**2) / (2 * _SIGMA**2)), len(said.length))
         return np.asarray(10 / _LONGEST * totals.reshape(len(captions), -1) / np.bincount(wanted.photo)[:, None])

@@ -23,7 +23,9 @@ class PerPhoto:
         cider, novel = 100 * self.cider[photos], self.positive[photos].any(1)
         means = {"CIDEr": cider.mean(), "F1": np.mean(self.f1_by_word(photos) or 0)}
         means |= {
-            key: own.mean() for key, own in (("CIDEr_novel", cider[novel]), ("CIDEr_known", cider[~novel])) if len(own)
+            key: part.mean()
+            for key, part in (("CIDEr_novel", cider[novel]), ("CIDEr_known", cider[~novel]))
+            if len(part)
         }
         if self.objects is not None:
             invented, named = self.objects[photos].T

@@ -72,7 +72,7 @@ def _pairs(files: Files, known: Files) -> dict[str, str]:
     levels = zip(*(file.split("/")[:-1] for file in by_name.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     within = {key: file.split("/", shared)[-1] for key, file in by_name.items()}
-    paired = [pair_photos(own, known) for own in (files, by_name)]
+    paired = [pair_photos(keys, known) for keys in (files, by_name)]
     return max(*paired, pair_photos(within, known) if any("/" in file for file in within.values()) else {}, key=len)
 
 

@@ -77,7 +77,7 @@ def score_captions(
         values["SPICE"] = _spice(wanted, said)
         scores["SPICE"] = 100 * float(values["SPICE"].mean())
     if any(truth.domain for truth in truths):
-        scores |= {f"{name}_by_domain": _by_group(own, domains) for name, own in values.items()}
+        scores |= {f"{name}_by_domain": _by_group(scored, domains) for name, scored in values.items()}
     scores |= {"intervals": each.intervals(bootstrap)} if bootstrap else {}
     novel = int(each.positive.any(1).sum())
     scores |= {"photos": len(results), "novel_photos": novel, "reference_photos": len(references)}
@@ -93,14 +93,16 @@ def _per_photo(
     cider: np.ndarray, truths: Sequence[Truth], captions: Sequence[str], held_out: HeldOutWords, objects: Objects
 ) -> PerPhoto:
     def mentioned(texts: Iterable[Sequence[str]]) -> np.ndarray:
-        return np.array([[mentions(own, forms) for forms in held_out.values()] for own in texts], bool)
+        return np.array([[mentions(group, forms) for forms in held_out.values()] for group in texts], bool)
 
     counts = None
     if objects.named({tag for truth in truths for tag in truth.tags}):  # Without boxes, CHAIR would count too many.
         counts = np.array(
-            [objects.count(text, it.captions, it.tags) for text, it in zip(captions, truths, strict=True)]
+            [objects.count(text, truth.captions, truth.tags) for text, truth in zip(captions, truths, strict=True)]
         )
-    return PerPhoto(cider, mentioned(it.captions for it in truths), mentioned([text] for text in captions), counts)
+    return PerPhoto(
+        cider, mentioned(truth.captions for truth in truths), mentioned([text] for text in captions), counts
+    )
 
 
 def _by_group(values: np.ndarray, groups: Mapping[str, np.ndarray]) -> dict[str, float]:

@@ -25,8 +25,10 @@ def caption_examples(
 
     from nocrek.data.boxes import tags_by_size
 
-    told = [{"detected": it.detected, "truth": tags_by_size(it), "none": []}[tags] for it in examples]
-    return pipeline.caption_regions(torch.stack([it.regions for it in examples]), force, told) if examples else []
+    if not examples:
+        return []
+    told = [{"detected": example.detected, "truth": tags_by_size(example), "none": []}[tags] for example in examples]
+    return pipeline.caption_regions(torch.stack([example.regions for example in examples]), force, told)
 
 
 def _shards_of_part(split: "Split", index: int, parts: int) -> "Iterator[list[Example]]":

@@ -75,7 +75,9 @@ class Bench:
         found: dict[str, Caption] = {}
         for shard in self.split.shards():
             examples = [example for example in shard if only is None or example.id in wanted]
-            found |= zip((it.id for it in examples), caption_examples(pipeline, examples, tags=tags), strict=True)
+            found |= zip(
+                (example.id for example in examples), caption_examples(pipeline, examples, tags=tags), strict=True
+            )
         return found
 
     def score(self, captions: Mapping[str, Caption], brief: bool = True) -> Scores:

@@ -30,7 +30,7 @@ class _Expansion:
             model.settings.extractor.require(split.manifest.extractor, split.folder)
             known = {name for name, _ in model.network.config.classes}
             drawn = drawn_features(split.examples(), split.manifest.extractor, _ALL)
-            self.boxes = {name: own for name, own in drawn.items() if name not in known}
+            self.boxes = {name: boxes for name, boxes in drawn.items() if name not in known}
             if not self.boxes:
                 raise NocrekError(
                     f"{split.folder}: has no boxes of novel classes; name other --examples or --knowledge"
@@ -41,8 +41,8 @@ class _Expansion:
         if not self.boxes:
             return bench.score(bench.captions(self._model, bench.knowledge(self._model), tags, **decoding))
         means = {
-            name: torch.stack(own)[torch.randperm(len(own), generator=generator)[:count]].mean(0)
-            for name, own in self.boxes.items()
+            name: torch.stack(boxes)[torch.randperm(len(boxes), generator=generator)[:count]].mean(0)
+            for name, boxes in self.boxes.items()
         }
         # A photo without a novel tag keeps its caption. The row without constraints decodes all, and so shows that.
         tagged = [key for key, truth in bench.truths.items() if means.keys() & truth.tags] if tags == "truth" else None
@@ -95,6 +95,6 @@ def examples(bench: Bench) -> Iterator[str]:
         for count in _COUNTS:
             runs = [overall(expansion.score("truth", count, seed)) for seed in range(bench.repeats)]
             columns = {key: [run[key] for run in runs] for key in runs[0]}
-            rows[str(count)] = {key: f"{fmean(own):.1f} ± {stdev(own):.1f}" for key, own in columns.items()}
-        available = ", ".join(f"{tag} {len(own)}" for tag, own in expansion.boxes.items())
+            rows[str(count)] = {key: f"{fmean(values):.1f} ± {stdev(values):.1f}" for key, values in columns.items()}
+        available = ", ".join(f"{tag} {len(boxes)}" for tag, boxes in expansion.boxes.items())
         yield markdown(f"CIDEr by examples: {name}", rows) + f"\nBoxes to draw from: {available}.\n"

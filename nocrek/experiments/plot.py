@@ -39,7 +39,7 @@ def plot_keys(vocabulary: Vocabulary, model: Model) -> bytes:
     figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.subplots()
     for kind, colour in _COLOURS.items():
-        chosen = points[[own == kind for own in kinds]]
+        chosen = points[[other == kind for other in kinds]]
         axes.scatter(chosen[:, 0], chosen[:, 1], s=6, color=colour, label=kind)
     for name, kind, (x, y) in zip(names, kinds, points, strict=True):
         weight = "bold" if kind == "held out" else "normal"

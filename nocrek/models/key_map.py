@@ -40,13 +40,13 @@ def fit_key_map(photos: Tensor, named: Sequence[Sequence[int]], keys: Tensor) ->
 
     Returns `key_map` and `key_spread`, scaled so that the scores of a typical entry have a spread of 1.
     """
-    counts = Counter(row for own in named for row in own)
+    counts = Counter(row for mentioned in named for row in mentioned)
     telling = {row: count for row, count in counts.items() if count < len(photos)}
     if not telling or (photos == photos[0]).all():  # Nothing to fit, so step 1 alone scores the entries.
         return torch.zeros(photos.shape[1], keys.shape[1]), torch.zeros(keys.shape[1], keys.shape[1])
     least = min(_LEAST_PHOTOS, max(telling.values()))  # A trial run may have very few photos.
     rows = sorted(row for row, count in telling.items() if count >= least)
-    shown = torch.tensor([[row in own for row in rows] for own in map(set, named)]).float()
+    shown = torch.tensor([[row in mentioned for row in rows] for mentioned in map(set, named)]).float()
     # Standardised, or "man" would outweigh a hundred rarer words.
     shown, centred = (shown - shown.mean(0)) / shown.std(0), photos - photos.mean(0)
     classifiers = _ridge(centred, shown, _PHOTO_RIDGE * centred.square().sum(0).mean())

@@ -33,8 +33,8 @@ def deferred_hungarian_loss(
     no_object = logits.shape[-1] - 1
     present = logits.new_ones(logits.shape[:2], dtype=torch.bool) if present is None else present
     wanted = np.full((len(targets), max(map(len, targets))), no_object)
-    for photo, own in enumerate(targets):
-        wanted[photo, : len(own)] = own
+    for photo, rows in enumerate(targets):
+        wanted[photo, : len(rows)] = rows
     columns = torch.from_numpy(wanted).to(logits.device)[:, None].expand(-1, logits.shape[1], -1)
     # A region that takes a target stops paying for "no object", so this matching minimises the loss itself.
     costs = (no_object_weight * log_probs[..., -1:] - log_probs.gather(-1, columns)).detach().cpu().numpy()
@@ -42,8 +42,8 @@ def deferred_hungarian_loss(
 
     def losses() -> Tensor:
         classes = np.full(logits.shape[:2], no_object)
-        for photo, own in enumerate(targets):
-            regions, places = linear_sum_assignment(costs[photo, : counts[photo], : len(own)])
+        for photo, rows in enumerate(targets):
+            regions, places = linear_sum_assignment(costs[photo, : counts[photo], : len(rows)])
             classes[photo, regions] = wanted[photo, places]
         matched = torch.from_numpy(classes).to(logits.device)
         weights = torch.where(matched == no_object, no_object_weight, 1.0) * present

@@ -229,7 +229,7 @@ class NocRek(nn.Module):
         states = self.head_norm(gelu(self.head(states)))
         with self._products(states):
             words = self._word_output(states, self.word_table.weight, self.word_bias)
-        first, replaced = (own[:, None].expand(-1, states.shape[1], -1) for own in (outputs.first, outputs.replaced))
+        first, replaced = (ids[:, None].expand(-1, states.shape[1], -1) for ids in (outputs.first, outputs.replaced))
         entries = words.gather(2, first) + states @ outputs.vectors.mT + outputs.biases[:, None]
         blocks = torch.where(replaced == UNKNOWN, 0, -torch.inf)
         return torch.cat([words.float(), entries.float()], -1).scatter_add_(2, replaced, blocks)

@@ -48,12 +48,12 @@ class Layer(nn.Module):
     def load_bert(self, weights: Mapping[str, Tensor], index: int) -> None:
         """Copy layer `index` from the state dict of a BertModel."""
         layer = f"encoder.layer.{index}"
-        own = {}
+        renamed = {}
         for kind in ("weight", "bias"):
             parts = [weights[f"{layer}.attention.self.{part}.{kind}"] for part in ("query", "key", "value")]
-            own[f"qkv.{kind}"] = torch.cat(parts)
-            own |= {f"{name}.{kind}": weights[f"{layer}.{bert}.{kind}"] for name, bert in _BERT_NAMES.items()}
-        self.load_state_dict(own)
+            renamed[f"qkv.{kind}"] = torch.cat(parts)
+            renamed |= {f"{name}.{kind}": weights[f"{layer}.{bert}.{kind}"] for name, bert in _BERT_NAMES.items()}
+        self.load_state_dict(renamed)
 
     def _by_head(self, qkv: Tensor) -> list[Tensor]:
         """Split (photos, n, 3 * width) into queries, keys and values, each (photos, heads, n, head width)."""

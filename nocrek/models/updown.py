@@ -77,11 +77,11 @@ class UpDown(nn.Module):
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the input embeddings, output embeddings and biases (the paper's U, M and b) of words and classes."""
-        own = self.embedding.weight, self.output.weight, self.output.bias
+        words = self.embedding.weight, self.output.weight, self.output.bias
         if not self.config.classes:
-            return own
+            return words
         inputs, outputs = self.converted(self.class_keys)
-        return torch.cat([own[0], inputs]), torch.cat([own[1], outputs]), torch.cat([own[2], self.class_bias])
+        return torch.cat([words[0], inputs]), torch.cat([words[1], outputs]), torch.cat([words[2], self.class_bias])
 
     def remember(self, regions: Tensor) -> Memory:
         width, present = self.config.key_width, regions.any(-1)
