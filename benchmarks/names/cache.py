@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from nocrek.recognition.networks import Networks, Objects
+from nocrek.vision.networks import Networks, Objects
 from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
 

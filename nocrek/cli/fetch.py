@@ -64,7 +64,7 @@ def _load_encoders(spec: "ExtractorSpec", keys: "KeySpec") -> None:
 
 def _load_for_model(model: str | None) -> None:
     from nocrek.models.bundle import read_settings
-    from nocrek.recognition.networks import DESCRIBER, DETECTOR, fetch_networks
+    from nocrek.vision.networks import DESCRIBER, DETECTOR, fetch_networks
     from nocrek.vocabulary.encoder import has_second_look
 
     settings = read_settings(model)

@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 
 from nocrek.photos.files import photos_in
 from nocrek.photos.images import load_image
-from nocrek.recognition.networks import CROP_SIDE, DESCRIBER, DETECTOR, STATISTICS, Networks, squashed
 from nocrek.vision.calibration import statistics
+from nocrek.vision.networks import CROP_SIDE, DESCRIBER, DETECTOR, STATISTICS, Networks, squashed
 
 _SAMPLES, _SIDE = 16, 448
 

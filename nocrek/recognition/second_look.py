@@ -9,9 +9,9 @@ from torch import Tensor
 from nocrek.knowledge.entry import digest
 from nocrek.language.word_lists import MASS_NOUNS
 from nocrek.recognition.appearance import Individual
-from nocrek.recognition.networks import CROP_SIDE, DETECTOR_SIDE, Networks, Objects, squashed
 from nocrek.recognition.views import ExampleViews, View, blur_of, colour_histogram, small_picture
 from nocrek.vision.extractors import Extractor
+from nocrek.vision.networks import CROP_SIDE, DETECTOR_SIDE, Networks, Objects, squashed
 from nocrek.vision.photo import Box, Photo
 from nocrek.vision.regions import overlaps
 

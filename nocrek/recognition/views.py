@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from nocrek.recognition.networks import CROP_SIDE
 from nocrek.recognition.prints import Print
+from nocrek.vision.networks import CROP_SIDE
 
 _PICTURE_SIDE = 320
 _MOST_BLUR = 2

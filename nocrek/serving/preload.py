@@ -29,7 +29,7 @@ def _load(model: str, writer: str, knowledge: str, device: str) -> None:
     from nocrek.common.hardware import hide_gpus
     from nocrek.knowledge.entry import Entry
     from nocrek.knowledge.entry_table import EntryTable
-    from nocrek.recognition.networks import fetch_networks
+    from nocrek.vision.networks import fetch_networks
     from nocrek.vocabulary.embedding import embed_entries
     from nocrek.vocabulary.sync import cache_keys
 

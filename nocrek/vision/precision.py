@@ -25,7 +25,6 @@ def chosen_precision(asked: str, spec: ExtractorSpec, device: torch.device) -> s
         raise NocrekError(f"{VARIABLE}=int8 is for {ExtractorSpec.checkpoint} on a CPU; use auto")
     if asked != "auto":
         return asked
-    # AVX-512 multiplies twice as fast in int8 as in bf16. Only AMX makes bf16 the faster.
-    if calibrated and not (has_bf16(device) and torch.cpu.get_capabilities().get("amx_bf16")):
+    if calibrated:  # With AMX too, int8 is twice as fast as bf16.
         return "int8"
     return "bf16" if has_bf16(device) else "fp32"

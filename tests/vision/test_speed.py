@@ -91,7 +91,7 @@ def test_the_precision_follows_the_hardware_and_the_checkpoint(monkeypatch):
     for flags, expected in (
         ([], ["int8", "fp32"]),
         (["avx512_bf16"], ["int8", "bf16"]),
-        (["avx512_bf16", "amx_bf16"], ["bf16", "bf16"]),
+        (["avx512_bf16", "amx_bf16"], ["int8", "bf16"]),
     ):
         monkeypatch.setattr(torch.cpu, "get_capabilities", dict.fromkeys(flags, True).copy)
         assert [precision.chosen_precision("auto", spec, CPU) for spec in (default, other)] == expected
