@@ -4,7 +4,6 @@ import io
 from dataclasses import dataclass
 from functools import lru_cache
 
-import cv2
 import numpy as np
 import safetensors.torch
 import torch
@@ -64,6 +63,8 @@ class ExampleViews:
 
 def colour_histogram(crop: Image.Image) -> Tensor:
     """Return the square roots of a soft histogram, so that the cosine of two is their Bhattacharyya coefficient."""
+    import cv2  # Here, so that a caption with nothing taught does not wait for it.
+
     lab = cv2.cvtColor(np.asarray(crop.resize((_HISTOGRAM_SIDE, _HISTOGRAM_SIDE))), cv2.COLOR_RGB2LAB)
     distances = torch.cdist(torch.from_numpy(lab).flatten(0, 1) / _BIN_WIDTHS, _BINS / _BIN_WIDTHS)
     counts = _FALLOFF.outer(_FALLOFF).flatten() @ (-distances.square() / 2).softmax(1)
