@@ -6,6 +6,7 @@ opening, so each stands where its thing does, and the writer never sees or guess
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -21,7 +22,7 @@ from nocrek.language.sentences import counted, insertions, listed, whole_part, w
 from nocrek.language.word_lists import ABOUT_PRINT
 from nocrek.language.words import Phrase, article_for, holds, is_made_up, split_words
 from nocrek.models.bundle import Model
-from nocrek.models.pretrained import Continuation, PretrainedWriter, open_writer
+from nocrek.models.pretrained import Continuation, PretrainedWriter, Prompt, open_writer, reduced
 from nocrek.vision.photo import Photo
 from nocrek.vision.spec import anchored
 
@@ -51,14 +52,19 @@ class PretrainedFamily(NocRekFamily):
         return plans
 
     def write(self, batch: Batch, plans: Sequence[Plan]) -> list[Draft | NocrekError]:
-        writer, drafts = open_writer(batch.model.writer, batch.regions.device), list[Draft | NocrekError]()
-        for photo, plan in zip(batch.photos, plans, strict=True):
+        writer, constraints = open_writer(batch.model.writer, batch.regions.device), batch.constraints
+        drafts, begun = dict[int, Draft | NocrekError](), dict[int, _Begun]()
+        for place, (photo, plan) in enumerate(zip(batch.photos, plans, strict=True)):
             try:
-                drafts.append(_draft(writer, photo, plan, batch.constraints))
+                begun[place] = _begin(photo, plan, constraints)
             except NocrekError as error:
-                drafts.append(error)
+                drafts[place] = error
             photo.release()
-        return drafts
+        prompts = [start.prompt for start in begun.values()]
+        written = writer.continuations(prompts, constraints.forbidden, constraints.alternatives or 1)
+        for place, continuations in zip(begun, written, strict=True):
+            drafts[place] = _draft(writer, begun[place], continuations, constraints)
+        return [drafts[place] for place in range(len(plans))]
 
 
 def _noun(slot: Slot, constraints: Constraints) -> str:
@@ -85,7 +91,15 @@ def _subject(slots: dict[int, Slot]) -> Draft:
     return Draft(text, spans)
 
 
-def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Constraints) -> Draft:
+class _Begun(NamedTuple):
+    prompt: Prompt
+    subject: Draft
+    """The names that take the place of the prompt's opening."""
+    words: list[str]
+    """The required words that the subject lacks."""
+
+
+def _begin(photo: Photo, plan: Plan, constraints: Constraints) -> _Begun:
     if photo.load is None:
         raise NocrekError("a pretrained writer needs a photo's pixels, and prepared features have none")
     forced = {place: slot for place, slot in enumerate(plan.slots) if slot.must_say}
@@ -96,6 +110,12 @@ def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Cons
     opening = counted(nouns * 2 if plural and len(nouns) == 1 else nouns) if nouns else "a"
     subject = _subject(slots) if slots else Draft("", {})
     words = [word for word in constraints.required if not holds(split_words(subject.text), [split_words(word)])]
+    request = f"Use the words: {', '.join(words)}." if words else ""
+    return _Begun(Prompt(reduced(photo.crop()), opening, request, bool(slots)), subject, words)
+
+
+def _draft(writer: PretrainedWriter, begun: _Begun, written: Sequence[Continuation], constraints: Constraints) -> Draft:
+    (_, opening, _, has_subject), subject, words = begun
     banned = constraints.forbidden
 
     def is_bad(said: Phrase) -> bool:
@@ -103,11 +123,11 @@ def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Cons
 
     def finish(written: Continuation) -> str:
         """Keep what is whole and allowed of the writer's sentence, and add the required words that it lacks."""
-        text, is_whole = without_names(written.text if slots else opening + written.text)
-        text = opening + text if slots else text
+        text, is_whole = without_names(written.text if has_subject else opening + written.text)
+        text = opening + text if has_subject else text
         part = whole_part(text, lambda said: is_bad(said[len(split_words(opening)) :]), written.finished and is_whole)
         # With no subject, the opening is an article, which may have become "an".
-        start, sentence = (len(opening), part or opening) if slots else (0, part or "a picture")
+        start, sentence = (len(opening), part or opening) if has_subject else (0, part or "a picture")
         for word in words:
             if not holds(split_words(sentence[start:]), [split_words(word)]):
                 said = [other for other in words if other in sentence]
@@ -115,8 +135,6 @@ def _draft(writer: PretrainedWriter, photo: Photo, plan: Plan, constraints: Cons
                 sentence = ways[writer.most_fluent(ways)]
         return subject.text + sentence[start:]
 
-    request = f"Use the words: {', '.join(words)}." if words else ""
-    written = writer.continuations(photo.crop(), opening, request, bool(slots), banned, constraints.alternatives or 1)
     different: dict[str, Alternative] = {}
     for continuation in written:
         different.setdefault(text := finish(continuation), Alternative(text, round(continuation.score, 3)))

@@ -15,6 +15,7 @@ _RUNTIME = "com.microsoft"
 _BLOCK = 32  # It divides a head's width, so that no rotation mixes heads.
 _ROTATION = (hadamard(_BLOCK) / _BLOCK**0.5).astype(np.float32)
 _EPSILON = 1e-6
+_FLOAT = onnx.TensorProto.FLOAT
 _TWIN_COSINES = {1: 0.997, 4: 0.95}
 """By layer: how alike a text's tokens must be to be run as one. Most such tokens are padding."""
 
@@ -99,14 +100,28 @@ class _Graph:
         first, second = self._evened(f"{name}.mlp.fc1"), self._evened(f"{name}.mlp.fc2", centred=False)
         x = self.op(activation, self._normed_product(residual, f"{name}.layer_norm2", first), domain=_RUNTIME)
         x = self._rotate(self.op("Mul", x, 1 / second.spread), len(second.spread))
-        # Here a few tokens are far larger than the rest, so each token gets a scale of its own.
+        # Here a few tokens are far larger than the rest.
+        return self.op("Add", residual, self.op("Add", self._product_by_token(x, second.matrix), second.bias))
+
+    def _product_by_token(self, x: str, matrix: np.ndarray) -> str:
+        """Multiply x (1, tokens, inputs) by a matrix in int8, with a scale for each token."""
         highest, lowest = (self.op(kind, x, axes=[-1]) for kind in ("ReduceMax", "ReduceMin"))
-        step = self.op("Mul", self.op("Max", highest, self.op("Neg", lowest)), np.array(1 / 127))
+        step = self.op("Mul", self.op("Max", highest, self.op("Neg", lowest), np.array(1e-12)), np.array(1 / 127))
         steps, zero = self.op("Reshape", step, np.array([-1])), np.array(128, np.uint8)
         x = self.op("QuantizeLinear", x, steps, self.op("Expand", zero, self.op("Shape", steps)), axis=1)
-        integers, scale = to_int8(second.matrix)
+        integers, scale = to_int8(matrix)
         product = self.op("MatMulIntegerToFloat", x, integers, np.array(1.0), scale, zero, domain=_RUNTIME)
-        return self.op("Add", residual, self.op("Add", self.op("Mul", product, step), second.bias))
+        return self.op("Mul", product, step)
+
+    def rotated_linear(self, x: str, *names: str) -> str:
+        """Join linear layers without a bias that read x, as (1, tokens, outputs). This needs no statistics."""
+        matrix = np.concatenate([self.weights(f"{name}.weight") for name in names])
+        return self._product_by_token(self._rotate(x, matrix.shape[1]), _rotated(matrix).T)
+
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> list[str]:
+        parts = [f"{x}part{number}" for number in range(len(sizes))]
+        self.nodes.append(helper.make_node("Split", [x, self._constant(np.array(sizes))], parts, axis=axis))
+        return parts
 
     def last_token(self, x: str) -> str:
         return self.op("Gather", x, np.array([-1]), axis=-2)
@@ -144,18 +159,17 @@ class _Graph:
         first.matrix[last] = _rotated(first.matrix[last] / second.spread)
         first.bias[last] = _rotated((first.bias[last] - second.mean) / second.spread)
         qkv = self._normed_product(x, f"{name}.layer_norm1", first)
-        queries, keys, values = (f"{qkv}{part}" for part in "qkv")
-        self.nodes.append(helper.make_node("Split", [qkv], [queries, keys, values], axis=-1))
+        queries, keys, values = self.split(qkv, [len(second.mean)] * 3, -1)
         if only_last:
             x, queries, bias = (self.last_token(value) for value in (x, queries, bias))
         mixed = self.op("MultiHeadAttention", queries, keys, values, "", "", bias, num_heads=heads, domain=_RUNTIME)
         return self.op("Add", x, self._product(mixed, second))
 
-    def serialised(self, kind: int, shape: Sequence[int | str], output: str) -> bytes:
-        """Close the graph, whose one input has this kind and shape."""
-        given = helper.make_tensor_value_info("input", kind, shape)
-        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        whole = helper.make_graph(self.nodes, "nocrek", [given], [result], self.constants)
+    def serialised(self, inputs: Mapping[str, Sequence[int | str | None]], *outputs: str, kind: int = _FLOAT) -> bytes:
+        """Close the graph, whose inputs have these names and shapes."""
+        given = [helper.make_tensor_value_info(name, kind, shape) for name, shape in inputs.items()]
+        results = [helper.make_tensor_value_info(name, _FLOAT, None) for name in outputs]
+        whole = helper.make_graph(self.nodes, "nocrek", given, results, self.constants)
         versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
         return bytes(helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString())
 
@@ -190,14 +204,14 @@ def siglip_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: 
         x = graph.mlp(graph.attention(x, name, heads), name)
     regions = graph.pooled(graph.norm(x, "post_layernorm"), heads, cells)
     size = kernel.shape[2] * round(cells.shape[1] ** 0.5)
-    return graph.serialised(onnx.TensorProto.FLOAT, [1, 3, size, size], regions)
+    return graph.serialised({"input": [1, 3, size, size]}, regions)
 
 
 def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int) -> bytes:
     """Build the graph from a padded text's tokens (1, length) to its vector (width,), not yet normalised."""
     graph, positions = _Graph(weights, statistics), weights("embeddings.position_embedding.weight")
     x = graph.op("Gather", weights("embeddings.token_embedding.weight").astype(np.float16), "input")
-    x = graph.op("Add", graph.op("Cast", x, to=onnx.TensorProto.FLOAT), positions)
+    x = graph.op("Add", graph.op("Cast", x, to=_FLOAT), positions)
     sizes: str | np.ndarray = np.ones((1, len(positions)))
     bias = ""
     for number, name in enumerate(graph.layer_names):
@@ -206,7 +220,8 @@ def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: in
             x, sizes, bias = graph.without_twins(x, sizes, _TWIN_COSINES[number])
         x = graph.mlp(x, name)
     x = graph.linear(graph.norm(x, "final_layer_norm"), "head")
-    return graph.serialised(onnx.TensorProto.INT64, [1, len(positions)], graph.op("Reshape", x, np.array([-1])))
+    x = graph.op("Reshape", x, np.array([-1]))
+    return graph.serialised({"input": [1, len(positions)]}, x, kind=onnx.TensorProto.INT64)
 
 
 def layers_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int, activation: str) -> bytes:
@@ -218,4 +233,48 @@ def layers_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: 
     for name in graph.layer_names:
         x = graph.mlp(graph.attention(x, name, heads), name, activation)
     width = len(weights("encoder.layers.0.layer_norm1.bias"))
-    return graph.serialised(onnx.TensorProto.FLOAT, [1, "tokens", width], x)
+    return graph.serialised({"input": [1, "tokens", width]}, x)
+
+
+def llama_graph(weights: Weights, config: Mapping[str, Any]) -> bytes:
+    """Build the graph of a Llama's layers, for one step of a batch of texts.
+
+    It takes the new tokens (texts, new, width), their rotary cosines and sines, the attention's bias, and each layer's
+    cached keys and values. It returns the tokens, and the caches with theirs appended.
+    """
+    graph, heads, groups = _Graph(weights, {}), config["num_attention_heads"], config["num_key_value_heads"]
+    head_width, shape = config["head_dim"], graph.op("Shape", "input")
+    by_head = graph.op("Concat", graph.op("Shape", "input", end=2), np.array([-1, head_width]), axis=0)
+    half_turn = np.kron([[0.0, 1.0], [-1.0, 0.0]], np.eye(head_width // 2))
+    # The heads that share keys are run as one head with more queries.
+    bias = graph.op("Tile", "bias", np.array([1, 1, heads // groups, 1]))
+    x, caches = graph.op("Reshape", "input", np.array([1, -1, config["hidden_size"]])), {}
+
+    def normed(x: str, name: str) -> str:
+        return graph.op("SimplifiedLayerNormalization", x, weights(f"{name}.weight"), epsilon=config["rms_norm_eps"])
+
+    def attention(x: str, name: str, number: int) -> str:
+        qkv = graph.op("Reshape", graph.rotated_linear(x, *(f"{name}.{part}_proj" for part in "qkv")), by_head)
+        both, values = graph.split(graph.op("Transpose", qkv, perm=[0, 2, 1, 3]), [heads + groups, groups], 1)
+        turned = graph.op("Mul", graph.op("MatMul", both, half_turn), "sines")
+        queries, keys = graph.split(graph.op("Add", graph.op("Mul", both, "cosines"), turned), [heads, groups], 1)
+        keys = caches[f"keys{number}"] = graph.op("Concat", f"keys{number}", keys, axis=2)
+        values = caches[f"values{number}"] = graph.op("Concat", f"values{number}", values, axis=2)
+        queries = graph.op("Reshape", queries, np.array([0, groups, -1, head_width]))
+        scores = graph.op("FusedMatMul", queries, keys, transB=1, alpha=head_width**-0.5, domain=_RUNTIME)
+        mixed = graph.op("MatMul", graph.op("Softmax", graph.op("Add", scores, bias), axis=-1), values)
+        mixed = graph.op("Reshape", mixed, np.array([0, heads, -1, head_width]))
+        return graph.rotated_linear(graph.op("Transpose", mixed, perm=[0, 2, 1, 3]), f"{name}.o_proj")
+
+    def mlp(x: str, name: str) -> str:
+        both = graph.rotated_linear(x, f"{name}.gate_proj", f"{name}.up_proj")
+        gate, up = graph.split(both, [config["intermediate_size"]] * 2, -1)
+        silu = graph.op("QuickGelu", gate, alpha=1.0, domain=_RUNTIME)
+        return graph.rotated_linear(graph.op("Mul", silu, up), f"{name}.down_proj")
+
+    for number in range(config["num_hidden_layers"]):
+        name = f"layers.{number}"
+        x = graph.op("Add", x, attention(normed(x, f"{name}.input_layernorm"), f"{name}.self_attn", number))
+        x = graph.op("Add", x, mlp(normed(x, f"{name}.post_attention_layernorm"), f"{name}.mlp"))
+    inputs = {"input": [None] * 3} | {name: [None] * 4 for name in ("cosines", "sines", "bias", *caches)}
+    return graph.serialised(inputs, graph.op("Reshape", x, shape), *caches.values())

@@ -13,9 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
+from nocrek.common.hardware import usable_cores
 from nocrek.common.hub import file_of
 from nocrek.vision.spec import ExtractorSpec
 
@@ -61,8 +63,8 @@ class GraphSource:
             return target
         found = load_file(self.statistics)
         statistics = {key.removeprefix(self.prefix): found[key] for key in found if key.startswith(self.prefix)}
-        with safe_open(weights, "numpy") as file:
-            graph = self.build(lambda key: file.get_tensor(self.prefix + key), statistics)
+        with safe_open(weights, "pt") as file:  # NumPy has no bf16.
+            graph = self.build(lambda key: file.get_tensor(self.prefix + key).float().numpy(), statistics)
         with suppress(OSError):  # The cache is read-only, or another process was quicker.
             _store(graph, target)
         return target if target.exists() else graph
@@ -94,6 +96,11 @@ class Int8Graph:
                 self._sessions[threads] = session
             return self._sessions[threads]
 
+    def run(self, inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        """Run the graph once, on all cores."""
+        arrays = {name: tensor.contiguous().numpy() for name, tensor in inputs.items()}
+        return [torch.from_numpy(output) for output in self._session(usable_cores()).run(None, arrays)]
+
     def embed(self, inputs: np.ndarray, threads: int) -> np.ndarray:
         """Run each of the inputs by itself, so that its result does not depend on the others."""
         # An input for each core is faster than all cores on each input.
@@ -101,6 +108,20 @@ class Int8Graph:
         session = self._session(1 if apart else threads)
         with ThreadPoolExecutor(threads if apart else 1) as pool:
             return np.stack(list(pool.map(lambda one: session.run(None, {"input": one[None]})[0], inputs)))
+
+
+class Int8Layers(torch.nn.Module):
+    """Takes the place of the encoder in one of transformers' vision models."""
+
+    def __init__(self, source: GraphSource) -> None:
+        super().__init__()
+        self._graph = Int8Graph(source)
+
+    def forward(self, inputs_embeds: torch.Tensor, **_: Any) -> Any:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy(), usable_cores())[:, 0])
+        return BaseModelOutput(last_hidden_state=tokens)
 
 
 class Int8Tower(Int8Graph):

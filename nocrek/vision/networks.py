@@ -14,9 +14,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.common.hardware import usable_cores
 from nocrek.common.hub import fetch_tokenizer, fetch_weights, load_pretrained
-from nocrek.vision.int8 import GraphSource, Int8Graph
+from nocrek.vision.int8 import GraphSource, Int8Layers
 
 if TYPE_CHECKING:
     from nocrek.vision.graph import Weights
@@ -78,18 +77,8 @@ def _build(checkpoint: str, weights: "Weights", statistics: dict[str, np.ndarray
     return layers_graph(partial(_dino_weight, weights), statistics, 6, "FastGelu")
 
 
-class _Int8Layers(torch.nn.Module):
-    """Takes the place of a transformers encoder."""
-
-    def __init__(self, checkpoint: str, prefix: str) -> None:
-        super().__init__()
-        self._graph = Int8Graph(GraphSource(checkpoint, prefix, STATISTICS[checkpoint], partial(_build, checkpoint)))
-
-    def forward(self, inputs_embeds: Tensor, **_: Any) -> Any:
-        from transformers.modeling_outputs import BaseModelOutput
-
-        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy(), usable_cores())[:, 0])
-        return BaseModelOutput(last_hidden_state=tokens)
+def _int8_layers(checkpoint: str, prefix: str) -> Int8Layers:
+    return Int8Layers(GraphSource(checkpoint, prefix, STATISTICS[checkpoint], partial(_build, checkpoint)))
 
 
 def fetch_networks() -> None:
@@ -111,14 +100,14 @@ class Networks:
     def detector(self) -> Any:
         detector = load_pretrained("OwlViTForObjectDetection", DETECTOR, dtype=torch.float32)
         if self._int8:
-            detector.owlvit.vision_model.encoder = _Int8Layers(DETECTOR, "owlvit.vision_model.")
+            detector.owlvit.vision_model.encoder = _int8_layers(DETECTOR, "owlvit.vision_model.")
         return detector.to(self._device).eval()
 
     @cached_property
     def describer(self) -> Any:
         describer = load_pretrained("Dinov2Model", DESCRIBER, dtype=torch.float32)
         if self._int8:
-            describer.encoder = _Int8Layers(DESCRIBER, "")
+            describer.encoder = _int8_layers(DESCRIBER, "")
         return describer.to(self._device).eval()
 
     @cached_property

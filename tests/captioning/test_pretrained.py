@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import skimage
+import torch
 from PIL import Image
 from test_planning import LARGE, LUNA, MAX, MEDIUM, SMALL, TOM, pipeline, seen, vector, words  # noqa: F401
 
@@ -12,16 +13,18 @@ from nocrek import Captioner, NocrekError
 from nocrek.captioning import pretrained
 from nocrek.captioning.options import CaptionOptions
 from nocrek.language.sentences import whole_part
-from nocrek.models.pretrained import Continuation
+from nocrek.models.pretrained import Continuation, Prompt
 from nocrek.vision.photo import Photo
+
+PHOTOS, SMOLVLM = Path(skimage.__file__).with_name("data"), "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @pytest.fixture
 def write(pipeline, monkeypatch):  # noqa: F811
     class Scripted:
-        def continuations(self, image, opening, *_):
-            self.opening = opening
-            return [Continuation(self.text, self.text[-1] != "~", -1.0)]
+        def continuations(self, prompts, *_):
+            self.opening = prompts and prompts[0].opening
+            return [[Continuation(self.text, self.text[-1] != "~", -1.0)] for _ in prompts]
 
         def most_fluent(self, sentences):
             return 0
@@ -90,8 +93,27 @@ def test_a_checkpoint_that_cannot_write_is_refused_at_once(tiny_checkpoints):
 
 @pytest.mark.slow
 def test_a_real_writer_says_the_subject_and_a_required_name():
-    captioner = Captioner(writer="HuggingFaceTB/SmolVLM-256M-Instruct")
-    result = captioner.caption(Path(skimage.__file__).with_name("data") / "chelsea.png", require=["ZX-9"])
+    captioner = Captioner(writer=SMOLVLM)
+    result = captioner.caption(PHOTOS / "chelsea.png", require=["ZX-9"])
     assert {"cat", "ZX-9"} <= set(result.caption.split())
     assert result.caption.replace("ZX-9", "").islower()
     pretrained.open_writer.cache_clear()
+
+
+@pytest.mark.slow
+def test_the_int8_writer_reads_a_batch_as_plain_transformers_reads_each_photo(monkeypatch):
+    def written(precision, batches, count=1):
+        monkeypatch.setenv("NOCREK_ENCODER", precision)
+        writer = pretrained.PretrainedWriter(SMOLVLM, torch.device("cpu"))
+        return [ways for batch in batches for ways in writer.continuations(batch, [("orange",)], count)]
+
+    cat, cup = (Image.open(PHOTOS / name) for name in ("chelsea.png", "coffee.png"))
+    prompts = [Prompt(cat, "a"), Prompt(cup, "a cup of coffee and a spoon", is_subject=True)]
+    fast, exact = written("int8", [prompts]), written("fp32", [prompts[:1], prompts[1:]])
+    for [ours], [theirs] in zip(fast, exact, strict=True):
+        assert ours.finished
+        assert ours.text.split()[:2] == theirs.text.split()[:2]
+        assert ours.score == pytest.approx(theirs.score, abs=0.2)
+    [ways] = written("int8", [prompts[:1]], count=2)
+    assert len({way.text for way in ways}) == 2
+    assert all("cat" in way.text and "orange" not in way.text for way in ways)
