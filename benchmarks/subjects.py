@@ -81,18 +81,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds cats/, breeds/, things/ and grocery/")
     parser.add_argument("--writer", action="append", default=[], help="a pretrained writer to set beside the starter")
-    parser.add_argument("--photos", type=int, default=100, help="how many are drawn")
-    parser.add_argument("--seed", type=int, default=1, help="0 drew the photos that the writer's rules were chosen on")
+    parser.add_argument("--photos", type=int, help="draw so many; default: all")
+    parser.add_argument("--model", help="in place of the starter")
+    parser.add_argument("--seed", type=int, default=2, help="rules were chosen on the draws of 0 and 1")
     parser.add_argument("--captions", type=Path, help="write every caption to this JSONL file")
     options = parser.parse_args()
-    drawn, rows, lines = random.Random(options.seed).sample(subjects(options.data), options.photos), [], []
+    known, rows, lines = subjects(options.data), [], []
+    drawn = random.Random(options.seed).sample(known, options.photos or len(known))
     for writer in ("starter", *options.writer):
-        captions = [result.caption for result in Captioner(writer=writer).caption_many(it.photo for it in drawn)]
+        results = Captioner(options.model, writer=writer).caption_many(subject.photo for subject in drawn)
+        captions = [result.caption for result in results]
         shares = [100 * fmean(flags) for flags in zip(*map(judge, captions, drawn), strict=True)]
         rows.append([writer, *shares, fmean(len(caption.split()) for caption in captions)])
         lines += [
-            {"writer": writer, "image": str(it.photo), "caption": text}
-            for it, text in zip(drawn, captions, strict=True)
+            {"writer": writer, "image": str(subject.photo), "caption": text}
+            for subject, text in zip(drawn, captions, strict=True)
         ]
     table(["Writer", "Subject said, %", "Invented, %", "Broken, %", "Words"], rows)
     if options.captions:
