@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from pyarrow import fs
 
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError, Unavailable, reason
 
 _URI_OPTIONS = ("endpoint_override", "scheme", "region")
 _AMAZON = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com(\.cn)?")
@@ -54,6 +54,14 @@ class Server:
         credentials = self._connected()[1]
         renewed = hasattr(credentials, "refresh_needed") and credentials.method != "assume-role"
         return _filesystem(self, None) if renewed else self.filesystem()
+
+    def is_down(self, path: str) -> bool:
+        """Whether the bucket of "bucket/key" gives no answer, or a server error."""
+        try:
+            find_server(path, urlencode({"endpoint_override": self.endpoint or "", "region": self.region}))
+        except NocrekError as error:
+            return isinstance(error, Unavailable)
+        return False
 
     def put_if_unchanged(self, path: str, data: bytes, expected: bytes | None) -> bool:
         """Write "bucket/key" if it holds `expected`, and return whether it did. Failures are raised as OSError."""
@@ -132,9 +140,10 @@ def find_server(path: str, query: str) -> Server:
     except ClientError as error:
         causes = {"404": "does not exist", "403": "refuses these credentials"}
         cause = causes.get(error.response["Error"]["Code"], f"can't be used: {reason(error)}")
-        raise NocrekError(f"s3://{path}: bucket {bucket!r} {cause}") from error
+        kind = Unavailable if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500 else NocrekError
+        raise kind(f"s3://{path}: bucket {bucket!r} {cause}") from error
     except (BotoCoreError, ValueError) as error:
-        raise NocrekError(f"s3://{path}: bucket {bucket!r} can't be reached: {reason(error)}") from error
+        raise Unavailable(f"s3://{path}: bucket {bucket!r} can't be reached: {reason(error)}") from error
     # Amazon's address goes by the bucket's region, which may not be the one that was asked.
     endpoint = None if _AMAZON.fullmatch(client.meta.endpoint_url) else client.meta.endpoint_url
     return Server(endpoint, reply.get("BucketRegion") or client.meta.region_name or "us-east-1")

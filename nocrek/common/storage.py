@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import wraps
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
@@ -18,13 +19,9 @@ from nocrek.common.s3 import Server, find_server
 from nocrek.errors import NocrekError, Stale, reason
 
 _RETRY_SECONDS = 2
+_TRIES_WHILE_UP = 4
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _is_outage(error: BaseException) -> bool:
-    """pyarrow raises a plain OSError for a server that is away, and also for one that denies access."""
-    return type(error.__cause__) is OSError and "ACCESS_DENIED" not in str(error)
 
 
 def _patient(method: Method) -> Method:
@@ -32,12 +29,18 @@ def _patient(method: Method) -> Method:
 
     @wraps(method)
     def repeated(place: "Location", *arguments: Any, **options: Any) -> Any:
-        retrying = Retrying(
-            retry=retry_if_exception(_is_outage),
-            stop=stop_after_delay(place.patience if place.on_s3 else 0),
-            wait=wait_fixed(_RETRY_SECONDS),
-            reraise=True,
-        )
+        if not (place.on_s3 and place.patience):
+            return method(place, *arguments, **options)
+        tries_while_up = count(1)
+
+        def is_outage(error: BaseException) -> bool:
+            # pyarrow raises a plain OSError for an outage and for denied access alike, so boto3 is asked.
+            if type(error.__cause__) is not OSError:
+                return False
+            return place.server.is_down(place.path) or next(tries_while_up) < _TRIES_WHILE_UP
+
+        stop, wait = stop_after_delay(place.patience), wait_fixed(_RETRY_SECONDS)
+        retrying = Retrying(retry=retry_if_exception(is_outage), stop=stop, wait=wait, reraise=True)
         return retrying(method, place, *arguments, **options)
 
     return cast(Method, repeated)
@@ -139,12 +142,24 @@ class Location:
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(info.base_name for info in found)
 
+    def files(self, recursive: bool = False, must_exist: bool = False) -> dict[str, fs.FileInfo]:
+        """The size and time of each file in this folder, by its relative path."""
+        with self.naming_errors():
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, not must_exist, recursive))
+        return {info.path[len(self.path) :].strip("/"): info for info in found if info.is_file}
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """Open the file as a binary stream that can seek, and that has a `size()`."""
+        with self.naming_errors(), self.filesystem.open_input_file(os.fsencode(self.path)) as file:
+            yield file
+
     @_patient
     def read(self, limit: int | None = None) -> bytes:
         """Read the file. A file of more than `limit` bytes is refused unread."""
         if not self.on_s3 and self.is_folder():
             raise NocrekError(f"{self}: is a folder, not a file")
-        with self.naming_errors(), self.filesystem.open_input_file(os.fsencode(self.path)) as file:
+        with self.open() as file:
             if limit is not None and file.size() > limit:
                 raise NocrekError(f"{self}: the file is larger than the limit of {limit >> 20} MB")
             return bytes(file.read())

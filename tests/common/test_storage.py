@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -114,3 +115,14 @@ def test_a_lock_that_fails_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", refuse)
     with pytest.raises(NocrekError, match="can't be locked for this run: No locks"), run_lock(Location.parse(tmp_path)):
         pass
+
+
+def test_a_patient_reader_does_not_wait_out_denied_access(bucket, monkeypatch):
+    file = replace(Location.parse(f"{bucket}/file"), patience=600)
+    file.write(b"kept")
+    monkeypatch.setattr("nocrek.common.storage._RETRY_SECONDS", 0)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    started = time.monotonic()
+    with pytest.raises(NocrekError, match="ACCESS_DENIED"):
+        file.read()
+    assert time.monotonic() - started < 60
