@@ -104,13 +104,9 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _bucket_tree(top: Location) -> Tree:
-    with top.naming_errors():
-        found = top.filesystem.get_file_info(fs.FileSelector(top.path, recursive=True))
     tree = Tree()
-    for info in found:
-        name = info.path[len(top.path) :].strip("/")
-        folders = PurePosixPath(name).parents[:-1]
-        if info.is_file and not any(_SYSTEM_FOLDER.search(f"{top.name}/{folder}") for folder in folders):
+    for name, info in top.files(recursive=True, must_exist=True).items():
+        if not any(_SYSTEM_FOLDER.search(f"{top.name}/{folder}") for folder in PurePosixPath(name).parents[:-1]):
             tree.files[name], tree.stamps[name] = top / name, _object_stamp(info)
     tree.folders = {top: 0, **Counter(file.parent for file in tree.files.values())}
     return tree

@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC
@@ -100,8 +99,7 @@ class Commits:
             known = {}
         versions = [version for version in versions if version >= latest.oldest]
         missing = [version for version in versions if version not in known]
-        with ThreadPoolExecutor(tables.AT_ONCE) as pool:
-            known |= zip(missing, pool.map(lambda version: self._read_note(latest, version), missing), strict=True)
+        known.update(tables.in_parallel(lambda version: (version, self._read_note(latest, version)), missing))
         recent = latest.version - 2 * REMEMBERED_REQUESTS
         self._notes = {version: note for version, note in known.items() if version > recent}
         return {version: known[version] for version in versions}

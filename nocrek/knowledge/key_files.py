@@ -5,13 +5,12 @@ a file that is lost or damaged only costs the time to compute its vectors again.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import feather, fs
+from pyarrow import feather
 
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
@@ -62,9 +61,7 @@ class KeyFiles:
             index[name] = frozenset(rows["key"])
             found.update(pair for pair in zip(rows["key"], rows["vector"], strict=True) if pair[0] in wanted)
 
-        with ThreadPoolExecutor(tables.AT_ONCE) as pool:
-            names = [name for name in listed if name not in index or not wanted.isdisjoint(index[name])]
-            list(pool.map(read_file, names))
+        tables.in_parallel(read_file, [name for name in listed if name not in index or wanted & index[name]])
 
     def write(self, rows: Sequence[KeyRow]) -> None:
         with suppress(NocrekError):
@@ -96,9 +93,7 @@ class KeyFiles:
                 leftover.delete_folder() if leftover.is_folder() else leftover.delete()
 
     def _sizes(self) -> dict[str, int]:
-        with self._folder.naming_errors():
-            found = self._folder.filesystem.get_file_info(fs.FileSelector(self._folder.path, allow_not_found=True))
-        return {info.base_name: info.size for info in found if info.is_file and info.base_name.endswith(_SUFFIX)}
+        return {name: info.size for name, info in self._folder.files().items() if name.endswith(_SUFFIX)}
 
     def _load(self, name: str) -> pa.Table:
         """Read a file. A damaged one is deleted, and counts as empty."""

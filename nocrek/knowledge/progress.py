@@ -1,18 +1,14 @@
 """How a long import tells its progress."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tqdm import tqdm
 
-T = TypeVar("T")
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+"""Takes the items of a stage and its title. Passes the items on, and counts them."""
 
 
-class Progress(Protocol):
-    def __call__(self, items: Sequence[T], stage: str) -> Iterable[T]:
-        """Pass the items on, and count them."""
-
-
-def progress_bar(items: Sequence[T], stage: str) -> Iterable[T]:
+def progress_bar(items: Sequence[Any], stage: str) -> Iterable[Any]:
     """Show a bar on a terminal, once the work has taken two seconds."""
     return iter(tqdm(items, stage, delay=2, leave=False, disable=None))

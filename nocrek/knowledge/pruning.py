@@ -6,11 +6,9 @@ So a prune needs no lock, and one that is killed leaves only files that the next
 """
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
-from pyarrow import fs
 
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError
@@ -47,7 +45,7 @@ def prune(store: EntryTable, keep: int) -> Pruned:
     """Keep the newest `keep` versions, not counting those that prunes made."""
     if type(keep) is not int or keep < 1:
         raise NocrekError(f"keep must be a whole number of at least 1, not {keep!r}")
-    commits, listed = store.commits, _sizes(store.location)
+    commits, listed = store.commits, store.location.files(recursive=True)
 
     def is_due(latest: Snapshot) -> bool:
         return _oldest_kept(commits, latest, keep) > latest.oldest or any(map(_in_use(commits, latest).lacks, listed))
@@ -60,19 +58,12 @@ def prune(store: EntryTable, keep: int) -> Pruned:
     swept = bool(store.read(is_due) and commits.commit(plan))
     latest, in_use = store.read(lambda latest: (latest, _in_use(commits, latest)))
     store.read(_drop_manifests)
-    with ThreadPoolExecutor(tables.AT_ONCE) as pool:
-        list(pool.map(lambda file: (store.location / file).delete(), filter(in_use.lacks, listed if swept else ())))
+    tables.in_parallel(Location.delete, (store.location / file for file in listed if swept and in_use.lacks(file)))
     for encoder_id in (store.location / KEY_FOLDER).children():
         if (store.location / KEY_FOLDER / encoder_id).is_folder():
             KeyFiles(store.location, encoder_id).prune(in_use.sources)
-    return Pruned(latest.version, latest.oldest, max(0, sum(listed.values()) - sum(_sizes(store.location).values())))
-
-
-def _sizes(store: Location) -> dict[str, int]:
-    """The bytes of every file in the store, by its relative path."""
-    with store.naming_errors():
-        found = store.filesystem.get_file_info(fs.FileSelector(store.path, allow_not_found=True, recursive=True))
-    return {info.path[len(store.path) :].strip("/"): info.size for info in found if info.is_file}
+    before, after = (sum(info.size for info in files.values()) for files in (listed, store.location.files(True)))
+    return Pruned(latest.version, latest.oldest, max(0, before - after))
 
 
 def _oldest_kept(commits: Commits, latest: Snapshot, keep: int) -> int:
@@ -106,6 +97,5 @@ def _in_use(commits: Commits, latest: Snapshot) -> _InUse:
 
 
 def _drop_manifests(latest: Snapshot) -> None:
-    with tables.lance_errors(latest.location):
-        if old := [item["version"] for item in latest.table.versions() if item["version"] < latest.oldest]:
-            latest.table.cleanup_old_versions(versions=old)
+    if old := [item["version"] for item in latest.table.versions() if item["version"] < latest.oldest]:
+        latest.table.cleanup_old_versions(versions=old)

@@ -1,7 +1,8 @@
 """Lance tables at a location on disk or S3."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,8 +15,7 @@ from nocrek.errors import Unavailable, reason
 # Read on import. Lance warns on stderr about routine things, such as creating a table.
 os.environ.setdefault("LANCE_LOG", "error")
 _LONGEST_FILTER = 500
-AT_ONCE = 16
-"""How many small files are read or written together. On S3, each is a round trip."""
+_FILES_AT_ONCE = 16
 FAILURES = (OSError, ValueError, RuntimeError, Unavailable)
 """What a failed read, write or commit raises."""
 
@@ -26,6 +26,12 @@ def lance_errors(location: Location) -> Iterator[None]:
         yield
     except (OSError, ValueError, RuntimeError) as error:
         raise Unavailable(f"{location}: the knowledge store failed: {reason(error)}") from error
+
+
+def in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map work on small files over threads, since on S3 each file is a round trip."""
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        return list(pool.map(work, items))
 
 
 def has_table(location: Location) -> bool:

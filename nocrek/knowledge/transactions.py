@@ -8,7 +8,6 @@ so it never deletes a file that a racing writer is about to use.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -37,8 +36,7 @@ class NewPhotos:
         """Write the photos, and return their files by digest. Writing one that is there mends a damaged file."""
         files = {key: base.files.get(key, f"{base.epoch}/{key}") for key in self._holders}
         wanted = [key for key in files if (base.epoch, files[key]) not in self._written]
-        with ThreadPoolExecutor(tables.AT_ONCE) as pool:
-            list(pool.map(lambda key: _write_photo(base, files[key], self._holders[key][key]), wanted))
+        tables.in_parallel(lambda key: _write_photo(base, files[key], self._holders[key][key]), wanted)
         self._written |= {(base.epoch, file) for file in files.values()}
         return files
 

@@ -3,7 +3,6 @@
 import io
 import json
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
 from typing import Any
 
 from tqdm import tqdm
@@ -48,17 +47,16 @@ def _senses(item: dict[str, Any]) -> Iterator[Sense]:
 
 
 def _lines(source: Location) -> Iterator[bytes]:
-    with source.naming_errors(), ExitStack() as stack:
-        file = stack.enter_context(source.filesystem.open_input_file(source.path))
-        progress = stack.enter_context(
-            tqdm(None, "Reading the dump", file.size(), False, unit="B", unit_scale=True, delay=5, disable=None)
-        )
-        stream = stack.enter_context(xopen(io.BufferedReader(file, 1 << 20), "rb", threads=0))
+    with (
+        source.open() as file,
+        tqdm(None, "Reading the dump", file.size(), False, unit="B", unit_scale=True, delay=5, disable=None) as bar,
+        xopen(io.BufferedReader(file, 1 << 20), "rb", threads=0) as stream,
+    ):
         try:
             while line := stream.readline(_MAX_LINE + 1):
                 if len(line) > _MAX_LINE:
                     raise NocrekError(f"{source}: has a line of over {_MAX_LINE >> 20} MB, so it is not JSONL")
-                progress.update(file.tell() - progress.n)
+                bar.update(file.tell() - bar.n)
                 yield line
         except (NocrekError, OSError):
             raise

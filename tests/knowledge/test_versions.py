@@ -60,7 +60,7 @@ names = st.builds("{}x{}".format, texts, texts)
 @given(names, texts, names, st.lists(names, max_size=3), texts, st.booleans())
 def test_an_export_imports_as_it_was(name, definition, plural, synonyms, attribution, as_csv):
     entry = Entry.checked(name, definition, plural, synonyms, attribution)
-    lines = exports.as_csv([entry]) if as_csv else exports.as_jsonl([(entry, [])])
+    lines = exports.as_csv([entry]) if as_csv else exports.as_jsonl([(entry, {})])
     assert files.read_entries(Upload("export", b"".join(lines))) == [entry]
 
 

@@ -15,43 +15,41 @@ from nocrek.knowledge.entry import PHOTO_FIELDS, Entry, describe
 from nocrek.knowledge.fields import checked_name
 
 _EVERYTHING = 2**31
-_DRY_RUN = "Dry run: nothing was saved. This would change:"
+_FLAGS = {"--dry-run": "show what would change, and change nothing", "--json": "print one JSON object a line"}
 
 
 def register(commands: Commands) -> None:
     group = add_command(commands, "knowledge", "Manage the words that captions can use.")
     actions = group.add_subparsers(required=True, metavar="ACTION")
 
-    def action(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    def action(
+        name: str, summary: str, run: Callable[[argparse.Namespace], None], *flags: str, **target: bool
+    ) -> argparse.ArgumentParser:
         parser = add_command(actions, name, summary)
-        if run is not _init:
-            add_target_options(parser, required=run is not _list, keys=run in (_add, _rename, _import))
-        if run in (_import, _roll_back, _undo):
-            parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
-        if run in (_add, _get, _list, _history, _import):
-            parser.add_argument("--json", action="store_true", help="print one JSON object a line")
-        if run in (_list, _history):
-            parser.add_argument("--offset", type=count(0), default=0, metavar="N", help="skip this many")
-            limit = _EVERYTHING if run is _list else 20
-            parser.add_argument("--limit", type=count(1), default=limit, metavar="N", help="print at most this many")
+        add_target_options(parser, **target)
+        for flag in flags:
+            parser.add_argument(flag, action="store_true", help=_FLAGS[flag])
         parser.set_defaults(run=run)
         return parser
 
-    parser = action("init", "Create a store with the default vocabulary.", _init)
+    parser = add_command(actions, "init", "Create a store with the default vocabulary.")
+    parser.set_defaults(run=_init)
     parser.add_argument("--knowledge", required=True, metavar="STORE", help="a folder or s3:// address")
     parser.add_argument("--empty", action="store_true", help="with no entries")
-    add_entry_options(action("add", "Add a word, or update one.", _add))
-    action("get", "Show one entry.", _get).add_argument("name", metavar="NAME")
-    parser = action("rename", "Give an entry another name.", _rename)
+    add_entry_options(action("add", "Add a word, or update one.", _add, "--json", keys=True))
+    action("get", "Show one entry.", _get, "--json").add_argument("name", metavar="NAME")
+    parser = action("rename", "Give an entry another name.", _rename, keys=True)
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("new_name", metavar="NEW_NAME")
     parser = action("remove", "Remove words, or single photos of one.", _remove)
     parser.add_argument("names", nargs="+", metavar="NAME")
     summary = "remove only this photo: the file that was added, or its id from `get`"
     parser.add_argument("--photo", action="append", default=[], metavar="FILE|ID", help=summary)
-    parser = action("list", "List the entries (by default: the built-in vocabulary).", _list)
+    parser = action("list", "List the entries (by default: the built-in vocabulary).", _list, "--json", required=False)
+    _add_page_options(parser, _EVERYTHING)
     parser.add_argument("--search", default="", metavar="TEXT", help="only the entries that hold this text")
-    parser = action("import", "Add or update all entries of tables and folders of photos, or none.", _import)
+    summary = "Add or update all entries of tables and folders of photos, or none."
+    parser = action("import", summary, _import, "--dry-run", "--json", keys=True)
     summary = "a table, a shop's export, a ZIP file, or a folder with a table's photos or a subfolder for each name"
     parser.add_argument("paths", nargs="+", metavar="PATH", help=summary)
     summary = "download the photos that are given as web addresses into this folder (default: the first PATH-photos)"
@@ -59,17 +57,28 @@ def register(commands: Commands) -> None:
     parser = action("export", "Write all entries to a file that can be imported.", _export)
     parser.add_argument("file", metavar="FILE", help="a .jsonl or .zip (with photos), a .csv, or - for JSONL")
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
-    parser = action("history", "List the versions, newest first.", _history)
+    parser = action("history", "List the versions, newest first.", _history, "--json")
+    _add_page_options(parser, 20)
     parser.add_argument("version", nargs="?", type=count(1), metavar="VERSION", help="show what this one changed")
-    parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back)
+    parser = action("rollback", "Bring back an earlier version's entries, as a new version.", _roll_back, "--dry-run")
     parser.add_argument("version", type=count(1), metavar="VERSION")
-    parser = action("undo", "Take back one version's change, and keep the later ones.", _undo)
+    parser = action("undo", "Take back one version's change, and keep the later ones.", _undo, "--dry-run")
     parser.add_argument("version", type=count(1), metavar="VERSION")
     parser = action("prune", "Erase old versions, with the photos and keys that only they used.", _prune)
     parser.add_argument("--keep", required=True, type=count(1), metavar="N", help="how many versions stay")
     check.register(actions)
     wiktionary.register(actions)
     research.register(actions)
+
+
+def _add_page_options(parser: argparse.ArgumentParser, limit: int) -> None:
+    parser.add_argument("--offset", type=count(0), default=0, metavar="N", help="skip this many")
+    parser.add_argument("--limit", type=count(1), default=limit, metavar="N", help="print at most this many")
+
+
+def _print_changes(options: argparse.Namespace, done: str, reply: dict[str, Any]) -> None:
+    heading = "Dry run: nothing was saved. This would change:" if options.dry_run else f"{done} {_state(reply)}"
+    print(json.dumps(reply) if getattr(options, "json", False) else "\n".join([heading, *changes.lines(reply)]))
 
 
 def _state(reply: dict[str, Any]) -> str:
@@ -119,8 +128,7 @@ def _import(options: argparse.Namespace) -> None:
     else:
         reply = write_with_keys(options, lambda target: target.import_file(*sources), review=False)
     changes.warn(reply["warnings"])
-    done = _DRY_RUN if options.dry_run else f"Imported {', '.join(options.paths)} {_state(reply)}"
-    print(json.dumps(reply) if options.json else "\n".join([done, *changes.lines(reply)]))
+    _print_changes(options, f"Imported {', '.join(options.paths)}", reply)
 
 
 def _prune(options: argparse.Namespace) -> None:
@@ -151,14 +159,12 @@ def _remove_photos(options: argparse.Namespace) -> None:
 
 def _roll_back(options: argparse.Namespace) -> None:
     reply = open_target(options).roll_back(options.version, dry_run=options.dry_run)
-    done = _DRY_RUN if options.dry_run else f"Brought back version {options.version} {_state(reply)}"
-    print(done, *changes.lines(reply), sep="\n")
+    _print_changes(options, f"Brought back version {options.version}", reply)
 
 
 def _undo(options: argparse.Namespace) -> None:
     reply = open_target(options).undo(options.version, dry_run=options.dry_run)
-    done = _DRY_RUN if options.dry_run else f"Took back the change of version {options.version} {_state(reply)}"
-    print(done, *changes.lines(reply), sep="\n")
+    _print_changes(options, f"Took back the change of version {options.version}", reply)
 
 
 def _get(options: argparse.Namespace) -> None:

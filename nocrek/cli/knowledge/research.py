@@ -41,6 +41,7 @@ def _boxes(options: argparse.Namespace) -> None:
     from nocrek.common.storage import Location
     from nocrek.data.boxes import drawn_features
     from nocrek.data.shards import Split
+    from nocrek.knowledge.edit import Edit
     from nocrek.knowledge.exchange.exports import as_jsonl
     from nocrek.vocabulary.encoder import feature_example
 
@@ -51,8 +52,9 @@ def _boxes(options: argparse.Namespace) -> None:
     drawn = {folded(tag): boxes for tag, boxes in drawn_features(split.examples(), spec, options.count).items()}
     if lacking := [name for name in options.names if folded(name) not in drawn]:
         raise NocrekError(f"{split.folder}: has no box of the class {lacking[0]!r} that a region fits")
-    rows = [
-        (Entry.checked(name), [feature_example(box, spec) for box in drawn[folded(name)]]) for name in options.names
-    ]
+    rows = []
+    for name in options.names:
+        edit = Edit.of(Entry.checked(name), [feature_example(box, spec) for box in drawn[folded(name)]])
+        rows.append((edit.entry, edit.photos))
     reply = target.import_file(Upload("boxes.jsonl", b"".join(as_jsonl(rows))))
     print(f"Saved {', '.join(f'{entry.name} ({len(boxes)})' for entry, boxes in rows)} (version {reply['version']})")

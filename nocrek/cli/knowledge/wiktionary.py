@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         print(_listing(name, senses, place) if options.dry_run else line, flush=True)
         entries.append(_entry(name, senses[place]))
     if entries and not options.dry_run:
-        file = Upload("wiktionary.jsonl", b"".join(as_jsonl((entry, ()) for entry in entries)))
+        file = Upload("wiktionary.jsonl", b"".join(as_jsonl((entry, {}) for entry in entries)))
         reply = write_with_keys(options, lambda target: target.import_file(file))
         print(f"Saved {len(entries)} of {len(names)} ({reply['entries']} entries, version {reply['version']})")
     return int(bool(missing))
@@ -81,7 +81,6 @@ def _names(options: argparse.Namespace) -> list[str]:
 
 
 def _chosen_senses(arguments: list[str], names: list[str]) -> dict[str, int]:
-
     chosen = {}
     for argument in arguments:
         name, _, number = argument.rpartition("=")
@@ -107,7 +106,6 @@ def _look_up(names: list[str], options: argparse.Namespace) -> dict[str, list[Se
 
 
 def _entry(name: str, sense: Sense) -> Entry:
-
     with suppress(NocrekError):  # The page's plural is only spelt right for the page's own title.
         if sense.word == name:
             return Entry.checked(name, sense.text, sense.plural, (), sense.attribution)

@@ -12,14 +12,14 @@ _OF_WORKBOOKS = {"[Content_Types].xml", "mimetype"}
 
 
 def is_archive(file: Location) -> bool:
-    with file.naming_errors(), file.filesystem.open_input_file(file.path) as stream:
+    with file.open() as stream:
         return bool(stream.read(4) == b"PK\x03\x04")
 
 
 def unpack(file: Location, folder: Path) -> None:
     """Unpack an archive. zipfile keeps every path within the folder, and every file within its stated size."""
     try:
-        with file.filesystem.open_input_file(file.path) as stream, zipfile.ZipFile(stream) as archive:
+        with file.open() as stream, zipfile.ZipFile(stream) as archive:
             members, limit = archive.infolist(), _GROWTH * stream.size() + _ALLOWANCE
             if not _OF_WORKBOOKS.isdisjoint(archive.namelist()):
                 raise NocrekError(f"{file}: this is a workbook, not text; save it as CSV")

@@ -8,7 +8,7 @@ import re
 import tempfile
 import uuid
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,17 +21,13 @@ from nocrek.knowledge.entry import FEATURE_MARK, PHOTO_FIELDS, Entry, describe
 _NEEDS_MARK = re.compile(r"'*(?:[=+\-@＝＋－＠]|(?:0\d+|\d{12,})\Z)")
 
 
-def as_jsonl(rows: Iterable[tuple[Entry, Sequence[bytes] | Mapping[str, bytes]]]) -> Iterator[bytes]:
-    """Yield one line for each entry. Its photos are given by digest, or as a list of new examples."""
+def as_jsonl(rows: Iterable[tuple[Entry, Mapping[str, bytes]]]) -> Iterator[bytes]:
+    """Yield one line for each entry. Its photos are given by digest."""
     for entry, photos in rows:
-        if isinstance(photos, Mapping):
-            lists = {key: [photos[photo] for photo in getattr(entry, key)] for key in PHOTO_FIELDS}
-        else:
-            lists = {"photos": list(photos)}
         encoded = {
-            PHOTO_FIELDS[key].base64_key: [base64.b64encode(photo).decode() for photo in listed]
-            for key, listed in lists.items()
-            if listed
+            spec.base64_key: [base64.b64encode(photos[photo]).decode() for photo in getattr(entry, key)]
+            for key, spec in PHOTO_FIELDS.items()
+            if getattr(entry, key)
         }
         yield json.dumps(describe(entry) | encoded, ensure_ascii=False).encode() + b"\n"
 

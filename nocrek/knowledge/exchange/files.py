@@ -67,7 +67,7 @@ class Table:
 
 def _is_large_jsonl(file: Location) -> bool:
     """Whether the file is read in batches of lines, because photos may make it larger than memory."""
-    with file.naming_errors(), file.filesystem.open_input_file(file.path) as stream:
+    with file.open() as stream:
         return bool(stream.size() > _BATCH_BYTES and stream.read(2) == b'{"')
 
 
@@ -78,7 +78,7 @@ def _batches(source: Source, bounded: bool) -> Iterator[Source]:
         except NocrekError as error:
             raise TooLarge(f"{error}; only JSONL may be larger") from error
         return
-    with source.naming_errors(), source.filesystem.open_input_file(source.path) as raw:
+    with source.open() as raw:
         stream, lines = io.BufferedReader(raw, 1 << 20), 0
         while data := stream.read(_BATCH_BYTES):
             if len(rest := stream.readline(_LONGEST_LINE)) == _LONGEST_LINE:
