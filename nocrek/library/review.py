@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from nocrek.errors import NocrekError, NotFound
 from nocrek.knowledge.verdicts import PHOTO_DIGITS
@@ -21,12 +22,13 @@ from nocrek.library.table import Row, work_folder
 from nocrek.photos.files import PhotoFile, photo_file
 from nocrek.photos.limits import MAX_BYTES
 from nocrek.recognition.config import CONFIG
+from nocrek.recognition.whitening import shipped_whitening
 from nocrek.vision.spec import ExtractorSpec
 
 MOST_IN_GROUP = 24
 """Of a larger group, only so many photos are offered."""
 _FEWEST = 3
-_SURE = 0.95  # Such a name is no close call.
+_MOST_SPREAD = 1000  # Only so many close calls are compared with each other.
 _ALIKE = 0.65  # The mean cosine within a group, after whitening.
 _MOST_OF_A_KIND = 3000  # Clustering takes the square of this.
 _PEOPLE = {*PEOPLE, "baby"}
@@ -42,8 +44,29 @@ def _subject(keywords: Sequence[str]) -> str:
     return next(iter([*(word for word in keywords if word in _KINDS), *others]), "")
 
 
+def _doubt(call: Row) -> float:
+    """1 at the bar, and less the further a confidence is from it."""
+    return max(0.01, 1 - abs(float(call["confidence"]) / CONFIG.min_confidence - 1))
+
+
+def _spread(doubts: np.ndarray, cosines: np.ndarray) -> list[int]:
+    """Order questions by their doubt, less the share that an earlier question about a like photo will settle."""
+    order, settled = list[int](), np.zeros(len(doubts))
+    for _ in doubts:
+        order.append(best := int((doubts * (1 - settled)).argmax()))
+        settled = np.maximum(settled, cosines[best] ** 2)
+        settled[best] = np.inf
+    return order
+
+
 class Review(Library):
     """A photo goes by its SHA-256, which stays the same when a later run moves its row."""
+
+    def warm_up(self) -> None:
+        """Do beforehand what the first screen and the first search would wait for."""
+        _ = self._addresses, self.photos("", [], 0, 1, {})
+        with suppress(NocrekError):  # The search that needs what is missing names it.
+            self.find("a photo")
 
     def _shown(self, rows: Sequence[int] | np.ndarray, verdicts: Verdicts) -> list[Row]:
         columns = self._table.select(["sha256", "path", "caption", "detections"])
@@ -73,29 +96,41 @@ class Review(Library):
         counts = self._listed("mentions", "detections").group_by("name").aggregate([("row", "count_distinct")])
         return {row["name"]: row["row_count_distinct"] for row in counts.sort_by("name").to_pylist()}
 
+    def _points(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows' whitened vectors, or zeros where there is none. Only the default encoder has a whitening."""
+        with suppress(NocrekError):  # The index is lost.
+            if self._index.extractor.space == ExtractorSpec().space and len(self._index.vectors):
+                places = self._places[rows]
+                points = shipped_whitening()(torch.from_numpy(self._index.vectors[places] / SCALE)).numpy()
+                return points * (places >= 0)[:, None]
+        return np.zeros((len(rows), 0), np.float32)
+
     @cached_property
-    def _doubts(self) -> list[tuple[str, Row]]:
-        """The likeliest thing for each picture and name, those nearest to the bar first."""
+    def _queue(self) -> list[Row]:
+        """The likeliest thing for each picture and name, those whose answer would teach the most first."""
         items, likeliest = self._listed("detections", "candidates"), dict[tuple[str, str], Row]()
         items = items.append_column("sha256", self._table["sha256"].take(items["row"]))
         for item in items.sort_by([("confidence", "descending")]).to_pylist():
-            likeliest.setdefault((item["sha256"][:PHOTO_DIGITS], item["name"]), item)
-        doubts = [(photo, item) for (photo, _), item in likeliest.items() if item["confidence"] < _SURE]
-        return sorted(doubts, key=lambda doubt: abs(doubt[1]["confidence"] - CONFIG.min_confidence))
+            likeliest.setdefault((item["sha256"], item["name"]), item)
+        calls = [item for item in likeliest.values() if item["confidence"] < CONFIG.sure_confidence]
+        calls.sort(key=_doubt, reverse=True)
+        if first := calls[:_MOST_SPREAD]:
+            points, names = self._points(np.array([call["row"] for call in first])), [call["name"] for call in first]
+            cosines = (points @ points.T).clip(0) * np.equal.outer(names, names)
+            calls[:_MOST_SPREAD] = [first[place] for place in _spread(np.array(list(map(_doubt, first))), cosines)]
+        return calls
 
     def close_calls(self, limit: int, verdicts: Verdicts) -> dict[str, Any]:
         """Return the first close calls that have no verdict yet."""
-        calls = [item for photo, item in self._doubts if photo not in verdicts.get(item["name"], [photo])]
+        calls = [call for call in self._queue if call["name"] in verdicts]
+        calls = [call for call in calls if call["sha256"][:PHOTO_DIGITS] not in verdicts[call["name"]]]
         shown = self._shown([item["row"] for item in calls[:limit]], verdicts)
         return {"total": len(calls), "calls": [item | {"photo": row} for item, row in zip(calls, shown, strict=False)]}
 
     @cached_property
     def _clusters(self) -> list[tuple[str, np.ndarray]]:
-        """The kind and rows of each group, pets and belongings first. Only the default encoder has a whitening."""
-        import torch
+        """The kind and rows of each group, pets and belongings first."""
         from scipy.cluster.hierarchy import fclusterdata
-
-        from nocrek.recognition.whitening import shipped_whitening
 
         if self._index.extractor.space != ExtractorSpec().space:
             return []
@@ -106,10 +141,8 @@ class Review(Library):
                 by_kind[kind].setdefault(self._places[row], int(row))
         clusters = []
         for kind, found in by_kind.items():
-            places, rows = np.array(list(found.items())[-_MOST_OF_A_KIND:]).T
-            if len(rows) >= _FEWEST:
-                points = shipped_whitening()(torch.from_numpy(self._index.vectors[places] / SCALE))
-                labels = fclusterdata(points.numpy(), 1 - _ALIKE, "distance", "cosine", method="average")
+            if len(rows := np.array(list(found.values())[-_MOST_OF_A_KIND:])) >= _FEWEST:
+                labels = fclusterdata(self._points(rows), 1 - _ALIKE, "distance", "cosine", method="average")
                 clusters += [(kind, rows[labels == label]) for label in np.flatnonzero(np.bincount(labels) >= _FEWEST)]
         return sorted(clusters, key=lambda cluster: (cluster[0] not in _KINDS, -len(cluster[1])))
 

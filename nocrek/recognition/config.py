@@ -31,6 +31,11 @@ class RecognitionConfig:
     blur_weight: float = 1.2
     """A small crop is blurred, and so less like any example. It gains these log-odds for each halving of its side."""
 
+    @property
+    def sure_confidence(self) -> float:
+        """From this on, no other entry can even be a candidate for the same thing."""
+        return 1 - self.candidate_confidence
+
     def text_confidence(self, points: float) -> float:
         """Estimate the probability that an entry which was found by its name or its definition is right."""
         return 0.5 + 0.5 * math.tanh(self.text_slope * (points - self.text_midpoint) / 2)
