@@ -52,7 +52,7 @@ class Library:
 
     def __init__(self, table: str | os.PathLike[str]) -> None:
         self._source, self._encoding = Location.parse(table), threading.Lock()
-        self._table = read_table(self._source)
+        self._table = read_table(self._source).combine_chunks()  # Or each `take` would join them again.
 
     def __len__(self) -> int:
         return len(self._table)

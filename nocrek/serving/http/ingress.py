@@ -1,5 +1,6 @@
 """The FastAPI application: routes, errors, health and the web page."""
 
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from nocrek.serving.http.caption_routes import caption_routes
 from nocrek.serving.http.gate import Gate, refusal
 from nocrek.serving.http.knowledge_routes import knowledge_routes
 from nocrek.serving.http.metrics import Measuring, Metrics
-from nocrek.serving.http.review_routes import review_routes
+from nocrek.serving.http.review_routes import open_library, review_routes
 from nocrek.serving.http.schemas import Refusal, Status
 from nocrek.serving.http.store_routes import store_routes
 from nocrek.serving.settings import ServerSettings
@@ -103,6 +104,9 @@ class Ingress:
         host = serve.context._get_global_client().http_config.host  # noqa: SLF001
         access = Access.listening_on(host, token, settings.allow_host)
         self._api = make_api(replicas, actor, access, settings)
+        if settings.library:
+            with suppress(NocrekError):  # Captions are served all the same, and the library's routes say why.
+                open_library(settings.library).warm_up()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._api

@@ -36,18 +36,23 @@ class LibraryVerdict(VerdictFields):
     photos: list[str] = Field(min_length=1, max_length=MOST_IN_GROUP, description="Their `sha256` in the table.")
 
 
+@lru_cache(1)
+def _opened(table: str, stamp: str) -> Review:
+    return Review(table)
+
+
+def open_library(table: str) -> Review:
+    """Return the table as the last run left it. It is read again only if it has changed."""
+    return _opened(table, stamp_of(Location.parse(table)))
+
+
 def review_routes(actor: Any, table: str | None) -> APIRouter:
     router, decoding = APIRouter(tags=["review"]), asyncio.Semaphore(_DECODERS)
 
-    @lru_cache(1)
-    def opened(stamp: str) -> Review:
-        return Review(str(table))
-
     async def library() -> Review:
-        """The table as the last run left it."""
         if table is None:
             raise NotFound("this server has no library; start it with --library TABLE")
-        return await asyncio.to_thread(lambda: opened(stamp_of(Location.parse(table))))
+        return await asyncio.to_thread(open_library, table)
 
     async def ask(method: Any, *arguments: Any) -> Any:
         return await asyncio.to_thread(method, await library(), *arguments, await call(actor.verdicts))
