@@ -20,9 +20,7 @@ _NEAREST = 3  # A thing is compared with this many examples, so that its front a
 # What is usual for photos of one thing. Evidence counts by how far it is from these.
 _USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.68
 _AGREEMENT_RANGE = (0.45, 0.8)  # A burst of near copies must not ask for another copy.
-_HOPELESS = 6.0  # Log-odds that no print can make up for.
 _COPY = 0.98  # The cosine of two copies of one photo.
-_PRIOR_WEIGHT = 0.05  # In cosine for each point of the detector's score.
 
 
 def _nearest_mean(values: Tensor, count: int = _NEAREST) -> Tensor:
@@ -57,14 +55,14 @@ def _siglip_points(views: Sequence[View]) -> Tensor:
 
 
 def _shared_places(examples: Sequence[ExampleViews]) -> list[int]:
-    """In each example, choose the box that the other examples have too."""
+    """In each example, choose the box that the other examples have too. The detector's scores count as log-odds."""
     points = [_siglip_points(example.views) for example in examples]
     shared = [
         sum(((ours @ theirs.T).amax(1) for theirs in points if theirs is not ours), torch.zeros(len(ours)))
         for ours in points
     ]
     return [
-        int((total / max(1, len(examples) - 1) + _PRIOR_WEIGHT * example.priors).argmax())
+        int((total / max(1, len(examples) - 1) + example.priors / CONFIG.slope).argmax())
         for example, total in zip(examples, shared, strict=True)
     ]
 
@@ -128,8 +126,10 @@ class Individual:
 
     def _print_odds(self, views: Sequence[View], looks: Tensor, seen: View) -> float:
         """Return the log-odds that a package gains by its print. Print that can't be aligned says nothing."""
-        if self.family != "package" or not views or looks.max() < -_HOPELESS:
+        if self.family != "package" or not views:
             return 0.0
+        if (looks.max() + CONFIG.print_weight * (1 - _USUAL_PRINT)).sigmoid() < CONFIG.candidate_confidence:
+            return 0.0  # Not even a perfect print would make it a candidate.
         nearest = looks.argsort(descending=True, stable=True)[:_NEAREST].tolist()
         found = (print_agreement(print_of(views[place]), print_of(seen)) for place in nearest)
         best = max((agreement for agreement in found if agreement is not None), default=_USUAL_PRINT)
@@ -147,6 +147,8 @@ class Appearance:
     """The common nouns that describe the examples, the best first."""
     individual: Individual | None = None
     """None for a class, and for a model that has no second look. The first pass alone finds those."""
+    photos: tuple[str, ...] = ()
+    """The id of the example that each point comes from."""
 
     @property
     def key(self) -> Tensor:

@@ -8,10 +8,10 @@ from torch.nn.functional import logsigmoid
 
 from nocrek.knowledge.entry import Entry
 from nocrek.recognition.appearance import RIVALRY, Appearance, Evidence
+from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match
 
 _MOST_RIVALS = 6
-_ALIKE = 0.4
 
 
 class Gallery:
@@ -32,11 +32,11 @@ class Gallery:
         return [places[place] for place in nearest.tolist()]
 
     def look_alikes(self, entry: Entry) -> list[tuple[int, float]]:
-        """List the places of the few other entries that look like this one, with the cosines of their keys."""
+        """List the places of the few other entries that look as like this one as members of a class do, with the cosines."""
         place = self.entries.index(entry)
         cosines = self.keys @ self.keys[place]
         nearest = self.rivals(self.keys[place], [other for other in range(len(self)) if other != place])
-        return [(other, float(cosines[other])) for other in nearest if cosines[other] > _ALIKE]
+        return [(other, float(cosines[other])) for other in nearest if cosines[other] > CONFIG.thresholds["class"]]
 
     def matches(self, evidence: Mapping[int, Evidence]) -> tuple[Match, ...]:
         """Turn the evidence for the entries at some places into confidences, the likeliest first.

@@ -2,11 +2,11 @@
 
 Keypoints (RootSIFT) and a homography lay one crop over the other. Twins share a layout, so that works for them too.
 What tells them apart is whether the colours then agree place by place.
+OpenCV is slow to import, so each function imports it only when a print is needed.
 """
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -33,6 +33,8 @@ class Print(NamedTuple):
 
     @classmethod
     def of(cls, crop: Image.Image) -> "Print":
+        import cv2
+
         sift = cv2.SIFT.create(_KEYPOINTS, contrastThreshold=_CONTRAST)
         keypoints, found = sift.detectAndCompute(np.asarray(crop.convert("L")), None)
         points = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2) / crop.size * _SIDE
@@ -43,6 +45,8 @@ class Print(NamedTuple):
 
 def _homography(example: Print, seen: Print) -> np.ndarray | None:
     """Find the map from the seen crop to the example, if enough keypoints agree on one."""
+    import cv2
+
     if min(len(example.points), len(seen.points)) < _LEAST_INLIERS:
         return None
     cosines, nearest = (seen.descriptors @ example.descriptors.T).topk(2)
@@ -59,6 +63,8 @@ def _homography(example: Print, seen: Print) -> np.ndarray | None:
 
 def _colours(image: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """List the shown pixels' colours, free of the light's own colour, as one centred vector of unit length."""
+    import cv2
+
     pixels = cv2.GaussianBlur(image, (0, 0), 1)[shown]
     pixels = pixels / pixels.mean(0).clip(1) + 0.15  # The offset keeps the noise of dark pixels from counting.
     sums = pixels.sum(1, keepdims=True)
@@ -69,6 +75,8 @@ def _colours(image: np.ndarray, shown: np.ndarray) -> np.ndarray:
 
 def print_agreement(example: Print, seen: Print) -> float | None:
     """Return the correlation of the two crops' colours once they are aligned, or None if they can't be."""
+    import cv2
+
     if (matrix := _homography(example, seen)) is None:
         return None
     shown = _CORE & (cv2.warpPerspective(np.ones((_SIDE, _SIDE), np.float32), matrix, (_SIDE, _SIDE)) > 0.99)

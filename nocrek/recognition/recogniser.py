@@ -17,7 +17,6 @@ from nocrek.vision.regions import corners_of
 
 # Crops are what takes time. A photo gets this many, and more for each name that is found, as on a shelf.
 _FIRST_CROPS, _CROPS_PER_NAME = 3, 2
-_SETTLED = 0.9  # A thing that is this sure is not cropped again in parts.
 _INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
 
 
@@ -77,8 +76,8 @@ class Recogniser:
             entry, confidence = sightings[-1].best
             if confidence >= CONFIG.min_confidence:
                 names.add(entry)
-            if confidence >= _SETTLED and (entry in gallery.goods or len(things) == 1):
-                settled.append(box)
+            if confidence >= CONFIG.sure_confidence and (entry in gallery.goods or len(things) == 1):
+                settled.append(box)  # It is not cropped again in parts.
         return sightings
 
     def _in_regions(self, photo: Photo, regions: Tensor, gallery: Gallery, places: list[int]) -> list[Sighting]:

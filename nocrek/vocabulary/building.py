@@ -71,10 +71,12 @@ def _appearances(embedded: EmbeddedEntries, model: Model) -> dict[int, Appearanc
     appearances, whiten = {}, whitening_for(model)
     for row, words in zip(wholes, nouns, strict=True):
         others = whiten(means(entries[row].not_photos)).half()
+        read = tuple(key for key in entries[row].photos if key in embedded.cells)
         if role_of(entries[row], words).is_individual:
-            appearances[row] = Appearance(whiten(crops[row]).half(), others, "object", words, individuals[row])
+            ids = tuple(key for key in read if views_key(key, entries[row]) in embedded.views) or read
+            appearances[row] = Appearance(whiten(crops[row]).half(), others, "object", words, individuals[row], ids)
         else:
-            appearances[row] = Appearance(whiten(wholes[row]).half(), others, "class", words)
+            appearances[row] = Appearance(whiten(wholes[row]).half(), others, "class", words, photos=read)
     return appearances
 
 

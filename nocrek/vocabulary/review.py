@@ -44,15 +44,25 @@ def _unfindable(vocabulary: Vocabulary, row: int) -> list[str]:
     return []
 
 
-def _losses(gallery: Gallery, place: int, rival: int) -> int:
-    """Count the examples of one entry that a rival would take, or leave unsure, if they were new photos."""
-    owner, lost = gallery.appearances[place], 0
-    for n in range(min(len(owner.points), _MOST_PHOTOS)):
+def _newest(gallery: Gallery, place: int) -> range:
+    return range(len(gallery.appearances[place].points))[-_MOST_PHOTOS:]
+
+
+def _losses(gallery: Gallery, place: int, rival: int) -> list[int]:
+    """List the examples of one entry that a rival would take, or leave unsure, if they were new photos."""
+    owner, lost = gallery.appearances[place], []
+    for n in _newest(gallery, place):
         evidence = {each: gallery.appearances[each].evidence_for_example(owner, n) for each in (place, rival)}
         best = gallery.matches(evidence)[0]
         is_kept = best.entry == gallery.entries[place] and best.confidence >= CONFIG.min_confidence
-        lost += not is_kept and evidence[rival].log_odds > 0
+        lost += [n] if not is_kept and evidence[rival].log_odds > 0 else []
     return lost
+
+
+def _which(gallery: Gallery, place: int, examples: list[int]) -> str:
+    """Name examples by their order in the entry, and by the ids that `nocrek knowledge remove --photo` takes."""
+    entry, ids = gallery.entries[place], [gallery.appearances[place].photos[n] for n in examples]
+    return ", ".join(f"photo {entry.photos.index(key) + 1} (id {key[:12]})" for key in ids)
 
 
 def _confusions(gallery: Gallery, entry: Entry) -> list[str]:
@@ -63,14 +73,14 @@ def _confusions(gallery: Gallery, entry: Entry) -> list[str]:
             if lost := _losses(gallery, owner, rival):
                 ours, theirs = gallery.entries[owner], gallery.entries[rival]
                 warnings.append(
-                    f"{lost} of the {len(ours.photos)} photos of {ours.name!r} fit {theirs.name!r} as well or better, "
-                    "so the two may be confused; check the photos, or add more"
+                    f"{len(lost)} of the {len(ours.photos)} photos of {ours.name!r} fit {theirs.name!r} as well or "
+                    f"better, so the two may be confused; check {_which(gallery, owner, lost)}, or add more"
                 )
-    look = gallery.appearances[place]
-    checked = range(min(len(look.points), _MOST_PHOTOS) if entry.not_photos else 0)
-    if lost := sum(look.evidence_for_example(look, n).penalty < math.log(CONFIG.min_confidence) for n in checked):
+    look, checked = gallery.appearances[place], _newest(gallery, place) if entry.not_photos else ()
+    if lost := [n for n in checked if look.evidence_for_example(look, n).penalty < math.log(CONFIG.min_confidence)]:
         warnings.append(
-            f"{lost} of the {len(entry.photos)} photos of {entry.name!r} look more like a counter-example than like "
-            "its other photos, so photos like them lose the name; check the counter-examples, or add more photos"
+            f"{len(lost)} of the {len(entry.photos)} photos of {entry.name!r} look more like a counter-example than "
+            f"like its other photos, so photos like them lose the name; check {_which(gallery, place, lost)} and the "
+            "counter-examples, or add more photos"
         )
     return warnings
