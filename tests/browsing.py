@@ -92,5 +92,5 @@ def tab_to(page, label):
 def check_accessible(page):
     """Fails on any finding of axe-core, and if the page scrolls sideways."""
     found = Axe().run(page).response["violations"]
-    assert [(it["id"], it["impact"], [node["html"] for node in it["nodes"]]) for it in found] == []
+    assert [(rule["id"], rule["impact"], [node["html"] for node in rule["nodes"]]) for rule in found] == []
     assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]

@@ -12,7 +12,11 @@ from nocrek import KnowledgeStore
 
 
 def found(key="detections"):
-    return {Path(row["path"]).name: [(it["name"], it["confidence"]) for it in row[key]] for row in rows() if row[key]}
+    return {
+        Path(row["path"]).name: [(thing["name"], thing["confidence"]) for thing in row[key]]
+        for row in rows()
+        if row[key]
+    }
 
 
 def test_a_verdict_holds_after_a_rerun_a_move_a_rename_and_an_export(caption, cli, tiny_model, words, seen):

@@ -45,7 +45,7 @@ def test_each_file_gets_a_row_that_pyarrow_and_evaluate_read(caption, cli, words
         assert row["sha256"] == hashlib.sha256(Path(row["path"]).read_bytes()).hexdigest()
         assert (row["error"] or None, row["knowledge_version"]) == (line.get("error"), words.version)
         mentions = json.loads(row["mentions"]) if suffix == "csv" else row["mentions"]
-        assert [row["caption"][it["start"] : it["end"]] for it in mentions] == ([] if row["error"] else [NAME])
+        assert [row["caption"][said["start"] : said["end"]] for said in mentions] == ([] if row["error"] else [NAME])
 
     monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
     references = {line["image"].removeprefix("photos/"): line["caption"] for line in plain[1:] if "caption" in line}

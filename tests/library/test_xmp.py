@@ -97,11 +97,11 @@ def test_a_new_sidecar_is_valid_and_follows_the_caption(sidecar, tags):
 def test_what_a_user_writes_or_deletes_stays_so(exiftool, sidecar, tags):
     exiftool("-Rating=4", "-Subject=Rex", "-Subject=holiday", "-HierarchicalSubject=pets|Rex", sidecar)
     sidecar.chmod(0o660)
-    own = tags()
+    original = tags()
     write(sidecar, "Luna, Max and Rex", "Luna", "Max", "Rex")
     ours = {"XMP-dc:Description": "Luna, Max and Rex", "XMP-dc:Subject": ["Rex", "holiday", "Luna", "Max"]}
     ours["XMP-lr:HierarchicalSubject"] = ["pets|Rex", "Luna", "Max"]
-    assert (tags(), sidecar.stat().st_mode & 0o777) == (own | ours, 0o660)
+    assert (tags(), sidecar.stat().st_mode & 0o777) == (original | ours, 0o660)
 
     exiftool("-Subject-=Luna", "-Description=Our dogs", sidecar)
     write(sidecar, "Luna, Max and Rex", "Luna", "Max", "Rex")
@@ -110,7 +110,7 @@ def test_what_a_user_writes_or_deletes_stays_so(exiftool, sidecar, tags):
     write(sidecar, "Luna, Max and Rex", "Luna", "Max", "Rex")
     assert sidecar.stat().st_ino == edited
     assert write(sidecar, "Luna and a dog", "Luna").kept == {str(sidecar)}
-    assert tags() == own | {"XMP-dc:Description": "Our dogs"}
+    assert tags() == original | {"XMP-dc:Description": "Our dogs"}
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_what_a_user_writes_or_deletes_stays_so(exiftool, sidecar, tags):
 def test_other_programs_fields_are_kept(sidecar, tags, attribute, element, encoding, is_kept):
     text = DEVELOPED.format(attribute=attribute, element=element)
     sidecar.write_text(text)
-    own = tags()
+    original = tags()
     sidecar.write_bytes(text.replace("UTF-8", encoding).encode(encoding))
     write(sidecar, "Luna asleep", "Luna")
     ours = {"XMP-dc:Subject": ["Luna"], "XMP-lr:HierarchicalSubject": ["Luna"]}
-    assert tags() == own | ours | ({} if is_kept else {"XMP-dc:Description": "Luna asleep"})
+    assert tags() == original | ours | ({} if is_kept else {"XMP-dc:Description": "Luna asleep"})
 
 
 def test_lightrooms_sidecar_gets_the_caption_and_is_not_hidden(exiftool, sidecar, tags):

@@ -15,7 +15,7 @@ def test_an_import_path_and_its_args_give_the_deployments_that_configs_name(path
     KnowledgeStore.create(tmp_path, empty=True)
     args = {"model": str(tiny_model), "knowledge": str(tmp_path), "replicas": 2, "max_replicas": 3, "max_queue": 500}
     built = build_app(import_attr(path)(args | {"device": "cpu", "threads": 5}), name="nocrek")
-    deployments = {it.name: it for it in built.deployments}
+    deployments = {deployment.name: deployment for deployment in built.deployments}
     assert set(deployments) == {"Ingress", "Captioning", "Knowledge"}
     replicas = deployments["Captioning"]
     no_gpu = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}

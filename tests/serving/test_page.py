@@ -13,7 +13,10 @@ from browsing import PHONE, PHOTOS, button, check_accessible, edit, field, opene
 from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
+from served import server  # noqa: F401
 from servers import eventually
+
+# ruff: noqa: F811
 
 pytestmark = pytest.mark.slow
 
@@ -32,13 +35,6 @@ def shared_server(data_home):
         patch.setenv("XDG_DATA_HOME", str(data_home))
         with serving_locally() as server:
             yield server
-
-
-@pytest.fixture
-def server(shared_server):
-    """Each test finds the default vocabulary."""
-    yield shared_server
-    assert shared_server.ask("POST", "/v1/rollback", json={"version": 1}).ok
 
 
 @pytest.fixture

@@ -10,9 +10,12 @@ from browsing import LAPTOP, PHONE, button, check_accessible, edit, field, give_
 from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
+from served import server  # noqa: F401
 from servers import eventually
 
 from nocrek import KnowledgeStore
+
+# ruff: noqa: F811
 
 pytestmark = pytest.mark.slow
 
@@ -24,13 +27,6 @@ def shared_server(tiny_model, tmp_path_factory):
     store = KnowledgeStore.create(tmp_path_factory.mktemp("page"), empty=True)
     with serving_locally(tiny_model, store.uri, TOKEN) as server:
         yield server
-
-
-@pytest.fixture
-def server(shared_server):
-    """Each test finds an empty store."""
-    yield shared_server
-    assert shared_server.ask("POST", "/v1/rollback", json={"version": 1}).ok
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from browsing import PHONE, button, check_accessible, chromium, give_token, open
 from local_server import serving_locally
 from PIL import Image
 from playwright.sync_api import expect
+from served import server  # noqa: F401
 from servers import eventually
 
 from nocrek import KnowledgeStore
@@ -17,8 +18,11 @@ from nocrek.common.storage import Location
 from nocrek.knowledge.verdicts import by_photo
 from nocrek.library.index import SCALE, Index
 from nocrek.library.record import Record
+from nocrek.library.review import Review
 from nocrek.library.table import work_folder, write_table
 from nocrek.vision.spec import ExtractorSpec
+
+# ruff: noqa: F811
 
 NAME, TOKEN = "<b>Luna", "secret"
 
@@ -35,7 +39,9 @@ def records(shapes, tmp_path_factory):
         records.append(Record(str(file), path=file.name, sha256=sha256, caption="a shape", **found))
     write_table(table := Location.parse(folder / "table.parquet"), records)
     axes = (SCALE * np.eye(768)).astype(np.int16)[[0, 1, 2, 3, 4, 4, 4, 5]]
-    Index.empty(ExtractorSpec(), "").write(work_folder(table), (), {it.sha256: axes[n] for n, it in enumerate(records)})
+    Index.empty(ExtractorSpec(), "").write(
+        work_folder(table), (), {row.sha256: axes[n] for n, row in enumerate(records)}
+    )
     return records
 
 
@@ -57,16 +63,9 @@ def shared_server(tiny_model, store, table):
         yield server
 
 
-@pytest.fixture
-def server(shared_server, records, table):
-    yield shared_server
-    write_table(table, records)
-    assert shared_server.ask("POST", "/v1/rollback", json={"version": 2}).ok
-
-
 def answers(store, records, name=NAME):
     verdicts = by_photo(text for entry in store.entries() if entry.name == name for text in entry.verdicts)
-    return {it.path: verdicts[it.sha256[:32]].answer for it in records if it.sha256[:32] in verdicts}
+    return {row.path: verdicts[row.sha256[:32]].answer for row in records if row.sha256[:32] in verdicts}
 
 
 def test_verdicts_by_http_and_through_the_command_add_up_and_hold_in_captions(server, store, records, cli, monkeypatch):
@@ -82,21 +81,41 @@ def test_verdicts_by_http_and_through_the_command_add_up_and_hold_in_captions(se
     assert server.ask("POST", "/v1/verdicts", params={"name": "Nobody", "answer": "no"}, data=photo).status_code == 404
 
 
-def test_only_the_tables_photos_are_served_and_only_with_the_token(server, records, table, shapes):
+def test_only_the_tables_photos_are_served_and_only_with_the_token(server, records, table, shapes, request):
     address = f"/v1/library/photos/{records[0].sha256}"
     assert max(Image.open(io.BytesIO(server.ask("GET", address, params={"size": 16}).content)).size) == 16
     assert type(server)(None, server.url).ask("GET", address).status_code == 401
     assert server.ask("GET", "/v1/library/photos/0.png").status_code == 404
+    request.addfinalizer(lambda: write_table(table, records))
     write_table(table, [replace(records[0], path=str(shapes / "009.png"))])
     assert server.get("/v1/library/photos")["total"] == 1
     assert "has changed since" in server.ask("GET", address).json()["error"]
 
 
+@pytest.mark.parametrize(("has_index", "order"), [(True, "0231"), (False, "0123")])
+def test_the_queue_puts_off_a_question_that_a_like_photo_has_asked(tmp_path, has_index, order):
+    """Photos 0, 1 and 3 are alike, but 3 asks for another name."""
+    table, records, vectors = Location.parse(tmp_path / "table.parquet"), [], {}
+    for number, (name, confidence, axis) in enumerate([("A", 0.54, 0), ("A", 0.5, 0), ("A", 0.4, 1), ("B", 0.2, 0)]):
+        thing = {"name": name, "confidence": confidence}
+        records.append(Record("", path=str(number), sha256=64 * str(number), candidates=[thing]))
+        vectors[records[-1].sha256] = (SCALE * np.eye(768)[axis]).astype(np.int16)
+    write_table(table, records)
+    if has_index:
+        Index.empty(ExtractorSpec(), "").write(work_folder(table), (), vectors)
+    calls = Review(table.uri).close_calls(9, {"A": {}, "B": {}})["calls"]
+    assert "".join(call["photo"]["path"] for call in calls) == order
+
+
 @pytest.mark.slow
-def test_a_library_is_filtered_reviewed_by_key_and_named_by_group(server, store, records):
+def test_a_library_is_searched_reviewed_by_key_and_named_by_group(server, store, records, monkeypatch):
+    monkeypatch.setattr(Review, "_text_vector", lambda _, text: np.eye(768)[int(text[-1])])
     with chromium() as browser, opened(browser, server.url) as page:
         give_token(page, TOKEN)
         expect(page.locator("#library-grid img")).to_have_count(8)
+        page.get_by_label("Search photos").fill("axis 5")
+        page.keyboard.press("Enter")
+        expect(page.locator("#library-grid summary").first).to_have_text("7.png")
         button(page, f"{NAME} (2)").click()
         expect(page.locator("#library-grid img")).to_have_count(2)
         expect(page.locator("#library-grid .detection")).to_have_text([NAME, NAME])

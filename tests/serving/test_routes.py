@@ -12,11 +12,13 @@ import pytest
 from local_server import serving_locally
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from served import photo, store  # noqa: F401
 from servers import eventually
 
-from nocrek import KnowledgeStore
 from nocrek.captioning.caption import Detection, Mention
 from nocrek.serving.settings import MAX_BODY
+
+# ruff: noqa: F811
 
 QUEUE = 12
 FORM = "multipart/form-data; boundary=a"
@@ -24,21 +26,9 @@ NAMES = ["a/b", "../x/", "Café", 'say "it\'s"', "<script>alert(1)</script>", "1
 
 
 @pytest.fixture(scope="module")
-def store(shapes, tmp_path_factory):
-    store = KnowledgeStore.create(tmp_path_factory.mktemp("served"), empty=True)
-    store.import_file(shapes.with_name("words.csv"))
-    return store
-
-
-@pytest.fixture(scope="module")
 def server(tiny_model, store):
     with serving_locally(tiny_model, store.uri, max_queue=QUEUE) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def photo(shapes):
-    return (shapes / "000.png").read_bytes()
 
 
 def test_a_body_and_a_form_give_one_caption_with_its_wishes(server, photo):
@@ -129,7 +119,7 @@ def test_single_photos_are_shown_and_removed_and_a_word_is_renamed(server, shape
         ["Lu/na", "Nala"],
         ["name", "photos", "not_photos"],
     )
-    assert [it["name"] for it in server.get(f"/v1/history/{version}")["differences"]] == ["Lu/na", "Nala"]
+    assert [entry["name"] for entry in server.get(f"/v1/history/{version}")["differences"]] == ["Lu/na", "Nala"]
 
 
 def test_a_rollback_tells_what_it_would_undo_and_can_bring_back_one_word(server, store):
@@ -137,7 +127,10 @@ def test_a_rollback_tells_what_it_would_undo_and_can_bring_back_one_word(server,
     server.entry("DELETE", "emu")
     server.entry("PUT", "kiwi")
     preview = server.ask("POST", "/v1/rollback", json={"version": start, "dry_run": True}).json()
-    assert [(it["change"], it["name"]) for it in preview["differences"]] == [("removed", "kiwi"), ("added", "emu")]
+    assert [(entry["change"], entry["name"]) for entry in preview["differences"]] == [
+        ("removed", "kiwi"),
+        ("added", "emu"),
+    ]
     assert preview["version"] == store.version == start + 2
     assert server.ask("POST", "/v1/rollback", json={"version": start, "names": ["emu"]}).json()["removed"] == 0
     assert [server.entry("GET", name).ok for name in ("emu", "kiwi")] == [True, True]
@@ -149,7 +142,7 @@ def test_a_form_imports_a_table_with_its_photos_and_opens_no_other_file(server, 
     sent = {"shop/list.csv": table, "shop/pictures/a.png": photo, "shop/big-red/1.png": b"x", "../Blue/1.png": photo}
     files, version = [("file", item) for item in sent.items()], store.version
     preview = server.ask("POST", "/v1/import?dry_run=true", files=files).json()
-    counts = {it["name"]: it["after"]["photo_count"] for it in preview["differences"]}
+    counts = {entry["name"]: entry["after"]["photo_count"] for entry in preview["differences"]}
     assert (counts, store.version) == ({"Big Red": 1, "Outside": 0, "Blue": 1}, version)
     starts = ["shop/list.csv, line 3: the photo"] * 2 + ["shop/list.csv: the column 'price'", "shop/big-red/1.png: not"]
     assert [text[: len(start)] for text, start in zip(preview["warnings"], starts, strict=True)] == starts
@@ -269,7 +262,7 @@ def test_a_large_body_that_never_gets_its_turn_is_told_to_try_again(server, monk
 
 def test_alternatives_are_listed_on_request(server, photo):
     plain, reply = server.caption(photo).json(), server.caption(photo, alternatives=3).json()
-    texts = [it["caption"] for it in reply["alternatives"]]
+    texts = [other["caption"] for other in reply["alternatives"]]
     assert (plain["alternatives"], texts[0], len(set(texts))) == ([], plain["caption"], 3)
     assert "from 0 to 10" in server.caption(photo, alternatives=11).json()["error"]
 
@@ -281,7 +274,7 @@ def test_bad_requests_never_fail_their_batch(server, photo):
     assert [reply.status_code for reply in replies] == [200, 422, 422, 200] * 8
     assert {reply.json()["caption"] for reply in replies[::4]} == {server.caption(photo).json()["caption"]}
     families = text_string_to_metric_families(server.ask("GET", "/metrics").text)
-    samples = {(sample.name, *sample.labels.values()): sample.value for it in families for sample in it.samples}
+    samples = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
     assert samples["nocrek_batch_size_sum",] > samples["nocrek_batch_size_count",]
     assert samples["nocrek_requests_total", "POST", "/v1/captions", "422"] >= 16
 

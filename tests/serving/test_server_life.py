@@ -8,12 +8,13 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import requests
 import yaml
-from servers import eventually, running, serving
+from servers import eventually, free_port, running, serving
 
 from nocrek import KnowledgeStore
 from nocrek.cluster.runtime import _LOCAL, _private_home
@@ -21,9 +22,34 @@ from nocrek.cluster.runtime import _LOCAL, _private_home
 pytestmark = pytest.mark.slow
 
 
-def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucket, shapes, cli, monkeypatch):
-    store = KnowledgeStore.create(f"{bucket}/words", empty=True)
-    arguments, token = ["--model", tiny_model, "--knowledge", f"{bucket}/words"], "open-sesame"
+@contextmanager
+def serving_the_config(folder, token, **arguments):
+    config = yaml.safe_load((Path(__file__).parents[2] / "cluster/serve.yaml").read_text())
+    config["http_options"]["port"] = port = free_port()
+    config["applications"][0]["args"] |= arguments
+    (folder / "serve.yaml").write_text(yaml.safe_dump(config))
+    command = [Path(sys.executable).with_name("serve"), "run", folder / "serve.yaml"]
+    environment = _LOCAL | {"RAY_ADDRESS": "local", "NOCREK_TOKEN": token}
+    with _private_home() as home, running(command, f"http://127.0.0.1:{port}", HOME=home, **environment) as server:
+        eventually(lambda: server.ask("GET", "/healthz").ok, 180)
+        yield server
+
+
+def check_scales_under_load(server, photo):
+    def two_replicas_answer():
+        with ThreadPoolExecutor(32) as pool:
+            return len({reply.headers["Nocrek-Replica"] for reply in pool.map(server.caption, [photo] * 128)}) == 2
+
+    assert len(server.replicas("Captioning")) == 1
+    assert eventually(two_replicas_answer, 180)
+
+
+def test_the_serve_config_scales_and_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(
+    tiny_model, bucket, shapes, cli, monkeypatch, tmp_path
+):
+    """One test, since each start of a server takes half a minute."""
+    store, photo = KnowledgeStore.create(f"{bucket}/words", empty=True), (shapes / "000.png").read_bytes()
+    token = "open-sesame"
 
     def write(server, number):
         headers = {"Idempotency-Key": str(number)}
@@ -32,11 +58,13 @@ def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucke
         except requests.RequestException:
             return None
 
-    with serving(*arguments, NOCREK_TOKEN=token) as server, ThreadPoolExecutor(4) as pool:
+    config = serving_the_config(tmp_path, token, model=str(tiny_model), knowledge=f"{bucket}/words")
+    with config as server, ThreadPoolExecutor(4) as pool:
+        assert server.ask("GET", "/-/routes").status_code == 404  # So the proxy has its middleware.
         assert server.entry("PUT", "yak", headers={"Authorization": None}).status_code == 401
         assert server.entry("PUT", "yak", headers={"Authorization": "Bearer wrong"}).status_code == 401
         assert "NOCREK_TOKEN" in cli("knowledge", "add", "yak", "--server", server.url)[2]
-        assert server.caption((shapes / "000.png").read_bytes()).ok
+        check_scales_under_load(server, photo)
         writes = [pool.submit(write, server, number) for number in range(30)]
         writes[8].result()
         for child in server.family():
@@ -46,13 +74,12 @@ def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucke
     assert 0 < len(acknowledged) < 30
     assert {entry.name for entry in store.entries()} >= {f"word {number}" for number in acknowledged}
 
-    with serving(*arguments, NOCREK_TOKEN=token) as server:
+    with serving("--model", tiny_model, "--knowledge", f"{bucket}/words", NOCREK_TOKEN=token) as server:
         again = {number: write(server, number) for number in range(30)}
         assert again.items() >= acknowledged.items()
         assert sorted(again.values()) == list(range(2, 32))
         monkeypatch.setenv("NOCREK_TOKEN", token)
         assert cli("knowledge", "remove", "word 0", "--server", server.url)[0] == 0
-        photo = (shapes / "000.png").read_bytes()
 
         def slowly():
             yield photo[:9]
@@ -64,30 +91,6 @@ def test_after_sigkill_on_s3_no_write_is_lost_or_applied_twice(tiny_model, bucke
             eventually(lambda: server.get("/v1/status")["under_way"], 10)
             assert server.stop(signal.SIGTERM) == (0, [])
             assert last.result().ok
-
-
-def test_the_serve_config_runs_and_scales_under_load(tiny_model, shapes, tmp_path):
-    config = yaml.safe_load((Path(__file__).parents[2] / "cluster/serve.yaml").read_text())
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        config["http_options"]["port"] = port = probe.getsockname()[1]
-    KnowledgeStore.create(tmp_path / "words", empty=True)
-    config["applications"][0]["args"] |= {"model": str(tiny_model), "knowledge": str(tmp_path / "words")}
-    (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))
-    command, photo = [Path(sys.executable).with_name("serve"), "run", tmp_path / "serve.yaml"], shapes / "000.png"
-    with (
-        _private_home() as home,
-        running(command, f"http://127.0.0.1:{port}", **_LOCAL, HOME=home, RAY_ADDRESS="local") as server,
-        ThreadPoolExecutor(32) as pool,
-    ):
-        eventually(lambda: server.ask("GET", "/healthz").ok, 180)
-        assert len(server.replicas("Captioning")) == 1
-        assert server.ask("GET", "/-/routes").status_code == 404  # So the proxy has its middleware.
-
-        def two_replicas_answer():
-            replies = pool.map(server.caption, [photo.read_bytes()] * 128)
-            return len({reply.headers["Nocrek-Replica"] for reply in replies}) == 2
-
-        assert eventually(two_replicas_answer, 180)
 
 
 @pytest.mark.parametrize(

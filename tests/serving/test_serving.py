@@ -20,11 +20,14 @@ import pytest
 from browsing import chromium, give_token, opened
 from PIL import Image
 from playwright.sync_api import expect
+from served import photo, store  # noqa: F401
 from servers import eventually, serving
 
 from nocrek import KnowledgeStore
 from nocrek.serving.http.downloads import MAX_DOWNLOADS
 from nocrek.serving.settings import MAX_BODY
+
+# ruff: noqa: F811
 
 pytestmark = pytest.mark.slow
 
@@ -35,23 +38,11 @@ HEADERS = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n".encode()
 
 
 @pytest.fixture(scope="module")
-def store(shapes, tmp_path_factory):
-    store = KnowledgeStore.create(tmp_path_factory.mktemp("served"), empty=True)
-    store.import_file(shapes.with_name("words.csv"))
-    return store
-
-
-@pytest.fixture(scope="module")
 def server(tiny_model, store):
     arguments = ["--model", tiny_model, "--knowledge", store.uri, "--replicas", 2, "--max-queue", QUEUE]
     with serving(*arguments, NOCREK_TOKEN=TOKEN) as server:
         yield server
         assert server.stop(signal.SIGINT) == (0, [])
-
-
-@pytest.fixture(scope="module")
-def photo(shapes):
-    return (shapes / "000.png").read_bytes()
 
 
 @contextmanager
