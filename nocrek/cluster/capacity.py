@@ -18,6 +18,7 @@ HEAD = "node:__internal_head__"
 """The resource that only the head node has."""
 _CONFIG = "~/ray_bootstrap_config.yaml"
 _ANSWER_SECONDS = 120
+_DYING_SECONDS = 10
 
 
 def alive() -> list[dict[str, Any]]:
@@ -69,6 +70,33 @@ def fit_workers(workers: int, device: str, warn: Callable[[str], None]) -> Layou
         shortage = str(error).partition("; ")[0]
         warn(f"{shortage} so far. The head's {_CONFIG} doesn't say what may join, so the work waits for more nodes")
         return Layout(device == "gpu" or (device == "auto" and totals(nodes).gpus > 0), threads=1)
+
+
+def free_orphaned_groups() -> None:
+    """Remove this job's placement groups whose actor has died, waiting a moment for actors that were just killed.
+
+    Ray keeps them until the job ends. Ray Train's cleaner needs the dashboard, and misses workers that are starting.
+    """
+    import ray
+    from ray._private.state import state  # The public tables don't say who made a group.
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData as Group
+    from ray.util.placement_group import PlacementGroup
+
+    job, deadline = ray.get_runtime_context().get_job_id(), time.monotonic() + _DYING_SECONDS
+    table = state._connect_and_get_accessor().get_placement_group_table()  # noqa: SLF001
+    creators = {
+        group.placement_group_id: ray.ActorID(group.creator_actor_id)
+        for group in map(Group.FromString, table)
+        if group.creator_job_id.hex() == job and group.state != Group.REMOVED and not group.is_detached
+    }
+    while creators and time.monotonic() < deadline:
+        for group, creator in list(creators.items()):
+            if creator.is_nil():  # The driver made it.
+                del creators[group]
+            elif state.actor_table(creator.hex())["State"] == "DEAD":
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
+                del creators[group]
+        time.sleep(0.1)
 
 
 def _on(node_id: str) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Real sweeps on a local Ray, and their files."""
 
 import json
+import os
 import signal
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -25,6 +25,12 @@ def results_in(folder):
     return json.loads((folder / "trials.json").read_text())
 
 
+def all_cores_are_free():
+    import ray
+
+    return ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"]
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("private_ray")
 def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings, shards, tmp_path, monkeypatch):
@@ -36,14 +42,23 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
         "space:\n  scst.alpha: {low: 0, high: 1}\n  scst: {lr: {low: 1e-4, high: 1e-2, log: true}}\n"
     )
     arguments = ["tune", str(file), *tiny_settings, f"data={shards.name}", f"output={output}"]
-    # In a process of its own, as users run it: Ray frees an interrupted trial's cores only when the driver ends.
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-m", "nocrek", *arguments], **pipes) as process:
-        first = next(line for line in process.stderr if line.rstrip().endswith(("finished", "early"))).split()[1]
-        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2)  # The second is under way.
-        process.send_signal(signal.SIGINT)
-        printed, messages = process.communicate(timeout=120)
-    assert (process.returncode, "PARTIAL: 1 of 2" in printed) == (1, True), messages
+
+    def interrupt():
+        eventually(lambda: len(list(output.glob("trials/*/recipe.yaml"))) == 2, 300)  # The second is under way.
+        eventually(lambda: not all_cores_are_free())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+        # Tune kills the trial at once, as it does when the epoch lasts longer than its 15 seconds of patience.
+        patch.setattr(
+            "ray.tune.execution.tune_controller.TuneController._cleanup_trials",
+            lambda controller: controller._actor_manager.cleanup(),  # noqa: SLF001
+        )
+        pool.submit(interrupt)
+        status, printed, messages = cli(*arguments)
+    assert (status, "PARTIAL: 1 of 2" in printed) == (1, True), messages
+    eventually(all_cores_are_free, 20)
+    first = results_in(output)["best"]
     assert (output / "trials.md").read_text().startswith("PARTIAL")
     shared = (output / "stage1/model/weights.safetensors").stat().st_mtime
 
@@ -61,7 +76,7 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
     recipe = load_recipe(str(output / "best/recipe.yaml"))
     assert (recipe.scst.alpha, recipe.start) == (best["values"]["scst.alpha"], str(output / "stage1/model"))
     weights = [
-        (it / "model/weights.safetensors").read_bytes() for it in (output / "best", output / "trials" / best["id"])
+        (run / "model/weights.safetensors").read_bytes() for run in (output / "best", output / "trials" / best["id"])
     ]
     assert weights[0] == weights[1]
     assert Image.open(output / "trials.png").width > 500
@@ -75,7 +90,7 @@ def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_pat
     status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
     assert (status, "5 finished" in printed, (tmp_path / "trials").exists()) == (0, True, False), messages
     trials = results_in(tmp_path)["trials"]
-    merits = [it["scores"]["merit"] for it in trials]
+    merits = [trial["scores"]["merit"] for trial in trials]
     assert merits[0] == max(merits) > min(merits)
     settings, values = read_settings(tmp_path / "best"), trials[0]["values"]
     assert (settings.decoding.beam, settings.retrieval.top_k) == (values["decoding.beam"], values["retrieval.top_k"])
@@ -100,7 +115,7 @@ def test_a_trial_that_is_stopped_gives_its_cores_back(tiny_settings, tmp_path):
         assert ray.get(actor.train.remote())["epochs"] == 1
         ray.get(actor.stop.remote())  # As Tune stops one.
         ray.kill(actor)
-        eventually(lambda: ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], 20)
+        eventually(all_cores_are_free, 20)
     (folder,) = (tmp_path / "trials").iterdir()
     assert len(read_epochs(Location.parse(folder / "stage1"))) == 1
 

@@ -8,6 +8,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from nocrek.cluster.capacity import free_orphaned_groups
 from nocrek.cluster.runtime import environment, last_cause
 from nocrek.common import formats
 from nocrek.common.documents import read_document
@@ -73,6 +74,15 @@ class _Reporter(tune.Callback):
         self._written = outcomes
 
 
+class _Cleaner(tune.Callback):
+    """Frees the workers' cores of a trial that was killed: by the system, or by Tune soon after Ctrl-C."""
+
+    def on_trial_error(self, *arguments: Any, **info: Any) -> None:
+        free_orphaned_groups()
+
+    on_experiment_end = on_trial_error
+
+
 def _distribution(sweep: Sweep, key: str) -> optuna.distributions.BaseDistribution:
     values = sweep.space[key]
     if not isinstance(values, Range):
@@ -104,7 +114,7 @@ def _new_tuner(trainable: Any, sweep: Sweep, output: Location) -> Any:
             name=_NAME,
             storage_path=output.path,
             storage_filesystem=output.lasting_filesystem,
-            callbacks=[_Reporter(sweep, output)],
+            callbacks=[_Reporter(sweep, output), _Cleaner()],
             sync_config=tune.SyncConfig(sync_period=_SNAPSHOT_SECONDS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),  # A trial keeps its own.
             verbose=0,
