@@ -62,6 +62,7 @@ def prepare(
     held_out: str | Sequence[str] = (),
     knowledge: Path | None = None,
     extractor: Path = ExtractorSpec.checkpoint,
+    propose_boxes: bool = False,
     side: int = 384,
     shard_size: int = 128,
     skip_bad: bool = False,
@@ -83,7 +84,9 @@ def prepare(
     feature_files = feature_files or ([given] if is_oscar(given) and not text_only else [])
     if labels and not feature_files:
         raise NocrekError("--labels goes with --features")
-    spec = ExtractorSpec.imported(feature_name) if feature_files else spec_of(os.fspath(extractor), side)
+    if propose_boxes and (feature_files or text_only):
+        raise NocrekError("--propose-boxes does not go with --features or --text-only")
+    spec = ExtractorSpec.imported(feature_name) if feature_files else spec_of(os.fspath(extractor), side, propose_boxes)
     words = parse_held_out([held_out] if isinstance(held_out, str) else held_out)
     writer = _Writer(Location.parse(output), words, shard_size, skip_bad, overwrite)
 

@@ -40,6 +40,7 @@ def register(commands: Commands) -> None:
     add_held_out_option(parser, "words to keep out of train")
     parser.add_argument("--knowledge", metavar="STORE", help="the store to audit (default: the built-in vocabulary)")
     parser.add_argument("--extractor", default=ExtractorSpec.checkpoint, help="a SigLIP or DETR checkpoint")
+    parser.add_argument("--propose-boxes", action="store_true", help="for SigLIP: OWL-ViT's boxes, not grid cells")
     parser.add_argument("--side", type=count(32), default=384, help="for DETR: the photo's long side (default: 384)")
     parser.add_argument("--shard-size", type=int, default=128, help="photos in a shard (default: 128)")
     parser.add_argument("--skip-bad", action="store_true", help="leave out missing and corrupt photos")

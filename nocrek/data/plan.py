@@ -63,7 +63,7 @@ def shard_precision(spec: ExtractorSpec) -> str:
     """Return the precision to extract in. The default is fp32, since shards outlive the machine that made them."""
     if is_text(spec):  # Training adds far more noise to these than rounding does.
         return asked_precision("auto")
-    return "fp32" if spec.has_boxes else asked_precision("fp32")  # Detectors have no other.
+    return asked_precision("fp32") if spec.grids else "fp32"  # Detectors have no other.
 
 
 def plan_shards(

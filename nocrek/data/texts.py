@@ -38,7 +38,7 @@ def read_texts(source: Location) -> list[AnnotatedPhoto]:
 def text_spec(spec: ExtractorSpec) -> ExtractorSpec:
     """Describe the embeddings of captions that go with these features of photos."""
     if spec.kind != ExtractorSpec.kind:
-        raise NocrekError(f"captions without photos need an extractor that reads text, as SigLIP does, and not {spec}")
+        raise NocrekError(f"captions without photos need SigLIP's grid cells, and not {spec}")
     return replace(spec, preprocessing=_PREPROCESSING, grids=(1,))
 
 

@@ -190,7 +190,8 @@ class NocRek(nn.Module):
             present = torch.cat([text != ABSENT, present], 1)
         hidden, _ = self.encode(inputs, present[:, None], length)
         output = self.residual(hidden).float()
-        return normalize(output if self.config.keys else regions.float() + _RESIDUAL_SCALE * output, dim=-1)
+        looks = regions[..., : self.config.appearance].float()
+        return normalize(output if self.config.keys else looks + _RESIDUAL_SCALE * output, dim=-1)
 
     def embed_prefix(self, prefix: Prefix) -> tuple[Tensor, Tensor, Tensor]:
         """Embed the regions and entries that step 2 reads.

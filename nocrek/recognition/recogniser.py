@@ -13,7 +13,7 @@ from nocrek.recognition.second_look import SecondLook, as_box
 from nocrek.recognition.sightings import Sighting
 from nocrek.recognition.whitening import whitening_for
 from nocrek.vision.photo import Box, Photo
-from nocrek.vision.regions import corners_of
+from nocrek.vision.regions import appearance, corners_of
 
 # Crops are what takes time. A photo gets this many, and more for each name that is found, as on a shelf.
 _FIRST_CROPS, _CROPS_PER_NAME = 3, 2
@@ -47,8 +47,8 @@ class Recogniser:
         """Find the gallery's entries in a photo, the surest first. With `among`, only those are considered."""
         if not gallery:
             return []
-        whiten = whitening_for(self._model)
-        regions, whole = whiten(photo.regions.cpu()), whiten(photo.regions.float().mean(0).cpu())
+        whiten, looks = whitening_for(self._model), appearance(photo.regions.cpu(), self._model.settings.extractor)
+        regions, whole = whiten(looks), whiten(looks.float().mean(0))
         possible = ((regions @ gallery.keys.T).amax(0) > CONFIG.gate).nonzero()[:, 0].tolist()
         possible = [place for place in possible if among is None or gallery.entries[place] in among]
         possible = [place for place in possible if not gallery.appearances[place].is_counter_example(whole)]

@@ -15,7 +15,8 @@ from nocrek.vision.dinov2 import Dinov2
 from nocrek.vision.imported import Imported
 from nocrek.vision.regions import Scenes
 from nocrek.vision.siglip import Siglip
-from nocrek.vision.spec import ExtractorSpec
+from nocrek.vision.siglip_boxes import SiglipBoxes
+from nocrek.vision.spec import SIGLIP_BOXES, ExtractorSpec
 
 
 class Extractor(Protocol):
@@ -48,6 +49,7 @@ class Extractor(Protocol):
 
 EXTRACTORS: dict[str, type[Extractor]] = {
     "siglip": Siglip,
+    SIGLIP_BOXES: SiglipBoxes,
     "dinov2": Dinov2,
     "detr": Detr,
     "imported": Imported,
@@ -64,10 +66,13 @@ def open_extractor(spec: ExtractorSpec, device: torch.device, precision: str = "
     return EXTRACTORS[spec.kind](spec, device, precision)
 
 
-def spec_of(checkpoint: str, side: int) -> ExtractorSpec:
+def spec_of(checkpoint: str, side: int, propose_boxes: bool = False) -> ExtractorSpec:
     """Describe the features of a Hugging Face name or a folder."""
     kind = ExtractorSpec.kind if checkpoint == ExtractorSpec.checkpoint else config_of(checkpoint).get("model_type")
-    known = [name for name, extractor in EXTRACTORS.items() if extractor.reads_photos]
+    known = [name for name, extractor in EXTRACTORS.items() if extractor.reads_photos and name != SIGLIP_BOXES]
     if kind not in known:
         raise NocrekError(f"{checkpoint}: is a {kind} model, and an extractor must be one of {', '.join(known)}")
-    return replace(EXTRACTORS[kind].spec_for(checkpoint, side), weights=weights_digest(checkpoint))
+    if propose_boxes and kind != ExtractorSpec.kind:
+        raise NocrekError(f"{checkpoint}: is a {kind} model, and --propose-boxes needs SigLIP")
+    extractor = SiglipBoxes if propose_boxes else EXTRACTORS[kind]
+    return replace(extractor.spec_for(checkpoint, side), weights=weights_digest(checkpoint))

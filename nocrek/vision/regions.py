@@ -29,8 +29,8 @@ def appearance(regions: Tensor, spec: ExtractorSpec) -> Tensor:
 
 def whole_photo(regions: Tensor, spec: ExtractorSpec) -> Tensor:
     """Reduce regions (..., regions, width) to one vector for each photo: a grid's first, or the mean of the boxes."""
-    if not spec.has_boxes:
-        return regions[..., 0, :]
+    if spec.grids:
+        return appearance(regions[..., 0, :], spec)
     return appearance(regions, spec).sum(-2) / regions.any(-1).sum(-1, keepdim=True).clamp(min=1)
 
 

@@ -9,6 +9,8 @@ from nocrek.common.hub import weights_digest
 from nocrek.errors import MissingCheckpoint, NocrekError
 
 ROIS = 50
+SIGLIP_BOXES = "siglip-boxes"
+_PROPOSED_BOXES = 13  # With the whole photo, as many regions as the default grids have.
 BOX_VALUES = 6
 """A detector's region ends with x1, y1, x2, y2, width and height, as fractions of the photo."""
 
@@ -41,6 +43,11 @@ class ExtractorSpec:
         return cls(checkpoint=anchored(checkpoint))
 
     @classmethod
+    def boxes(cls, checkpoint: str) -> "ExtractorSpec":
+        """SigLIP on the whole photo, and then on the proposer's boxes."""
+        return cls(SIGLIP_BOXES, anchored(checkpoint), grids=(1,))
+
+    @classmethod
     def detr(cls, checkpoint: str, side: int) -> "ExtractorSpec":
         return cls("detr", anchored(checkpoint), f"upright-rgb-bicubic-long-side-{side}", ())
 
@@ -54,16 +61,17 @@ class ExtractorSpec:
 
     @property
     def space(self) -> str:
-        """Names the space of the features, whatever the grids are."""
-        return f"{self.kind} {self.checkpoint} {self.preprocessing}"
+        """Names the space of the features, whatever the regions are."""
+        encoder = ExtractorSpec.kind if self.kind == SIGLIP_BOXES else self.kind
+        return f"{encoder} {self.checkpoint} {self.preprocessing}"
 
     @property
     def has_boxes(self) -> bool:
-        return not self.grids
+        return not self.grids or self.kind == SIGLIP_BOXES
 
     @property
     def regions(self) -> int:
-        return ROIS if self.has_boxes else sum(n * n for n in self.grids)
+        return sum(n * n for n in self.grids) + _PROPOSED_BOXES * self.has_boxes if self.grids else ROIS
 
     def present_weights(self) -> str:
         """Identify the weights that the checkpoint holds now. It belongs in the key of all that is cached from them."""

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
@@ -118,6 +118,8 @@ def nouns_for(things: Tensor, model: Model) -> list[tuple[str, ...]]:
         return [()] * len(things)
     device, nouns = next(model.network.parameters()).device, _default_nouns(model)
     regions = normalize(things.to(device, torch.float32), dim=-1)[:, None].expand(-1, spec.regions, -1)
+    if spec.has_boxes:
+        regions = pad(pad(regions, (0, 2)), (0, 4), value=1)  # Each box is the whole photo.
     features, keys = model.network.region_features(regions), nouns.to(device).keys
     points, rows = scorer_for(model.settings.keys).score(model, regions, features, keys).topk(_MOST_NOUNS)
     related = torch.linalg.vecdot(keys.token[rows].float(), keys.token[rows[:, :1]].float()) > _RELATED_COSINE

@@ -11,6 +11,7 @@ from nocrek.photos.images import load_image
 from nocrek.recognition.second_look import SecondLook
 from nocrek.vision.extractors import open_extractor
 from nocrek.vision.precision import asked_precision
+from nocrek.vision.siglip_boxes import SiglipBoxes
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for
 
@@ -37,6 +38,8 @@ class Encoder:
         self.extractor = open_extractor(regions, device, precision := asked_precision("auto"))
         self.width, self.sources = width, scorer.sources
         self.reads_cells = scorer.recognises and self.extractor.reads_text
+        # Models with boxes and with grid cells share the cache of keys, so examples always get cells.
+        self._on_grid = self.extractor.on_grid if isinstance(self.extractor, SiglipBoxes) else self.extractor
         self.second_look = SecondLook(self.extractor, device, precision) if has_second_look(regions, keys) else None
         self.id = digest(scorer.space(keys, regions) + keys.present_weights(regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
@@ -53,7 +56,7 @@ class Encoder:
     def cells(self, data: bytes) -> Tensor:
         """Embed a stored example as (regions, width), the whole photo first. A box's feature is one region."""
         if self.reads_cells and not data.startswith(FEATURE_MARK):
-            return self.extractor.scenes([load_image(data)]).regions[0]
+            return self._on_grid.scenes([load_image(data)]).regions[0]
         return self.example(data)[None]
 
     def example(self, data: bytes) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from nocrek.knowledge.entry import Entry
 from nocrek.models.retrieval import MAX_ANCHORS, Calibration, Keys, calibrate, region_logits, score_entries
+from nocrek.vision.regions import appearance
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers.protocol import KeySources, TextEncoder, Vectors
 
@@ -66,5 +67,5 @@ class SiglipKeys:
         return region_logits(features, keys, model.network.no_object)
 
     def score(self, model: "Model", regions: Tensor, features: Tensor, keys: Keys) -> Tensor:
-        calibration = model.calibration.to(regions.device)
-        return score_entries(regions, features, model.network.no_object, keys, calibration, model.settings.retrieval)
+        calibration, looks = model.calibration.to(regions.device), appearance(regions, model.settings.extractor)
+        return score_entries(looks, features, model.network.no_object, keys, calibration, model.settings.retrieval)
