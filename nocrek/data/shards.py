@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -87,6 +88,8 @@ def examples_of(table: pa.Table) -> list[Example]:
 class Split:
     folder: Location
     manifest: Manifest
+    chosen: dict[str, np.ndarray] | None = None
+    """For a part of a split: its rows, by the name of the shard."""
 
     @classmethod
     def open(cls, root: Location, name: str) -> "Split":
@@ -111,20 +114,39 @@ class Split:
         held_out = {word: forms for part in parts for word, forms in part.manifest.held_out.items()}
         return cls(root, replace(parts[0].manifest, shards=shards, held_out=held_out))
 
+    @property
+    def rows(self) -> dict[str, np.ndarray]:
+        """The rows that it has of each shard."""
+        if self.chosen is not None:
+            return self.chosen
+        return {name: np.arange(size) for name, size in self.manifest.shards.items()}
+
     def __len__(self) -> int:
-        return sum(self.manifest.shards.values())
+        return sum(map(len, self.rows.values()))
+
+    def where(self, keep: np.ndarray) -> "Split":
+        """Take the photos that `keep` (photos,) marks, without copying the shards."""
+        masks = np.split(keep, np.cumsum([len(rows) for rows in self.rows.values()])[:-1])
+        pairs = zip(self.rows.items(), masks, strict=True)
+        return replace(self, chosen={name: rows[mask] for (name, rows), mask in pairs if mask.any()})
+
+    def part(self, index: int, parts: int) -> "Split":
+        """Take one of `parts` runs of about equally many photos."""
+        return self.where(np.arange(len(self)) * parts // len(self) == index)
 
     def examples(self) -> Iterator[Example]:
         return (example for shard in self.shards() for example in shard)
 
     def captions(self) -> Iterator[str]:
         """Yield every caption, without reading the features."""
-        for name in self.manifest.shards:
-            yield from (caption for captions in read_captions(self.folder / name) for caption in captions)
+        for name, rows in self.rows.items():
+            captions = read_captions(self.folder / name)
+            yield from (caption for row in rows for caption in captions[row])
 
     def shards(self) -> Iterator[list[Example]]:
-        for name, rows in self.manifest.shards.items():
-            yield read_shard(self.folder / name, rows)
+        for name, rows in self.rows.items():
+            examples = read_shard(self.folder / name, self.manifest.shards[name])
+            yield [examples[row] for row in rows]
 
 
 def read_shard(source: Location, rows: int) -> list[Example]:

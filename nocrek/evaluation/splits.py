@@ -1,6 +1,6 @@
 """Captions a prepared split, and pairs the captions with their references."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nocrek.data.captions.annotations import AnnotatedPhoto
@@ -31,25 +31,14 @@ def caption_examples(
     return pipeline.caption_regions(torch.stack([example.regions for example in examples]), force, told)
 
 
-def _shards_of_part(split: "Split", index: int, parts: int) -> "Iterator[list[Example]]":
-    """Read only the shards that hold photos of this part."""
-    from nocrek.data.shards import read_shard
-
-    start, stop = len(split) * index // parts, len(split) * (index + 1) // parts
-    for name, rows in split.manifest.shards.items():
-        if max(start, 0) < min(stop, rows):
-            yield read_shard(split.folder / name, rows)[max(start, 0) : stop]
-        start, stop = start - rows, stop - rows
-
-
 def caption_split(
-    pipeline: "Pipeline", split: "Split", force: bool = True, part: tuple[int, int] = (0, 1), tags: str = "detected"
+    pipeline: "Pipeline", split: "Split", force: bool = True, tags: str = "detected"
 ) -> tuple[dict[str, Truth], dict[str, str]]:
-    """Return the references and the captions, by photo id. `part` (i, n) takes the i-th of n equal runs of photos."""
+    """Return the references and the captions, by photo id."""
     pipeline.model.settings.extractor.require(split.manifest.extractor, split.folder)
     truths: dict[str, Truth] = {}
     results: dict[str, str] = {}
-    for examples in _shards_of_part(split, *part):
+    for examples in split.shards():
         truths |= truths_of(examples)
         captions = caption_examples(pipeline, examples, force, tags)
         results |= {example.id: caption.caption for example, caption in zip(examples, captions, strict=True)}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,6 @@ from nocrek.models.bundle import Model, ModelSettings
 from nocrek.training.families import FAMILIES
 from nocrek.training.grounding import adapted, fit_grounding
 from nocrek.training.input.caption_length import cut_captions
-from nocrek.training.input.hold_out import FEWEST_HELD_OUT, hold_out, shard_rows
 from nocrek.training.input.order import Order
 from nocrek.training.input.statistics import collect_statistics
 from nocrek.training.input.text_regions import RegionMap, fit_region_map
@@ -34,6 +34,7 @@ from nocrek.vocabulary.encoder import Encoder
 from nocrek.vocabulary.sync import read_knowledge
 
 _STORAGE_PATIENCE_SECONDS = 600
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 10, 500  # CIDEr weighs words by how few photos have them, so it needs some.
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,8 @@ class Job:
         optim, text = self.recipe.optim, self.recipe.text
         whole = len(self.train) / (1 - text.share if self.texts else 1)
         steps = math.ceil(min(whole, optim.epoch_photos or math.inf) / optim.batch_size)
-        sizes = [len(rows) for split in self.splits for rows in shard_rows(split).values()]
-        text_shards = len(sizes) - len(shard_rows(self.train))
+        sizes = [len(rows) for split in self.splits for rows in split.rows.values()]
+        text_shards = len(sizes) - len(self.train.rows)
         return Order(sizes, optim.batch_size, steps, self.recipe.seed, text_shards, text.shares(optim.epochs))
 
     @property
@@ -127,9 +128,13 @@ def _open_splits(recipe: Recipe, say: Callable[[str], None]) -> tuple[Split, Spl
         if not recipe.val_share or recipe.val_split != Recipe.val_split:
             advice = "prepare it, or set val_split=null"
             raise NocrekError(f"{root}: has no split {recipe.val_split!r}; {advice}")
-        train, val = hold_out(train, recipe.val_share)
-        too_few = f"There is no validation, since val_share would hold out fewer than {FEWEST_HELD_OUT} photos"
-        say(f"{len(val)} photos are held out for validation" if val else too_few)
+        if (count := min(round(recipe.val_share * len(train)), _MOST_HELD_OUT)) < _FEWEST_HELD_OUT:
+            say(f"There is no validation, since val_share would hold out fewer than {_FEWEST_HELD_OUT} photos")
+        else:
+            # Not by the run's seed, so that runs and trials compare on the same photos.
+            held = np.random.default_rng(0).permutation(len(train)) < count
+            train, val = train.where(~held), train.where(held)
+            say(f"{count} photos are held out for validation")
     elif recipe.val_split:
         val = Split.open(root, recipe.val_split)
         for _ in val.shards():  # A damaged shard should stop the run now, not after the first epoch.

@@ -15,13 +15,14 @@ from nocrek.common.storage import Location
 from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.evaluation.api import evaluate
+from nocrek.evaluation.splits import caption_split
 from nocrek.models.bundle import Model
 from nocrek.training.api import finetune
 from nocrek.training.job import make_job
 from nocrek.training.recipe import load_recipe
 from nocrek.training.run import worker
 from nocrek.training.run.checkpoints import Checkpoints
-from nocrek.training.validation import caption_part, merit
+from nocrek.training.validation import merit
 from nocrek.vision.regions import Scenes
 
 
@@ -78,7 +79,7 @@ def test_a_share_is_held_out_and_never_trained_on(without_val, capsys):
     assert (len(trained), len(held), len({*trained, *held}), sum(job.order.shard_sizes)) == (28, 12, 40, 28)
     assert [example.id for example in job_of(without_val, val_share=0.3, seed=5).val.examples()] == held
     pipeline = Pipeline(job.model, job.knowledge, torch.device("cpu"))
-    assert [key for rank in range(13) for key in caption_part(pipeline, job.val, rank, 13)[1]] == held
+    assert [key for rank in range(13) for key in caption_split(pipeline, job.val.part(rank, 13))[1]] == held
     assert job_of(without_val, val_share=0.3, val_split=None).val is None
     assert (job_of(without_val).val, "fewer than 10 photos" in capsys.readouterr().out) == (None, True)
 

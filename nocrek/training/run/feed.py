@@ -12,7 +12,6 @@ import torch
 from nocrek.common.hardware import use_threads
 from nocrek.data.example import Example
 from nocrek.data.shards import examples_of
-from nocrek.training.input.hold_out import shard_rows
 from nocrek.training.input.order import Share
 from nocrek.training.input.stream import stream
 from nocrek.training.job import Job
@@ -26,10 +25,10 @@ def _examples(job: Job, epoch: int, share: Share, for_gpu: bool) -> Iterator[Exa
     shards = [
         (split.folder / name, split.manifest.shards[name], rows)
         for split in job.splits
-        for name, rows in shard_rows(split).items()
+        for name, rows in split.rows.items()
     ]
     wanted = [(*shards[shard][:2], shards[shard][2][places]) for shard, places in share.pieces]
-    tables, photo_shards = stream(wanted, _READERS_FOR_A_GPU if for_gpu else 1), len(shard_rows(job.train))
+    tables, photo_shards = stream(wanted, _READERS_FOR_A_GPU if for_gpu else 1), len(job.train.rows)
     waiting: dict[int, Example] = {}
     places, pieces = count(), zip(share.pieces, tables, strict=True)
     for place in share.order.tolist():

@@ -1,7 +1,7 @@
 """A run's folder: it is resumed only on request, with the same settings and inputs, and by one process at a time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -57,8 +57,6 @@ def open_output(recipe: Recipe, resume: bool, say: Callable[[str], None]) -> Rec
     rounded = {f"{stage}.batch_size": whole_batch(getattr(recipe, stage).batch_size, before, stage) for stage in STAGES}
     kept = {key: size for key, size in rounded.items() if size == settings_of(before)[key]}
     recipe = changed(recipe, kept, output)
-    if before.finetune and not before.val_share:  # It holds out no photos in mid-run.
-        recipe = replace(recipe, val_split=before.val_split, val_share=0)
     require_same(settings_of(before), settings_of(recipe), output)
     if (output / "model/model.json").exists():
         raise NocrekError(f"{output}: this run is finished; its model is in {output / 'model'}")

@@ -18,6 +18,7 @@ from nocrek.common.hardware import use_threads
 from nocrek.data.shards import Split
 from nocrek.errors import NocrekError
 from nocrek.evaluation.scores import Truth
+from nocrek.evaluation.splits import caption_split
 from nocrek.models.bundle import Model
 from nocrek.training.job import Job
 from nocrek.training.run.backend import worker_device
@@ -27,7 +28,7 @@ from nocrek.training.run.estimate import Estimate, validation_seconds
 from nocrek.training.run.feed import Feed
 from nocrek.training.run.logs import RunLog
 from nocrek.training.run.messages import ask
-from nocrek.training.validation import SAMPLE_CAPTIONS, Validation, caption_part, merit, val_scores
+from nocrek.training.validation import SAMPLE_CAPTIONS, Validation, merit, val_scores
 
 _PROGRESS_SECONDS = 30
 _WARM_STEPS, _TIMED_STEPS = 2, 8
@@ -159,7 +160,7 @@ class _Stage:
         pipeline = Pipeline(model, self._job.knowledge, self._device)
         references: dict[str, Truth] = {}
         results: dict[str, str] = {}
-        for wanted, said in _gathered(caption_part(pipeline, val, self._rank, dist.get_world_size())):
+        for wanted, said in _gathered(caption_split(pipeline, val.part(self._rank, dist.get_world_size()))):
             references |= wanted
             results |= said
         scores = val_scores(references, results, self._job.train.manifest.held_out)
