@@ -1,5 +1,6 @@
 """The wheel, and the lock file that nodes, CI and ./run install from."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
+from mock_hub import TOKEN, MockHub
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -26,10 +29,38 @@ def test_the_lock_file_meets_every_requirement():
     assert [name for name, allowed in needs.items() if name not in pins or pins[name] not in allowed] == []
 
 
-def test_the_wheel_finds_its_sweeps_by_name(tmp_path):
+SCRIPT = """
+import json, sys
+import nocrek
+
+photos, siglip, bert, start, words = sys.argv[1:]
+shards = nocrek.prepare(photos, "shards", extractor=siglip).output
+settings = {"start": start, "knowledge": words, "model.checkpoint": bert, "optim.epochs": 1, "device": "cpu"}
+tuned = nocrek.finetune(shards, "tuned", **settings)
+settings["start"] = tuned.model
+sweep = nocrek.tune("finetune", data=shards, output="sweep", trials=2, concurrent=2, **settings)
+scores = nocrek.evaluate(data=shards, split="val", model=sweep.model, knowledge=words)
+nocrek.push(sweep.model, "me/shapes")
+captioners = [nocrek.Captioner(model, words) for model in (sweep.model, "me/shapes")]
+captions = [[captioner.caption(f"{photos}/00{n}.png").caption for n in range(4)] for captioner in captioners]
+print(json.dumps([nocrek.__file__, [trial.state for trial in sweep.trials], scores["photos"], *captions]))
+"""
+
+
+@pytest.mark.slow
+def test_one_script_goes_from_photos_to_the_hub_with_the_installed_wheel(
+    shapes, tiny_checkpoints, tiny_model, tiny_settings, tmp_path
+):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    zipfile.ZipFile(wheel).extractall(tmp_path / "installed")
-    code = "from nocrek.training.sweeps.definition import find_sweep; print(find_sweep('finetune'))"
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "installed")}, "text": True}
-    found = subprocess.check_output([sys.executable, "-c", code], **options)
-    assert Path(found.strip()) == tmp_path / "installed/nocrek/tuning/finetune.yaml"
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "installed")
+    words = dict(setting.split("=") for setting in tiny_settings)["knowledge"]
+    with MockHub() as hub:
+        variables = {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "0"}
+        variables |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONPATH": f"{site}{os.pathsep}{ROOT / 'tests/startup'}"}
+        command = [sys.executable, "-c", SCRIPT, shapes, *tiny_checkpoints, tiny_model, words]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    source, states, scored, local, from_hub = json.loads(done.stdout.splitlines()[-1])
+    assert (Path(source).is_relative_to(site), states, scored) == (True, ["finished"] * 2, 40)
+    assert local == from_hub and all(local)
+    assert "weights.safetensors" in [file for *_, file in hub.downloads]

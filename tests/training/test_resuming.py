@@ -1,6 +1,7 @@
 """Runs that lose a worker, their storage or their driver."""
 
 import copy
+import json
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runs import batches_of, final_weights, plain_loop, rows_of
 from servers import eventually
+from trackers import local_mlflow, mlflow_runs, wandb_steps
 
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.lock import run_lock
@@ -29,6 +31,8 @@ from nocrek.training.run.checkpoints import Checkpoints, Progress
 from nocrek.training.run.engine import start_engine, state_of, weights_of
 from nocrek.training.run.folder import check_inputs, write_recipe
 from nocrek.training.run.logs import read_epochs
+
+mlflow = pytest.fixture(local_mlflow)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 9), st.data())
@@ -63,13 +67,13 @@ def workers_of(driver):
 
 @pytest.mark.slow
 def test_a_run_outlives_a_worker_its_storage_and_its_driver(
-    cli, minio, bucket, shards, tiny_settings, tmp_path, training_in_process, monkeypatch
+    cli, minio, bucket, shards, tiny_settings, tmp_path, training_in_process, monkeypatch, mlflow
 ):
     for file in shards.rglob("*.*"):
         Location.parse(f"{bucket}/shards/{file.relative_to(shards)}").write(file.read_bytes())
     run, epochs, steps = f"{bucket}/run", 12, 8
     settings = [*tiny_settings, f"data={bucket}/shards", f"output={run}", "val_split=null", "checkpoint_seconds=0"]
-    settings += [f"optim.epochs={epochs}", "optim.batch_size=4"]
+    settings += [f"optim.epochs={epochs}", "optim.batch_size=4", "track=wandb,mlflow"]
     checkpoints, log = Checkpoints(Location.parse(run)), tmp_path / "log"
 
     def is_past(step):
@@ -92,7 +96,10 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(
         try:
             worker, first = frozen_in_mid_epoch(0)
             listening = [
-                it.laddr.ip for each in workers_of(driver) for it in each.net_connections() if it.status == "LISTEN"
+                link.laddr.ip
+                for rank in workers_of(driver)
+                for link in rank.net_connections()
+                if link.status == "LISTEN"
             ]
             assert listening and all(address.endswith("127.0.0.1") for address in listening), listening
             worker.kill()
@@ -102,6 +109,8 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(
             time.sleep(8)  # pyarrow's own retries end after three seconds.
             minio.start()
             _, third = frozen_in_mid_epoch(second)
+            ids = json.loads(Location.parse(f"{run}/tracking.json").read())
+            eventually(lambda: mlflow.get_metric_history(ids["mlflow"], "train/loss"))
         finally:
             family = psutil.Process(driver.pid).children(recursive=True) if driver.poll() is None else []
             driver.kill()
@@ -123,6 +132,9 @@ def test_a_run_outlives_a_worker_its_storage_and_its_driver(
     torch.testing.assert_close(final_weights(run), expected, atol=5e-5, rtol=0)
     assert [epoch["epoch"] for epoch in read_epochs(Location.parse(run))] == list(range(1, epochs + 1))
     assert len(Location.parse(f"{run}/checkpoints").children()) == 2
+    (tracked,) = mlflow_runs(mlflow, tmp_path)
+    logged = [point.step for point in mlflow.get_metric_history(tracked.info.run_id, "train/loss")]
+    assert logged == wandb_steps(tmp_path, ids["wandb"]) == list(range(1, epochs * steps + 1))
 
 
 @pytest.mark.slow
