@@ -34,7 +34,7 @@ MEMORY = 200_000_000
 def fake_config(address, version):
     """ray_cluster.yaml with fake nodes in place of AWS's, and smaller ones."""
     config = yaml.safe_load((Path(__file__).parents[2] / "ray_cluster.yaml").read_text())
-    head, gpu = ({**own, "node_config": {}} for own in config["available_node_types"].values())
+    head, gpu = ({**kind, "node_config": {}} for kind in config["available_node_types"].values())
     gpu["resources"] = {"CPU": 2, "GPU": 1, "object_store_memory": MEMORY}
     # As type "fake_multinode", it would need a file of defaults that Ray's wheel lacks.
     provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
@@ -87,8 +87,8 @@ def autoscaling_head(version):
                 assert head.poll() is None, log.read_text()
                 yield nocrek, nodes
             finally:
-                for own in (log, *Path(home).glob("ray/session_latest/logs/monitor.[le]*")):
-                    print(own.read_text()[-3000:])  # pytest shows it after a failure.
+                for file in (log, *Path(home).glob("ray/session_latest/logs/monitor.[le]*")):
+                    print(file.read_text()[-3000:])  # pytest shows it after a failure.
                 for process in [head, *head.children(recursive=True)] if head.poll() is None else []:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()

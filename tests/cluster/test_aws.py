@@ -36,7 +36,9 @@ def statements_of(iam, instance):
     role = profile["InstanceProfile"]["Roles"][0]["RoleName"]
     assert iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"] == []
     names = iam.list_role_policies(RoleName=role)["PolicyNames"]
-    return [it for n in names for it in iam.get_role_policy(RoleName=role, PolicyName=n)["PolicyDocument"]["Statement"]]
+    return [
+        rule for n in names for rule in iam.get_role_policy(RoleName=role, PolicyName=n)["PolicyDocument"]["Statement"]
+    ]
 
 
 @pytest.mark.slow
@@ -65,25 +67,27 @@ def test_the_aws_cluster_starts_closed_and_with_one_bucket(aws):
         # The schema takes any instance type, and any resources for it.
         (size,) = ec2.describe_instance_types(InstanceTypes=[instances[name]["InstanceType"]])["InstanceTypes"]
         assert kind["resources"]["CPU"] <= size["VCpuInfo"]["DefaultVCpus"]
-        assert kind["resources"].get("GPU", 0) == sum(it["Count"] for it in size.get("GpuInfo", {}).get("Gpus", []))
-    assert [it.get("InstanceLifecycle") for it in instances.values()] == [None, "spot"]
+        assert kind["resources"].get("GPU", 0) == sum(gpu["Count"] for gpu in size.get("GpuInfo", {}).get("Gpus", []))
+    assert [node.get("InstanceLifecycle") for node in instances.values()] == [None, "spot"]
 
     subnets = ec2.describe_subnets(SubnetIds=config["available_node_types"]["gpu"]["node_config"]["SubnetIds"])
-    assert len({it["AvailabilityZone"] for it in subnets["Subnets"]}) >= 3
+    assert len({subnet["AvailabilityZone"] for subnet in subnets["Subnets"]}) >= 3
 
     for name, instance in instances.items():
         assert instance["ImageId"] == image
-        groups = ec2.describe_security_groups(GroupIds=[it["GroupId"] for it in instance["SecurityGroups"]])
+        groups = ec2.describe_security_groups(GroupIds=[group["GroupId"] for group in instance["SecurityGroups"]])
         rules = [rule for group in groups["SecurityGroups"] for rule in group["IpPermissions"]]
-        assert [(it["ToPort"], own["CidrIp"]) for it in rules for own in it["IpRanges"]] == [(22, "203.0.113.7/32")]
-        assert any(it["UserIdGroupPairs"] for it in rules)
+        assert [(rule["ToPort"], span["CidrIp"]) for rule in rules for span in rule["IpRanges"]] == [
+            (22, "203.0.113.7/32")
+        ]
+        assert any(rule["UserIdGroupPairs"] for rule in rules)
         statements = statements_of(aws.client("iam"), instance)
-        actions = {action for it in statements for action in it["Action"]}
-        buckets = {it["Resource"] for it in statements if it["Action"][0].startswith("s3:")}
+        actions = {action for rule in statements for action in rule["Action"]}
+        buckets = {rule["Resource"] for rule in statements if rule["Action"][0].startswith("s3:")}
         assert buckets == {"arn:aws:s3:::photos", "arn:aws:s3:::photos/*"}
         assert not any("*" in action for action in actions)
         assert ("ec2:RunInstances" in actions) == (name == "head")
-    provider.terminate_nodes([it["InstanceId"] for it in instances.values()])
+    provider.terminate_nodes([node["InstanceId"] for node in instances.values()])
     assert provider.non_terminated_nodes({}) == []
 
 
@@ -117,4 +121,4 @@ def test_the_bucket_policy_is_enough_and_opens_no_other_bucket(minio, bucket, mo
 def test_the_template_is_valid_and_refuses_ssh_from_anywhere():
     assert cfnlint.lint(TEMPLATE, regions=[REGION]) == []
     pattern = yaml.load(TEMPLATE, yaml.BaseLoader)["Parameters"]["SshFrom"]["AllowedPattern"]
-    assert [bool(re.fullmatch(pattern, own)) for own in ("0.0.0.0/0", "0.0.0.0/1", "10.1.2.3/32")] == [0, 0, 1]
+    assert [bool(re.fullmatch(pattern, block)) for block in ("0.0.0.0/0", "0.0.0.0/1", "10.1.2.3/32")] == [0, 0, 1]

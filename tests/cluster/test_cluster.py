@@ -80,7 +80,7 @@ def test_the_doctor_the_trainer_and_the_server_see_what_a_cluster_can_grow_to(
         # `serve deploy` builds the application on the cluster, where no RAY_ADDRESS says that it is one.
         KnowledgeStore.create(tmp_path / "words", empty=True)
         built = build_app(serve_application({"device": "cuda", "knowledge": str(tmp_path / "words")}), name="nocrek")
-        (replicas,) = [it for it in built.deployments if it.name == "Captioning"]
+        (replicas,) = [deployment for deployment in built.deployments if deployment.name == "Captioning"]
         assert replicas.ray_actor_options == {"num_cpus": 4, "num_gpus": 1}
 
 
@@ -95,13 +95,13 @@ def test_a_pools_worker_takes_a_gpu_only_if_it_was_given_one(monkeypatch, grante
 
 
 def test_an_odd_node_is_named_with_a_remedy():
-    own = {"ray": "2.61.0", "torch": "2.13.0"}
+    versions = {"ray": "2.61.0", "torch": "2.13.0"}
     versions, gpus = node_findings(
-        "node 7", 4, {"versions": own | {"torch": "2.14.0"}, "gpus": [], "lacks": ["gcc"]}, own
+        "node 7", 4, {"versions": versions | {"torch": "2.14.0"}, "gpus": [], "lacks": ["gcc"]}, versions
     )
     assert (versions.text, "ray up" in versions.mend) == ("node 7: torch is 2.14.0, but 2.13.0 here", True)
     assert (gpus.text, "driver" in gpus.mend) == ("node 7: Ray counts 4 GPU(s), but torch can use 0", True)
-    *_, tools = node_findings("node 7", 1, {"versions": own, "gpus": ["A10G"], "lacks": ["Python.h"]}, own)
+    *_, tools = node_findings("node 7", 1, {"versions": versions, "gpus": ["A10G"], "lacks": ["Python.h"]}, versions)
     assert (tools.text, "python3-dev" in tools.mend) == ("node 7: lacks Python.h, which Triton needs on a GPU", True)
 
 

@@ -137,24 +137,26 @@ def add_words(server, entries, coco):
     document = json.loads((coco / "annotations/captions_test.json").read_text())
     files = {photo["id"]: coco / "images" / photo["file_name"] for photo in document["images"]}
     showing = {
-        word: list(dict.fromkeys(files[it["image_id"]] for it in document["annotations"] if own.leaks(it["caption"])))
-        for word, own in filters.items()
+        word: list(
+            dict.fromkeys(files[note["image_id"]] for note in document["annotations"] if finder.leaks(note["caption"]))
+        )
+        for word, finder in filters.items()
     }
-    tried = {word: own[: int(setting("TRIES", 8))] for word, own in showing.items()}
+    tried = {word: photos[: int(setting("TRIES", 8))] for word, photos in showing.items()}
 
     def caption(file):
         reply = server.caption(file.read_bytes())
         assert reply.ok, reply.text
         return reply.json()["caption"]
 
-    before = {file: caption(file) for own in tried.values() for file in own}
+    before = {file: caption(file) for photos in tried.values() for file in photos}
     assert not LeakFilter(HELD_OUT).leaks(*before.values())
     for entry in entries:
         reply = server.entry("PUT", entry["name"], json={"definition": entry["definition"]})
         assert reply.ok, reply.text
     after, right = {file: caption(file) for file in before}, Counter()
-    for word, own in filters.items():
-        saying = [file for file, text in after.items() if own.leaks(text)]
+    for word, finder in filters.items():
+        saying = [file for file, text in after.items() if finder.leaks(text)]
         hits = [file for file in saying if file in tried[word]]
         right[word], wrong = len(hits), sum(file not in showing[word] for file in saying)
         print(f"== {word}: said for {len(hits)} of {len(tried[word])} photos with it, and for {wrong} without it")

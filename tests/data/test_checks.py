@@ -23,7 +23,9 @@ DETECTORS = {
 
 def imported(root, name, detector, count=16, caption="a kite in the sky"):
     noise = torch.randn(count, 5, WIDTH, generator=torch.Generator().manual_seed(len(name)))
-    regions = torch.stack([as_regions(own, torch.tensor([[0, 0, 1.0, 1]] * 5)) for own in DETECTORS[detector](noise)])
+    regions = torch.stack(
+        [as_regions(boxes, torch.tensor([[0, 0, 1.0, 1]] * 5)) for boxes in DETECTORS[detector](noise)]
+    )
     photos = [AnnotatedPhoto(str(n), "", [caption if n else "a kite"], ["kite"], [[0, 0, 1, 1]]) for n in range(count)]
     folder = Location.parse(root / name)
     write_shard(folder / "part.parquet", photos, Scenes(regions, [[]] * count))
@@ -34,7 +36,7 @@ def imported(root, name, detector, count=16, caption="a kite in the sky"):
 @pytest.mark.parametrize("first", DETECTORS)
 def test_only_another_detectors_features_get_a_warning(tmp_path, first):
     train = imported(tmp_path, "train", first)
-    mean = torch.cat([it.regions[:5, :WIDTH] for it in train.examples()]).float().mean(0)
+    mean = torch.cat([example.regions[:5, :WIDTH] for example in train.examples()]).float().mean(0)
     for second in DETECTORS:
         val = imported(tmp_path, "val", second)
         assert (unlike_features(val, train) is None) == (first == second), second

@@ -82,7 +82,7 @@ def test_each_format_gives_the_same_regions(prepare, tmp_path, layout):
     status, _, messages = prepare(*write(layout, tmp_path, ids=(9, 5, 7))[0], "--held-out", "zebra")
     assert status == 0, messages
     examples = list(Split.open(Location.parse(tmp_path / "out"), "train").examples())
-    assert [(it.id, it.captions) for it in examples] == [("9", ["photo 9"]), ("7", ["photo 7"])]
+    assert [(example.id, example.captions) for example in examples] == [("9", ["photo 9"]), ("7", ["photo 7"])]
     expected = torch.zeros(50, 2054)
     expected[:3] = torch.from_numpy(np.hstack([FEATURES, CORNERS, CORNERS[:, 2:] - CORNERS[:, :2]]))
     torch.testing.assert_close(examples[1].regions, expected.half())

@@ -14,7 +14,7 @@ def test_boxes_of_large_photos_keep_their_place(tmp_path, longest):
     counts = [2, 2, 1, 2]  # The third photo's one box would fit either scale.
     with h5py.File(tmp_path / "a.h5", "w") as file:  # Without num_boxes, as nocaps' extractor writes it.
         file["image_id"], file["width"], file["height"] = range(4), *SIZES.T
-        boxes, features = (file.create_dataset(it, (4,), h5py.vlen_dtype(np.float32)) for it in ("boxes", "features"))
+        boxes, features = (file.create_dataset(key, (4,), h5py.vlen_dtype(np.float32)) for key in ("boxes", "features"))
         for place, (size, count) in enumerate(zip(SIZES, counts, strict=True)):
             boxes[place] = (CORNERS[:count] * np.tile(size, 2) * min(1, longest / size.max())).ravel()
             features[place] = np.ones(count * 2048)

@@ -17,7 +17,7 @@ from nocrek.data.shards import Split
 from nocrek.evaluation.results import read_results
 
 CAPTIONS = {"kite.jpg": ['"Go" is on a kite .', "A kite, high up ."], "mug.jpg": ["A cook's mug .", 'A mug of 4"']}
-ROWS = [(index, file, n, text) for index, (file, own) in enumerate(CAPTIONS.items()) for n, text in enumerate(own)]
+ROWS = [(index, file, n, text) for index, (file, texts) in enumerate(CAPTIONS.items()) for n, text in enumerate(texts)]
 IMAGES = [{"id": index, "file_name": file} for index, file in enumerate(CAPTIONS)]
 
 
@@ -42,8 +42,8 @@ LAYOUTS = {
         ["image_name| comment_number| comment", *(f"{file}| {n}| {text}" for _, file, n, text in ROWS)]
     ).replace("1| A mug", "1   A mug"),
     "flickr_annotations_30k.csv": "raw,sentids,split,filename,img_id\n"
-    + lines(f'{quoted(json.dumps(own))},"[0, 1]",val,{file},{n}' for n, (file, own) in enumerate(CAPTIONS.items())),
-    "pandas.csv": ",image,caption\n" + lines(f"0,{file},{quoted(repr(own))}" for file, own in CAPTIONS.items()),
+    + lines(f'{quoted(json.dumps(texts))},"[0, 1]",val,{file},{n}' for n, (file, texts) in enumerate(CAPTIONS.items())),
+    "pandas.csv": ",image,caption\n" + lines(f"0,{file},{quoted(repr(texts))}" for file, texts in CAPTIONS.items()),
     "TextCaps_0.1_val.json": {
         "dataset_name": "textcaps",
         "data": [
@@ -61,10 +61,10 @@ LAYOUTS = {
         ],
     },
     "blip_train.json": [{"image": file, "caption": text, "image_id": f"coco_{i}"} for i, file, _, text in ROWS],
-    "blip_val.json": [{"image": file, "caption": own} for file, own in CAPTIONS.items()],
+    "blip_val.json": [{"image": file, "caption": texts} for file, texts in CAPTIONS.items()],
     "metadata.jsonl": lines({"file_name": file, "prompt": text} for _, file, _, text in ROWS),
     "mapping.json": CAPTIONS,
-    "inline.json": {"images": [{"file_name": file, "captions": own} for file, own in CAPTIONS.items()]},
+    "inline.json": {"images": [{"file_name": file, "captions": texts} for file, texts in CAPTIONS.items()]},
     "ids_of_rows.csv": "image_id,image,caption\n"
     + lines(f"{n},{file},{quoted(text)}" for n, (_, file, _, text) in enumerate(ROWS)),
 }
@@ -109,8 +109,8 @@ def prepared(cli, tiny_checkpoints, tmp_path, monkeypatch):
     def run(source, *options, output="out"):
         output = tmp_path / output
         status, _, messages = cli("prepare", source, "--output", output, "--extractor", tiny_checkpoints[0], *options)
-        splits = {it.name: Split.open(Location.parse(output), it.name) for it in output.glob("*") if not status}
-        return {name: {it.id: it.captions for it in own.examples()} for name, own in splits.items()} or messages
+        splits = {part.name: Split.open(Location.parse(output), part.name) for part in output.glob("*") if not status}
+        return {name: {row.id: row.captions for row in part.examples()} for name, part in splits.items()} or messages
 
     monkeypatch.setattr(extraction, "extract", without_ray)
     return run
@@ -231,7 +231,7 @@ def test_shards_of_another_precision_are_not_reused(prepared, tmp_path, monkeypa
     monkeypatch.setenv("NOCREK_ENCODER", "fp32")
     assert "other settings: in int8, not fp32" in prepared(source)
     prepared(source, "--overwrite")
-    assert [it.precision for it in (unrecorded, quantised, manifest())] == ["", "int8", "fp32"]
+    assert [written.precision for written in (unrecorded, quantised, manifest())] == ["", "int8", "fp32"]
     assert len({*unrecorded.shards, *quantised.shards, *manifest().shards}) == 3
 
 

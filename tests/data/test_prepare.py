@@ -105,7 +105,7 @@ def test_karpathy_restval_is_train_and_flickr_has_no_cocoid(tmp_path):
     ]
     source = saved(tmp_path, "dataset.json", {"images": images})
     splits = assign_splits(read_photos(source), source, None, 0)
-    found = {name: [(photo.id, photo.file) for photo in own] for name, own in splits.items()}
+    found = {name: [(photo.id, photo.file) for photo in part] for name, part in splits.items()}
     assert found == {"train": [("9", "val2014/a.jpg")], "test": [("1", "b.jpg")]}
 
 
@@ -125,7 +125,7 @@ def test_the_split_comes_from_the_files_name_or_from_a_share():
     photos = [AnnotatedPhoto(str(number), "") for number in range(20)]
     assert list(assign_splits(photos, Location("/test/captions_val2017.json"), None, 0)) == ["val"]
     splits = assign_splits(photos, Location("/test/interval.csv"), None, 0.25)
-    assert {name: len(own) for name, own in splits.items()} == {"train": 15, "val": 5}
+    assert {name: len(part) for name, part in splits.items()} == {"train": 15, "val": 5}
 
 
 def test_held_out_words_are_found_in_every_form():

@@ -49,7 +49,9 @@ def rois(tmp_path_factory):
             photos.append(AnnotatedPhoto(str(number), "", [caption] * 3, [name] * count, boxes[:count], domain=domain))
             features = looks[number % kinds] + 0.1 * torch.randn(count, 16, generator=generator)
             regions.append(as_regions(features, torch.tensor(boxes[:count])))
-        write_shard(root / split / "part.parquet", photos, Scenes(torch.stack(regions), [it.tags for it in photos]))
+        write_shard(
+            root / split / "part.parquet", photos, Scenes(torch.stack(regions), [photo.tags for photo in photos])
+        )
         Manifest(spec, {"part.parquet": len(photos)}, {"zebra": ["zebra", "zebras"]}).write(root / split)
     return root
 
@@ -138,7 +140,7 @@ def test_the_paper_recipe_learns_and_counts_entries_without_a_definition(paper, 
     assert [entry.name for entry in paper.training_knowledge.entries] == CLASSES[:3]
     pipeline, examples = Pipeline.open(paper.output.path, words.uri), list(paper.train.examples())
     captions = caption_examples(Pipeline(paper.model, paper.training_knowledge, CPU), examples, force=False)
-    assert sum(it.tags[0] in said.caption for it, said in zip(examples, captions, strict=True)) >= 10
+    assert sum(example.tags[0] in said.caption for example, said in zip(examples, captions, strict=True)) >= 10
     assert pipeline.vocabulary().unusable == ["undefined"]
     rewards = paper.stage_two(paper.model).objective(CPU)(examples, (0, 0))
     assert rewards["reward_cider"] > 8  # The references themselves would earn 10.
@@ -168,11 +170,11 @@ def test_vis2w_says_a_novel_word_only_for_its_tag(vis2w, rois, cli, tmp_path):
         return [said.caption for said in caption_examples(pipeline, examples, tags=tags)]
 
     before = captions("truth")
-    assert before[:3] == [it.captions[0] for it in examples[:3]]
+    assert before[:3] == [example.captions[0] for example in examples[:3]]
     assert "zebra (6)" in cli("knowledge", "boxes", "zebra", "--data", rois, "--knowledge", tmp_path)[1]
     assert captions("none") == before
     after = captions("truth")
-    assert ["zebra" in text for text in after] == [it.tags[0] == "zebra" for it in examples]
+    assert ["zebra" in text for text in after] == [example.tags[0] == "zebra" for example in examples]
     assert after[3].split().count("zebra") == 1
 
     def asked(**options):

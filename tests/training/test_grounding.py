@@ -34,7 +34,7 @@ LEXICON = Lexicon((*SPECIAL_WORDS, "a", *COLOURS, *ANIMALS), {"a": 99, "red": 9}
 def scenes(count, seed):
     """Features that show a colour and an animal, and the captions that say them."""
     rng = torch.Generator().manual_seed(seed)
-    colours, animals = (torch.randint(len(own), (count,), generator=rng) for own in (COLOURS, ANIMALS))
+    colours, animals = (torch.randint(len(choices), (count,), generator=rng) for choices in (COLOURS, ANIMALS))
     features = torch.eye(16)[colours] + torch.eye(16)[3 + animals] + 0.15 * torch.randn(count, 16, generator=rng)
     captions = [f"a {COLOURS[colour]} {ANIMALS[animal]}" for colour, animal in zip(colours, animals, strict=True)]
     return normalize(features)[:, None].half(), captions
@@ -91,7 +91,7 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     count, width = len(model.lexicon.words), regions.shape[-1]
     bias = torch.full((count,), 9.0).index_fill(0, torch.tensor(model.lexicon.ids["red"]), -99)
     checked = replace(model, grounding=Grounding(torch.zeros(count, width), bias, torch.zeros(width), 0 * bias))
-    assert ["red" in own for own in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
+    assert ["red" in said for said in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
 
 
 def test_ending_is_cheap_after_a_thing_or_an_entry_and_dear_after_a_colour_or_in_mid_phrase():

@@ -79,8 +79,8 @@ def test_samples_are_scored_by_the_policy_that_drew_them(job):
     drawn = sample(recorded, torch.rand(2, 3, 6), temperature, greedy=False)
     expected = [
         [
-            sum((steps[n][p, s] / temperature).log_softmax(0)[t].item() for n, t in enumerate(own))
-            for s, own in enumerate(row)
+            sum((steps[n][p, s] / temperature).log_softmax(0)[t].item() for n, t in enumerate(tokens))
+            for s, tokens in enumerate(row)
         ]
         for p, row in enumerate(drawn)
     ]

@@ -123,7 +123,7 @@ def test_made_up_regions_are_as_near_to_the_truth_as_a_second_photo_would_be():
     imagine = RegionMap.fit(texts[:300], regions[:300])
     examples = [Example(str(number), [], [], text[None]) for number, text in enumerate(texts[300:])]
     imagined = torch.stack([example.regions for example in imagine(examples, (0, 1))]).float()
-    ours, real = (cosine_similarity(own, regions[300:], -1).mean() for own in (imagined, photos()[300:]))
+    ours, real = (cosine_similarity(made_up, regions[300:], -1).mean() for made_up in (imagined, photos()[300:]))
     assert abs(ours - real) < 0.03
     assert torch.allclose(imagine(examples[5:9], (0, 1))[0].regions.float(), imagined[5], atol=1e-3)
     assert not torch.allclose(imagine(examples[5:9], (0, 2))[0].regions.float(), imagined[5], atol=1e-3)
