@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from itertools import islice, repeat
 
@@ -40,6 +41,7 @@ from nocrek.vocabulary.sync import VocabularySync, read_knowledge
 from nocrek.vocabulary.vocabulary import Part, Vocabulary
 
 BATCH = 32
+_ENCODED_AT_ONCE = 8
 _BLANK = "a blank picture"
 _MOST_DECODERS = 4  # This bounds the memory that huge photos take.
 
@@ -109,11 +111,14 @@ class Pipeline:
         batches = (photos[start : start + BATCH] for start in range(0, len(photos), BATCH))
         return [result for batch in batches for result in self._run_batch(batch, constraints)]
 
-    def _run_batch(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
+    def _first_pass(self, photos: Sequence[Photo]) -> None:
         blank = [photo for photo in photos if photo.reduced and is_blank(photo.reduced)]
         first_pass(photos, self.encoder.extractor)
         for photo in blank:
             photo.tags = [_BLANK]  # Tags are kept with the regions, so a library's next run knows it too.
+
+    def _run_batch(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
+        self._first_pass(photos)
         version, gallery = constraints.vocabulary.version, constraints.vocabulary.gallery
         may_say_blank = not (constraints.required or holds(split_words(_BLANK), constraints.forbidden))
         results: dict[Photo, Caption | NocrekError] = {}
@@ -153,17 +158,22 @@ class Pipeline:
         """Yield a caption for each image, or the reason why it has none. All use one version of the knowledge."""
         constraints, remaining = self.constraints(options, self.vocabulary()), iter(images)
         while batch := list(islice(remaining, BATCH)):
-            opened = self.open_photos(batch)
+            opened = list[Photo | NocrekError]()
+            # The encoder takes a few photos at a time, while the later ones are still being read.
+            with closing(self.open_photos(batch)) as arriving:
+                while some := list(islice(arriving, max(_ENCODED_AT_ONCE, usable_cores()))):
+                    self._first_pass([photo for photo in some if isinstance(photo, Photo)])
+                    opened += some
             results = iter(self.run([photo for photo in opened if isinstance(photo, Photo)], constraints))
             yield from (next(results) if isinstance(photo, Photo) else photo for photo in opened)
 
     def open_photo(self, image: ImageSource | Upload) -> Photo:
         """Decode an image for `run`. Raises NocrekError if it can't be read."""
-        sha256, picture, _ = read_photo(image)
+        sha256, picture, _ = read_photo(image, self.encoder.least_side)
         return Photo(load=partial(load_image, image), reduced=self.encoder.extractor.reduce(picture), sha256=sha256)
 
-    def open_photos(self, images: Sequence[ImageSource]) -> list[Photo | NocrekError]:
-        """Decode images side by side. One that can't be read gives its error."""
+    def open_photos(self, images: Sequence[ImageSource]) -> Generator[Photo | NocrekError, None, None]:
+        """Decode images side by side, and yield each in its turn. One that can't be read gives its error."""
 
         def attempt(image: ImageSource) -> Photo | NocrekError:
             try:
@@ -174,8 +184,8 @@ class Pipeline:
         distinct = {id(image): image for image in images}  # Two threads can't read one Pillow image.
         # The threads save and restore the warning filters in any order, so the caller's are kept here.
         with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS)) as pool:
-            opened = dict(zip(distinct, pool.map(attempt, distinct.values()), strict=True))
-        return [opened[id(image)] for image in images]
+            opening = {key: pool.submit(attempt, image) for key, image in distinct.items()}
+            yield from (opening[id(image)].result() for image in images)
 
 
 def all_captions(results: Iterable[Caption | NocrekError]) -> list[Caption]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nocrek.knowledge.entry import FEATURE_MARK, digest
+from nocrek.photos.decoders import ENOUGH_PIXELS
 from nocrek.photos.images import load_image
 from nocrek.recognition.second_look import SecondLook
 from nocrek.vision.extractors import open_extractor
@@ -14,6 +15,8 @@ from nocrek.vision.precision import asked_precision
 from nocrek.vision.siglip_boxes import SiglipBoxes
 from nocrek.vision.spec import ExtractorSpec, KeySpec
 from nocrek.vocabulary.scorers import scorer_for
+
+_ENOUGH_FOR_DEFAULT = 336  # It reads 224 px. With this, a 12-megapixel JPEG is decoded at an eighth of its size.
 
 
 def feature_example(vector: Tensor, spec: ExtractorSpec) -> bytes:
@@ -36,6 +39,8 @@ class Encoder:
     def __init__(self, regions: ExtractorSpec, keys: KeySpec, width: int, device: torch.device) -> None:
         scorer = scorer_for(keys)
         self.extractor = open_extractor(regions, device, precision := asked_precision("auto"))
+        self.least_side = _ENOUGH_FOR_DEFAULT if regions == ExtractorSpec() else ENOUGH_PIXELS
+        """For the first pass, a large file is decoded at a reduced size, with no shorter side than this."""
         self.width, self.sources = width, scorer.sources
         self.reads_cells = scorer.recognises and self.extractor.reads_text
         # Models with boxes and with grid cells share the cache of keys, so examples always get cells.
