@@ -73,9 +73,8 @@ def measure(page: Page, address: str) -> None:
     for visit in ("first", "second"):
         timed(f"First screen with its photos, {visit} visit", lambda: page.goto(address), _FIRST_SCREEN)
     searches = [page.evaluate(_SEARCH, f"{number} children in a park") / 1000 for number in range(11)]
-    print(
-        f"| The first search by words | {searches[0]:.2f} | |\n| The median of ten more | {np.median(searches[1:]):.2f} | |"
-    )
+    print(f"| The first search by words | {searches[0]:.2f} | |")
+    print(f"| The median of ten more | {np.median(searches[1:]):.2f} | |")
     timed("Close calls", lambda: page.click("[value=queue]"), "() => document.querySelector('#queue-photo img')?.width")
     timed("No name yet", lambda: page.click("[value=groups]"), "() => document.querySelector('#groups-pane *')")
 

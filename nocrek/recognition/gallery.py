@@ -32,7 +32,7 @@ class Gallery:
         return [places[place] for place in nearest.tolist()]
 
     def look_alikes(self, entry: Entry) -> list[tuple[int, float]]:
-        """List the places of the few other entries that look as like this one as members of a class do, with the cosines."""
+        """List the places of the few other entries that could be of this one's class, with their keys' cosines."""
         place = self.entries.index(entry)
         cosines = self.keys @ self.keys[place]
         nearest = self.rivals(self.keys[place], [other for other in range(len(self)) if other != place])
