@@ -19,13 +19,16 @@ from nocrek.language.grammar import Wording, noun_wording
 from nocrek.language.words import holds, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
+from nocrek.models.retrieval import shortlists
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match, Sighting
 from nocrek.vision.photo import WHOLE, Box
+from nocrek.vision.regions import appearance
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
 
 _MOST_CANDIDATES = 5
+_MOST_SCORED = 8192  # Of more entries than this, only a shortlist is scored in full.
 _ALTERNATIVE_COSINE = 0.3  # Two entries whose keys are closer than this, and that both fit a photo, mean one thing.
 _SUBJECT_COSINE = 0.15  # Less will do for the best word that the model knows, which is most often the same thing.
 _DEPTH = 3  # Alternatives are sought among this many times as many entries as the prefix holds.
@@ -45,7 +48,13 @@ class Planner:
 
     def _score(self, segment: Segment) -> Tensor:
         keys = segment.to(self._regions.device).text_keys if len(segment.entries) == 1 else segment.text_keys
-        return self._scorer.score(self._model, self._regions, self._features, keys)
+        if len(keys.new) <= _MOST_SCORED or self._constraints.subset is not None or not self._scorer.recognises:
+            return self._scorer.score(self._model, self._regions, self._features, keys)
+        scores = self._regions.new_full((len(self._regions), len(keys.new)), -torch.inf)
+        for photo, rows in enumerate(shortlists(appearance(self._regions, self._model.settings.extractor), keys)):
+            regions, features = self._regions[photo, None], self._features[photo, None]
+            scores[photo, rows] = self._scorer.score(self._model, regions, features, keys.only(rows))[0]
+        return scores
 
     def plans(self, sightings: Sequence[Sequence[Sighting]]) -> list[Plan]:
         plans = [Plan(forced=list(self._constraints.required)) for _ in self._regions]

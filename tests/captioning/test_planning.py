@@ -218,3 +218,16 @@ def test_a_no_holds_for_an_entry_that_is_found_by_its_text_and_for_an_everyday_w
     assert ("quagga" in result.caption, result.detections, result.candidates) == (False, (), ())
     assert not {word.name, word.plural} & set(caption().caption.split())
     assert word.name in caption(require=(word.name,)).caption.split()
+
+
+def test_a_shortlist_of_many_entries_gives_the_captions_of_scoring_them_all(pipeline, words, monkeypatch):
+    noise = 0.03 * torch.randn(5 * len(words.entries), 768, generator=torch.Generator().manual_seed(0))
+    made_up = tuple(Entry(f"item {number}", "a thing").over() for number in range(len(noise)))
+    texts = (torch.cat([old, normalize(old.repeat(5, 1) + noise)]) for old in (words.names, words.definitions))
+    entries = (*words.entries, *made_up)
+    many = Pipeline(pipeline.model, EmbeddedEntries(0, entries, *texts, torch.zeros(len(entries), 768)), CPU)
+    photos = [Photo(regions.expand(14, -1)) for regions in pipeline.model.calibration.background[:12]]
+    wishes = [many.constraints(CaptionOptions(vocabulary=only), many.vocabulary()) for only in (None, ("item 7",))]
+    exact = [many.run(photos, wish) for wish in wishes]
+    monkeypatch.setattr("nocrek.captioning.planning._MOST_SCORED", 1000)
+    assert [many.run(photos, wish) for wish in wishes] == exact
