@@ -95,13 +95,13 @@ def test_a_pools_worker_takes_a_gpu_only_if_it_was_given_one(monkeypatch, grante
 
 
 def test_an_odd_node_is_named_with_a_remedy():
-    versions = {"ray": "2.61.0", "torch": "2.13.0"}
+    ours = {"ray": "2.61.0", "torch": "2.13.0"}
     versions, gpus = node_findings(
-        "node 7", 4, {"versions": versions | {"torch": "2.14.0"}, "gpus": [], "lacks": ["gcc"]}, versions
+        "node 7", 4, {"versions": ours | {"torch": "2.14.0"}, "gpus": [], "lacks": ["gcc"]}, ours
     )
     assert (versions.text, "ray up" in versions.mend) == ("node 7: torch is 2.14.0, but 2.13.0 here", True)
     assert (gpus.text, "driver" in gpus.mend) == ("node 7: Ray counts 4 GPU(s), but torch can use 0", True)
-    *_, tools = node_findings("node 7", 1, {"versions": versions, "gpus": ["A10G"], "lacks": ["Python.h"]}, versions)
+    *_, tools = node_findings("node 7", 1, {"versions": ours, "gpus": ["A10G"], "lacks": ["Python.h"]}, ours)
     assert (tools.text, "python3-dev" in tools.mend) == ("node 7: lacks Python.h, which Triton needs on a GPU", True)
 
 

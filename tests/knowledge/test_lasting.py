@@ -14,7 +14,7 @@ from pyarrow import fs
 from nocrek import KnowledgeStore, NocrekError
 from nocrek.common.storage import Location
 from nocrek.errors import Unavailable
-from nocrek.knowledge import pruning, transactions
+from nocrek.knowledge import transactions
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
@@ -120,7 +120,7 @@ def test_a_prune_that_stopped_half_way_is_finished_by_the_next(store, monkeypatc
     store.add("secret", photos=[shade(1)])
     store.remove("secret")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pruning, "ThreadPoolExecutor", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(Location, "delete", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
         store.prune(1)
     assert any(path.startswith("_photos") for path in contents(store))
     store.prune(1)
