@@ -6,10 +6,10 @@ train_split: train,pool
 model:
   min_word_count: 6
 text:
-  share: 0.35
-  late_share: 0.25
+  share: 0.3
+  late_share: 0.2
 loss:
-  captions_per_photo: 4
+  captions_per_photo: 3
 optim:
   lr: 3e-4
   new_lr: 5e-4
