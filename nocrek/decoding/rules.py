@@ -73,8 +73,10 @@ def with_rules(
         # Each entry is said once, in one of its forms.
         said = history >= words
         bans += [torch.where(said, history, UNKNOWN), torch.where(said, words + ((history - words) ^ 1), UNKNOWN)]
-        # No word twice in a row, and no three words twice.
+        # No word twice in a row, no "white and white", and no three words twice.
         bans += [history[..., -1:]] if guards else []
+        if guards and history.shape[-1] >= 2:
+            bans.append(torch.where(history[..., -1:] == lexicon.ids.get("and", _ANY), history[..., -2:-1], UNKNOWN))
         if guards and history.shape[-1] >= 3:
             triples = history.unfold(-1, 3, 1)
             bans.append(torch.where((triples[..., :2] == history[..., None, -2:]).all(-1), triples[..., 2], UNKNOWN))
