@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from nocrek.captioning.options import MAX_CONSTRAINTS
 from nocrek.captioning.plan import EITHER_FORM, Plan, Slot, wording_of
 from nocrek.knowledge.entry import Entry
 from nocrek.language.genus import doubles_of
-from nocrek.language.grammar import Wording, noun_wording
+from nocrek.language.grammar import Usage, Wording, noun_wording
 from nocrek.language.words import holds, split_words
 from nocrek.models.bundle import Model
 from nocrek.models.nocrek import CONFIDENT_SCORE
@@ -23,14 +23,15 @@ from nocrek.models.retrieval import shortlists
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match, Sighting
 from nocrek.vision.photo import WHOLE, Box
-from nocrek.vision.regions import appearance
+from nocrek.vision.regions import appearance, nested
+from nocrek.vocabulary.alternatives import alternatives, best_lead
 from nocrek.vocabulary.scorers import scorer_for
 from nocrek.vocabulary.segment import Segment
 
 _MOST_CANDIDATES = 5
 _MOST_SCORED = 8192  # Of more entries than this, only a shortlist is scored in full.
-_ALTERNATIVE_COSINE = 0.3  # Two entries whose keys are closer than this, and that both fit a photo, mean one thing.
-_SUBJECT_COSINE = 0.15  # Less will do for the best word that the model knows, which is most often the same thing.
+_LEAD = 1.0  # Points by which one entry must beat another to be clearly the better.
+_PLURAL_SUPPORT = 0.1  # The support that "dogs" needs before a second dog is said.
 _DEPTH = 3  # Alternatives are sought among this many times as many entries as the prefix holds.
 
 
@@ -63,6 +64,7 @@ class Planner:
             names = name_things(seen, self._bar, required)
             self._add_required(plan, photo, names)
             self._add_names(plan, names)
+            self._add_company(plan, photo, seen)
             for thing in names.unsure[:1]:
                 self._add_kind(plan, photo, thing.matches)
         if self._vocabulary:
@@ -129,6 +131,29 @@ class Planner:
             slot = self._slot(plan, self._vocabulary.row_of(entry), _points(said[entry].confidence))
             self._append(plan, replace(slot, detection=said[entry]))
 
+    def _add_company(self, plan: Plan, photo: int, sightings: Sequence[Sighting]) -> None:
+        """Say "another dog" beside Luna, if one was seen apart from her and the photo supports the word "dogs"."""
+        named = [(slot, slot.entry, slot.detection) for slot in plan.slots if slot.entry and slot.detection]
+        for slot, entry, thing in named:
+            row = self._vocabulary.row_of(entry)
+            is_only_name = sum(other.kind == thing.kind for *_, other in named) == 1
+            is_proper = self._vocabulary.role(row).grammar == "proper" and entry not in self._vocabulary.gallery.goods
+            if not (slot.found and is_only_name and is_proper and (noun := self._vocabulary.kind(row))):
+                continue
+            others = (seen.box for seen in sightings if self._kind(seen.best.entry) == thing.kind)
+            if all(nested(box, thing.box) for box in others) or not self._shows_several(photo, noun.entries[0]):
+                continue
+            phrase = f"another {thing.kind}"
+            if self._may_force(plan) and not holds(split_words(phrase), self._constraints.forbidden):
+                self._append(plan, Slot(Wording(phrase, phrase, Usage("proper", False)), noun, 0, slot.score))
+
+    def _shows_several(self, photo: int, noun: Entry) -> bool:
+        (singular, plural), lexicon, grounding = noun.forms, self._model.lexicon, self._model.grounding
+        if not grounding or singular == plural or plural[-1] not in lexicon.ids:
+            return False
+        support = grounding.support(self._regions[photo], self._model.settings.extractor)
+        return bool(support[lexicon.ids[plural[-1]]].exp() > _PLURAL_SUPPORT)
+
     def _add_kind(self, plan: Plan, photo: int, matches: Sequence[Match]) -> None:
         """Force the kind of an unsure thing, if the photo suits the word or probably shows one of that kind."""
         entry = matches[0].entry
@@ -156,22 +181,35 @@ class Planner:
             said = [vocabulary.row_of(slot.entry) for slot in plan.slots if slot.entry]
             scores[photo, [*said, *(row for phrase in plan.avoided for row in vocabulary.holding(phrase))]] = -torch.inf
         best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), max(1, decoding.most_forced))
-        for plan, new, ranked in zip(plans, best_new, vocabulary.best(scores, top_k * _DEPTH), strict=True):
+        best = vocabulary.best(scores, top_k * _DEPTH)
+        for photo, (plan, new, ranked) in enumerate(zip(plans, best_new, best, strict=True)):
             leaders = [pair for pair in new[: decoding.most_forced] if pair[1] > decoding.force_threshold]
             rows = [row for row, _ in ranked]
             for entry in [slot.entry for slot in plan.slots if slot.entry and slot.detection]:
                 self._rule_out_alternatives(plan, vocabulary.row_of(entry), rows)
             for row, points in leaders:
                 if self._may_force(plan) and (slot := self._retrieved_slot(plan, row, points, rows, is_leader=True)):
-                    self._append(plan, slot)
-                    entry = vocabulary.entry(row)
-                    plan.avoided |= doubles_of(entry.name, entry.definition, vocabulary.spelt)
+                    self._force_leader(plan, photo, slot, row, dict(ranked))
             for pair in ranked[:top_k]:
                 if len(plan.slots) < top_k and (slot := self._retrieved_slot(plan, *pair, rows, pair in leaders)):
                     plan.slots.append(slot)
 
+    def _force_leader(self, plan: Plan, photo: int, slot: Slot, row: int, scores: dict[int, float]) -> None:
+        """Force a new word, and rule out the other words for its thing. A built-in word gives way to a better one."""
+        vocabulary, entry = self._vocabulary, self._vocabulary.entry(row)
+        if not slot.detection:
+            lead = partial(best_lead, vocabulary, appearance(self._regions[photo], self._model.settings.extractor))
+            rivals, own = self._alternatives(row, list(scores)), with_synonyms([entry.name], vocabulary)
+            if any(scores[rival] > slot.score + _LEAD and lead(row, rival) < _LEAD for rival in rivals):
+                plan.avoided |= own
+                return
+            beaten = (vocabulary.entry(rival).name for rival in rivals if lead(rival, row) < 2 * _LEAD)
+            plan.avoided |= with_synonyms(beaten, vocabulary) - own
+        self._append(plan, slot)
+        plan.avoided |= doubles_of(entry.name, entry.definition, vocabulary.spelt)
+
     def _retrieved_slot(self, plan: Plan, row: int, points: float, rows: Sequence[int], is_leader: bool) -> Slot | None:
-        """Make the slot of an entry that scores well by its text. A name of the user's must reach the bar.
+        """Make the slot of an entry that scores well by its text, or return None if it may not be said.
 
         `rows` are the photo's best entries. A leader is a new entry that scores well enough to be forced.
         """
@@ -180,16 +218,15 @@ class Planner:
         spellings = {*entry.forms, *map(split_words, (*entry.synonyms, role.kind))}
         if spellings & plan.avoided or any(slot.entry == entry for slot in plan.slots):
             return None
-        word = Slot(wording_of(entry, role), segment, place, points, entry=entry)
-        if not role.is_users:
-            return word
-        detection, capital = self._detection(Match(entry, confidence), WHOLE), entry.name != entry.name.lower()
-        if not (segment.keys.new[place] or role.is_name or capital):  # The model could say this word anyway.
-            return replace(word, detection=detection) if confidence >= self._bar else word
-        # The model can't weigh a name whose sense it doesn't know, so only a leader among those is offered.
-        unknown = segment.keys.new[place] and (role.is_name or (capital and segment.keys.trust[place] < 0.5))
-        forced = (self._vocabulary.row_of(slot.entry) for slot in plan.slots if slot.entry and slot.must_say)
-        if confidence < self._bar or (unknown and not is_leader) or self._alternatives(row, list(forced)):
+        is_found = role.is_users and confidence >= self._bar
+        detection = self._detection(Match(entry, confidence), WHOLE) if is_found else None
+        is_new, has_capital = bool(segment.keys.new[place]), entry.name != entry.name.lower()
+        if not (role.is_users and (is_new or role.is_name or has_capital)):  # An everyday word needs no bar.
+            return Slot(wording_of(entry, role), segment, place, points, entry=entry, detection=detection)
+        # The model can't weigh a name whose sense it doesn't know, so that is offered only as a leader.
+        is_opaque = is_new and (role.is_name or (has_capital and segment.keys.trust[place] < 0.5))
+        forced = [self._vocabulary.row_of(slot.entry) for slot in plan.slots if slot.entry and slot.must_say]
+        if not is_found or (is_opaque and not is_leader) or self._alternatives(row, forced):
             return None
         self._rule_out_alternatives(plan, row, rows)
         return replace(self._slot(plan, row, points), detection=detection)
@@ -201,14 +238,8 @@ class Planner:
         plan.avoided |= with_synonyms(names, self._vocabulary)
 
     def _alternatives(self, row: int, rows: Sequence[int], subject: int | None = None) -> list[int]:
-        """List those of `rows` whose keys are so like this row's that they mean the same thing in a photo."""
-        keys = [segment.keys.token[place].float() for segment, place in map(self._vocabulary.locate, (row, *rows))]
-        return [
-            other
-            for other, key in zip(rows, keys[1:], strict=True)
-            if self._scorer.recognises and other != row
-            if key @ keys[0] > (_SUBJECT_COSINE if other == subject else _ALTERNATIVE_COSINE)
-        ]
+        """The papers' keys are not calibrated for this, so they have none."""
+        return alternatives(self._vocabulary, row, rows, subject) if self._scorer.recognises else []
 
 
 def _points(confidence: float) -> float:

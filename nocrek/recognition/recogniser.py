@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-import torch
 from torch import Tensor
 
 from nocrek.knowledge.entry import Entry
@@ -13,17 +12,10 @@ from nocrek.recognition.second_look import SecondLook, as_box
 from nocrek.recognition.sightings import Sighting
 from nocrek.recognition.whitening import whitening_for
 from nocrek.vision.photo import Box, Photo
-from nocrek.vision.regions import appearance, corners_of
+from nocrek.vision.regions import appearance, corners_of, nested
 
 # Crops are what takes time. A photo gets this many, and more for each name that is found, as on a shelf.
 _FIRST_CROPS, _CROPS_PER_NAME = 3, 2
-_INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
-
-
-def _nested(first: Box, second: Box) -> bool:
-    boxes = torch.tensor([first, second])
-    shared = (boxes[:, 2:].amin(0) - boxes[:, :2].amax(0)).clamp(min=0).prod()
-    return bool(shared > _INSIDE * (boxes[:, 2:] - boxes[:, :2]).prod(1).min())
 
 
 def _one_box_a_thing(sightings: Iterable[Sighting], goods: Collection[Entry]) -> list[Sighting]:
@@ -34,7 +26,7 @@ def _one_box_a_thing(sightings: Iterable[Sighting], goods: Collection[Entry]) ->
     kept: list[Sighting] = []
     for new in sorted(sightings, key=lambda sighting: -sighting.best.confidence):
         same = goods if new.best.entry in goods else [new.best.entry]
-        if not any(old.best.entry in same and _nested(old.box, new.box) for old in kept):
+        if not any(old.best.entry in same and nested(old.box, new.box) for old in kept):
             kept.append(new)
     return kept
 
@@ -68,7 +60,7 @@ class Recogniser:
         for box in self._second_look.proposals(photo, list(things.values())):
             if len(sightings) >= _FIRST_CROPS + _CROPS_PER_NAME * len(names):
                 break
-            if any(_nested(box, other) for other in settled):
+            if any(nested(box, other) for other in settled):
                 continue
             view = self._second_look.view(photo, box, with_dino)
             rivals = gallery.rivals(whitening_for(self._model)(view.siglip), places)

@@ -1,11 +1,14 @@
 """A detector's boxes as the fixed number of regions that models read."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from nocrek.vision.spec import BOX_VALUES, ROIS, ExtractorSpec
+
+_INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
 
 
 class Scenes(NamedTuple):
@@ -48,3 +51,10 @@ def overlaps(first: Tensor, second: Tensor) -> Tensor:
     shared = (first[..., 2:].minimum(second[:, 2:]) - first[..., :2].maximum(second[:, :2])).clamp(min=0).prod(-1)
     areas = [(boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second)]
     return shared / (areas[0] + areas[1] - shared).clamp(min=1e-9)
+
+
+def nested(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether most of one box lies in the other, so that they may be a part and the whole of one thing."""
+    boxes = torch.tensor([first, second])
+    shared = (boxes[:, 2:].amin(0) - boxes[:, :2].amax(0)).clamp(min=0).prod()
+    return bool(shared > _INSIDE * (boxes[:, 2:] - boxes[:, :2]).prod(1).min())

@@ -28,6 +28,7 @@ LUNA, MAX, TOM, ZIP = (
 )
 QUAGGA = Entry("quagga", "a striped horse").over()
 LARGE, MEDIUM, SMALL, TINY = ((0.0, 0.0, side, side) for side in (0.9, 0.6, 0.3, 0.1))
+APART = (0.6, 0.5, 1.0, 1.0)
 
 
 def seen(box, *matches):
@@ -91,6 +92,27 @@ def test_a_found_thing_is_said_in_the_place_of_its_kind(caption):
     assert vars(detection) == {"name": "Luna", "id": "luna", "kind": "dog", "confidence": 0.9, "box": MEDIUM}
     assert names_of(result.candidates) == ["Max"]
     assert "dog" not in result.caption.split()
+
+
+@pytest.mark.parametrize(
+    ("other", "several", "options", "is_said"),
+    [
+        (seen(APART, (LUNA, 0.001)), True, {}, True),
+        (seen(APART, (MAX, 0.3)), True, {}, True),
+        (seen(APART, (LUNA, 0.001)), False, {}, False),
+        (seen(APART, (LUNA, 0.001)), True, {"forbid": ("dogs",)}, False),
+        (seen(APART, (MAX, 0.9)), True, {}, False),
+        (seen(APART, (ZIP, 0.001)), True, {}, False),
+        (seen(TINY, (LUNA, 0.001)), True, {}, False),
+    ],
+)
+def test_a_dog_with_no_name_is_said_beside_luna(caption, pipeline, monkeypatch, other, several, options, is_said):
+    bias = pipeline.model.grounding.bias.clone()
+    bias[pipeline.model.lexicon.ids["dogs"]] = 20 if several else -20
+    monkeypatch.setitem(vars(pipeline.model.grounding), "bias", bias)
+    result = caption(seen(MEDIUM, (LUNA, 0.9)), other, **options)
+    assert (result.mentions[0].name, result.mentions[0].start) == ("Luna", 0)
+    assert ("another dog" in result.caption, result.caption.count("dog")) == (is_said, is_said)
 
 
 def test_all_things_are_detected_and_the_three_most_prominent_are_said(caption):
