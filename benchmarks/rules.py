@@ -28,8 +28,7 @@ OFF: dict[str, Any] = {
     "decoding.repeat_penalty": 0,
     "decoding.doubt_penalty": 0,
     "decoding.detail_penalty": 0,
-    "decoding.stop_penalty": 1000,
-    "decoding.least_place_support": 0,
+    "decoding.support_bonus": 0,
     "decoding.guards": False,
 }
 """The value that turns each setting off."""

@@ -44,11 +44,14 @@ def _photos_leave_the_table(columns: Values) -> Values:
     return {renamed.get(name, name): column for name, column in columns.items()}
 
 
-def _recognition_replaces_photo_keys(settings: Values) -> Values:
-    """Version 3 has no settings for retrieving by example photos, which recognition does."""
-    if not isinstance(retrieval := settings.get("retrieval"), dict):
-        return settings
-    return settings | {"retrieval": {key: value for key, value in retrieval.items() if not key.startswith("photo_")}}
+def _settings_are_retired(settings: Values) -> Values:
+    """Version 3 has no settings for retrieving by example photos, and none for cutting a sentence short."""
+    retired = {"retrieval": ("photo_scale", "photo_offset"), "decoding": ("stop_penalty", "least_place_support")}
+    return settings | {
+        part: {key: value for key, value in settings[part].items() if key not in keys}
+        for part, keys in retired.items()
+        if isinstance(settings.get(part), dict)
+    }
 
 
 def _records_gain_boxes(record: Values) -> Values:
@@ -60,7 +63,7 @@ def _records_gain_boxes(record: Values) -> Values:
 
 SHARD_MANIFEST = Format()
 # Version 2 may have a grounding among its weights. Its values are those of version 1.
-MODEL_SETTINGS = Format((dict, _recognition_replaces_photo_keys))
+MODEL_SETTINGS = Format((dict, _settings_are_retired))
 LEXICON = Format()
 KNOWLEDGE = Format((_photos_leave_the_table, dict))  # In version 3, "Bear" may have a row beside "bear".
 TRAINING_PROGRESS = Format()

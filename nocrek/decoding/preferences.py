@@ -13,11 +13,11 @@ def with_preferences(
     confidence: Tensor,
     config: DecodingConfig,
     normalised: bool = True,
-    unsupported: Tensor | None = None,
+    doubts: Tensor | None = None,
 ) -> Step:
     """Favour entries by their confidence (photos, slots) from 0 to 1, and discourage saying a word again.
 
-    `unsupported` (2, photos, tokens) has two penalties: one before the probabilities are normalised, and one after.
+    `doubts` (photos, tokens) are taken off the logits, so that a doubted token gives way to another.
     """
     words, device = len(lexicon.words), confidence.device
     bonus = config.entry_bonus * confidence.repeat_interleave(2, 1)[:, None]
@@ -28,10 +28,9 @@ def with_preferences(
     def nudged(history: Tensor, parents: Tensor) -> Tensor:
         log_probs = step(history, parents)
         log_probs[..., words:] += bonus
-        if unsupported is not None:
-            log_probs -= unsupported[0, :, None]
+        if doubts is not None:
+            log_probs -= doubts[:, None]
         log_probs.scatter_add_(-1, history, penalty[history])
-        log_probs = log_probs.log_softmax(-1) if normalised else log_probs
-        return log_probs if unsupported is None else log_probs - unsupported[1, :, None]
+        return log_probs.log_softmax(-1) if normalised else log_probs
 
     return nudged

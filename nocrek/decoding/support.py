@@ -1,4 +1,4 @@
-"""What it costs to say a word that the photo does not support."""
+"""Steers a caption towards the words that the photo supports, and away from the others."""
 
 import math
 
@@ -7,44 +7,55 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from nocrek.decoding.beam import DecodingConfig, Step
-from nocrek.decoding.lexicon import END, Lexicon
-from nocrek.language.word_lists import COLOURS, COUNTS
+from nocrek.decoding.lexicon import END, UNKNOWN, Lexicon
+from nocrek.language.word_lists import ARTICLES, COLOURS, COUNTS
 
+_REWARDED_FROM = 0.3  # The support at which the bonus starts.
 _LEAST_ENDING = math.log(0.1)
-_MOST_ABRUPT = 100.0  # Finite, so that a penalty of 0 gives no NaN.
+# In nats.
+_ABRUPT_PENALTY = 6.0  # For each factor of e by which an ending is less likely than that.
+_LATE_COLOUR_PENALTY = 3.0
 
 
-def support_penalties(support: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Tensor:
-    """Turn the log-probabilities (photos, words) that a person would use each word into penalties, in nats.
+def support_costs(support: Tensor, words: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Tensor:
+    """Turn the log-probabilities (photos, tokens) that a person would use each token into costs, in nats.
 
-    Returns (2, photos, words). The first penalty makes a word give way to another. The second is for things, which
-    `things` (words,) marks, and for colours and counts: it costs the whole sentence, so that one without them wins.
+    `words` (photos, tokens) has the word that each token ends in, or UNKNOWN for a token that is not checked.
+    Returns (2, photos, tokens). The first cost makes a word give way to another. The second is charged to the whole
+    sentence: a penalty for an unsupported thing, colour or count, and a bonus for any word that is well supported.
     """
-    checked, details = torch.ones_like(support[0]), things.clone()
-    checked[[END, *lexicon.everyday_tokens]] = 0
+    checked, details = torch.ones_like(things), things.clone()
+    checked[[END, UNKNOWN, *lexicon.everyday_tokens, *lexicon.tokens_of(ARTICLES)]] = 0
     details[lexicon.tokens_of((*COLOURS, *COUNTS))] = 1
     swap, drop = (
         (math.log(least) - support).clamp(min=0) for least in (config.least_support, config.least_detail_support)
     )
-    return checked * torch.stack([config.doubt_penalty * swap, config.detail_penalty * details * drop])
+    bonus = config.support_bonus * (support.exp() - _REWARDED_FROM).clamp(min=0) / (1 - _REWARDED_FROM)
+    costs = config.doubt_penalty * swap, config.detail_penalty * details[words] * drop - bonus
+    return checked[words] * torch.stack(costs)
 
 
-def with_whole_endings(step: Step, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Step:
-    """Let a caption stop after a thing or an entry, and charge it for stopping anywhere else that is unlikely.
+def with_sentence_costs(step: Step, costs: Tensor, things: Tensor, lexicon: Lexicon, config: DecodingConfig) -> Step:
+    """Charge each token its cost (photos, tokens), and charge for the ways by which a sentence would dodge that.
 
-    Without this, the cheapest way round a doubted thing is to stop just before it: "a dog on a wooden".
+    It would repeat itself ("in a store in a market"), put the subject's colour on another thing ("a cat with a white
+    face"), or stop just before a doubted thing ("a dog on a wooden"). `things` (words,) marks the words for things.
     """
-    nouns = pad(things, (0, 1), value=1).bool()  # The last stands for all entries.
-    colours = torch.zeros_like(nouns)
-    colours[lexicon.tokens_of(COLOURS)] = True
+    colours = torch.zeros(len(things) + 1, dtype=torch.bool, device=things.device)  # The last stands for all entries.
+    colours[colour_tokens := lexicon.tokens_of(COLOURS)] = True
+    nouns = pad(things, (0, 1), value=1).bool() & ~colours
+    repeats = torch.full_like(costs[0], config.repeat_penalty)
+    repeats[[END, *set(lexicon.everyday_tokens) - set(lexicon.tokens_of(("in", "on", "with")))]] = 0
 
-    def ended(history: Tensor, parents: Tensor) -> Tensor:
-        log_probs, last = step(history, parents), history[..., -1].clamp(max=len(things))
-        ending = log_probs[..., END]
+    def charged(history: Tensor, parents: Tensor) -> Tensor:
+        log_probs, said = step(history, parents), history.clamp(max=len(things))
+        due = costs[:, None].expand_as(log_probs)
+        due = due.scatter(-1, history, due.gather(-1, history).clamp(min=0) + repeats[history])
+        log_probs = (log_probs - due).clamp(max=0)  # The search relies on scores that only fall.
+        log_probs[..., colour_tokens] -= _LATE_COLOUR_PENALTY * nouns[said].any(-1, keepdim=True)
         # The model lets any "red and white" end a caption, since "dressed in red and white" does.
-        abruptness = (_LEAST_ENDING - ending).clamp(min=0, max=_MOST_ABRUPT) + colours[last]
-        whole, abrupt = ending.clamp(min=-config.stop_penalty), ending - config.detail_penalty * abruptness
-        log_probs[..., END] = torch.where(nouns[last] & ~colours[last], whole, abrupt)
+        abruptness = (_LEAST_ENDING - log_probs[..., END]).clamp(min=0) + colours[said[..., -1]]
+        log_probs[..., END] -= _ABRUPT_PENALTY * abruptness.masked_fill(nouns[said[..., -1]], 0)
         return log_probs
 
-    return ended
+    return charged

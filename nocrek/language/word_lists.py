@@ -28,10 +28,6 @@ NOT_PARTICIPLES = (
 WHOLE_PARTICIPLES = ("parked", "docked", "stopped", "seated")
 """Unlike "covered" or "dressed", they can end a sentence."""
 
-PLACE_OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", "inside", "outside", "along", "down")
-PLACE_LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")
-"""The words between the two ends of a place such as "on the side of the road"."""
-
 ABOUT_PRINT = (
     *("says", "saying", "reads", "word", "words", "written", "labeled", "labelled", "titled", "named", "called"),
     *("brand", "name", "title", "price", "letter", "letters", "characters", "text"),

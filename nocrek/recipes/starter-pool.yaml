@@ -13,3 +13,5 @@ loss:
 optim:
   lr: 3e-4
   new_lr: 5e-4
+decoding:
+  length_penalty: 0.7

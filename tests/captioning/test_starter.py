@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import skimage
 
+from benchmarks.subjects import Subject, judge
 from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
@@ -34,7 +35,7 @@ def captioner(store):
 
 
 def test_the_starter_has_its_recipes_settings():
-    settings, recipe = read_settings(None), load_recipe("starter")
+    settings, recipe = read_settings(None), load_recipe("starter-pool")
     assert (settings.retrieval, settings.decoding) == (recipe.retrieval, recipe.decoding)
 
 
@@ -56,6 +57,21 @@ def test_a_motorcycle_in_a_garage_is_not_put_on_a_road(captioner):
     for result in captioner.caption_many([PHOTOS / f"motorcycle_{side}.png" for side in ("left", "right")]):
         assert "motorcycle" in result.caption.split()
         assert not {"road", "street", "sidewalk"} & set(result.caption.split())
+
+
+def test_a_ginger_cat_is_no_orange_and_its_sentence_ends_whole(captioner, shared):
+    photos = sorted((shared / "cats/cat00").iterdir())[:6]
+    for photo, result in zip(photos, captioner.caption_many(photos), strict=True):
+        assert judge(result.caption, Subject(photo, "cat", False)) == (True, False, False), result.caption
+
+
+@pytest.mark.parametrize(
+    ("product", "word", "rival"),
+    [("arla-standard-milk", "carton", "bottle"), ("lemon", "lemon", "orange"), ("lime", "lime", "lemon")],
+)
+def test_of_two_words_for_one_thing_the_better_is_said(captioner, shared, product, word, rival):
+    for result in captioner.caption_many(sorted((shared / "grocery/val" / product).iterdir())[:2]):
+        assert (word in result.caption, rival in result.caption) == (True, False), result.caption
 
 
 def test_alternatives_differ_obey_the_options_and_leave_the_caption_as_it_is(captioner, cli):

@@ -15,8 +15,7 @@ from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
-from nocrek.decoding.places import without_doubted_place
-from nocrek.decoding.support import support_penalties, with_whole_endings
+from nocrek.decoding.support import support_costs, with_sentence_costs
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
 from nocrek.training.grounding import adapted, fit_grounding
@@ -68,14 +67,18 @@ def test_fine_tuning_supports_a_new_word_only_on_photos_like_those_that_it_was_s
     assert support[:, lexicon.ids["odd"]].max() < 0.05
 
 
-def test_only_things_and_colours_cost_the_whole_caption_and_an_article_is_never_doubted():
-    config = DecodingConfig(least_support=0.25, least_detail_support=0.5, doubt_penalty=2, detail_penalty=3)
-    support = torch.tensor([[0.25], [0.125]]).log().expand(-1, len(LEXICON.words))
+def test_only_things_and_colours_cost_the_whole_caption_and_any_supported_word_gains():
+    config = DecodingConfig(
+        least_support=0.25, least_detail_support=0.5, doubt_penalty=2, detail_penalty=3, support_bonus=5
+    )
+    words = torch.tensor([LEXICON.ids[word] for word in ("<end>", "<unknown>", "a", "red", "ox", "yak")]).expand(3, -1)
+    support = torch.tensor([[0.25], [0.125], [1]]).log().expand_as(words)
     things = torch.tensor([float(word == "yak") for word in LEXICON.words])
-    halvings = support_penalties(support, things, LEXICON, config) / torch.tensor(2.0).log()
-    columns = [LEXICON.ids[word] for word in ("<end>", "a", "red", "ox", "yak")]
-    expected = [[[0.0, 0, 0, 0, 0], [0, 0, 2, 2, 2]], [[0, 0, 3, 0, 3], [0, 0, 6, 0, 6]]]
-    torch.testing.assert_close(halvings[..., columns], torch.tensor(expected))
+    (doubts, costs), halving = support_costs(support, words, things, LEXICON, config), math.log(2)
+    assert not doubts[:, :3].any() and not costs[:, :3].any()
+    torch.testing.assert_close(doubts[:, 3:] / halving, torch.tensor([[0.0, 0, 0], [2, 2, 2], [0, 0, 0]]))
+    torch.testing.assert_close(costs[:2, 3:] / halving, torch.tensor([[3.0, 0, 3], [6, 0, 6]]))
+    assert costs[2, 3:].tolist() == pytest.approx([-5] * 3)
 
 
 def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
@@ -94,41 +97,30 @@ def test_an_unsupported_word_is_left_out_unless_it_is_required(job):
     assert ["red" in said for said in (words(model), words(checked), words(checked, "red"))] == [True, False, True]
 
 
-def test_ending_is_cheap_after_a_thing_or_an_entry_and_dear_after_a_colour_or_in_mid_phrase():
-    config, size = DecodingConfig(stop_penalty=4, detail_penalty=2), len(LEXICON.words)
-    things = torch.tensor([float(word in ("yak", "red")) for word in LEXICON.words])
-    last = [*(LEXICON.ids[word] for word in ("yak", "yak", "red", "ox", "ox")), size + 1]
-    log_probs = torch.zeros(1, len(last), size + 2)
-    log_probs[0, :, END] = torch.tensor([-9, -1, -1, -1, math.log(0.1) - 3, -9])
-    step = with_whole_endings(lambda history, parents: log_probs, things, LEXICON, config)
-    endings = step(torch.tensor(last).view(1, -1, 1), None)[0, :, END]
-    assert endings.tolist() == pytest.approx([-4, -1, -3, -1, math.log(0.1) - 9, -4])
-
-
 @pytest.mark.parametrize(
-    ("caption", "cut"),
+    ("said", "word", "before", "after"),
     [
-        ("a bus parked on the side of the road", "on the side of the road"),
-        ("a bus next to a yak in a field", "in a field"),
-        ("a yak standing next to the road", "next to the road"),
-        ("a yak standing in a green field", ""),
-        ("a yak standing in front of a bus", ""),
-        ("a yak standing on top", ""),
-        ("a yak is in a field", ""),
-        ("a yak covered in snow", ""),
-        ("a yak in a field", ""),
-        ("a green yak with a road", ""),
-        ("a yak standing in a REQUIRED field", ""),
-        ("a yak standing on a ENTRY", ""),
-        ("a ENTRY standing on a road", "on a road"),
+        ("a", "ox", -5, -2),
+        ("a", "ox", -1, 0),  # A bonus lifts no score above 0.
+        ("a ox", "ox", -5, -7),  # It is earned once, and a repeat costs.
+        ("a yak", "a", -1, -1),
+        ("a", "red", -1, -1),
+        ("a yak a", "red", -1, -4),
+        ("a ENTRY a", "red", -1, -4),
+        ("a yak", "<end>", -9, -9),
+        ("a ENTRY", "<end>", -9, -9),
+        ("a ox", "<end>", -1, -1),
+        ("a ox", "<end>", math.log(0.1) - 1, math.log(0.1) - 7),
+        ("a red", "<end>", -1, -7),  # Also where a colour is a thing too, as "orange" is.
     ],
 )
-def test_a_closing_place_is_cut_if_it_is_doubted_and_a_sentence_remains(caption, cut):
-    lexicon = Lexicon((*SPECIAL_WORDS, *sorted({*caption.split(), "REQUIRED"} - {"ENTRY"})), {})
-    tokens = [lexicon.ids.get(word, len(lexicon.words)) for word in caption.split()]
-    doubted = torch.tensor([word in ("road", "field", "snow", "REQUIRED") for word in lexicon.words])
-    kept = without_doubted_place(tokens, doubted, {lexicon.ids["REQUIRED"]}, lexicon)
-    assert kept == tokens[: len(tokens) - len(cut.split())]
+def test_repeats_late_colours_and_abrupt_endings_cost(said, word, before, after):
+    size, things = len(LEXICON.words), torch.tensor([float(word in ("yak", "red")) for word in LEXICON.words])
+    costs = torch.zeros(1, size + 2).index_fill(1, torch.tensor(LEXICON.ids["ox"]), -3)
+    log_probs = torch.full((1, 1, size + 2), float(before))
+    step = with_sentence_costs(lambda *_: log_probs, costs, things, LEXICON, DecodingConfig(repeat_penalty=2))
+    history = torch.tensor([[[END, *(LEXICON.ids.get(word, size) for word in said.split())]]])
+    assert float(step(history, None)[0, 0, LEXICON.ids[word]]) == pytest.approx(after)
 
 
 def test_a_grounding_is_stored_with_its_model(tiny_settings, tmp_path):
