@@ -22,6 +22,7 @@ from nocrek.captioning.pipeline import BATCH
 from nocrek.knowledge.edit import Edit
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.entry_table import EntryTable
+from nocrek.knowledge.exchange.files import default_entries
 from nocrek.photos.files import photos_in
 from nocrek.vocabulary import embedding
 from nocrek.vocabulary.key_cache import KeyCache
@@ -108,7 +109,7 @@ def main() -> None:
     captions: list[list[object]] = []
     words = []
     with tempfile.TemporaryDirectory() as scratch:
-        for size in (535, 100_000):
+        for size in (len(default_entries()), 100_000):
             store = make_store(Path(scratch, str(size)), size)
             before = [] if captions else [command_line_rate(photos, store)]
             with serving(store) as address:

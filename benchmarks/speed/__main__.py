@@ -15,7 +15,7 @@ from benchmarks.tables import hardware, table
 from nocrek.common.hardware import pick_device
 
 _LIGHT = ("step", "decoding")
-_PARTS = (*_LIGHT, "reward", "pipeline", "photos", "keys", "start")
+_PARTS = (*_LIGHT, "reward", "pipeline", "photos", "keys", "start", "workloads")
 
 
 def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
@@ -27,6 +27,8 @@ def _compare(part: str, options: argparse.Namespace) -> Iterator[Comparison]:
     measure = import_module(f"benchmarks.speed.{part}").compare  # Only now, since the light parts need fewer libraries.
     if part == "keys":
         return iter(measure(options.rounds))
+    if part == "workloads":
+        return iter(measure(options.images.parents[1]))
     if part == "start":
         return iter(measure(min(options.images.rglob("*.jpg")), options.release, options.rounds))
     from nocrek.common.storage import Location
@@ -54,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=_PARTS)
     parser.add_argument("--data", help="shards with train and test splits, prepared with --held-out coco")
-    parser.add_argument("--images", type=Path, help="the folder of their photos")
+    parser.add_argument("--images", type=Path, help="DATA/coco-mini/images; workloads reads DATA/cats and DATA/things")
     parser.add_argument("--split", default="test", help="whose photos are captioned (default: test)")
     parser.add_argument("--peer", type=int, default=160, metavar="N", help="photos for SmolVLM (default: 160)")
     parser.add_argument("--release", type=Path, metavar="CHECKOUT", help="another version, for its cold start")
@@ -68,8 +70,8 @@ def main() -> None:
     parts = options.only or (_PARTS if options.data else _LIGHT)
     if not options.data and {"reward", "pipeline", "photos"} & set(parts):
         parser.error("reward, pipeline and photos need --data")
-    if not options.images and {"photos", "start"} & set(parts):
-        parser.error("photos and start need --images")
+    if not options.images and {"photos", "start", "workloads"} & set(parts):
+        parser.error("photos, start and workloads need --images")
     found = [it for part in parts for it in _compare(part, options)]
     print(f"{hardware()}\n")
     table(["Work", "nocrek", "Baseline", "Ratio", "Also"], map(_row, found))

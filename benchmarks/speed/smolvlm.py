@@ -15,9 +15,9 @@ _PROMPT = "Give a very short caption."  # Asked for a sentence, it begins with "
 _BATCH, _NEW_TOKENS = 8, 24
 
 
-def _run(files: Sequence[Path], dtype: torch.dtype, prompt: str = _PROMPT) -> tuple[list[str], float]:
-    processor = load_pretrained("AutoProcessor", _NAME, do_image_splitting=False, padding_side="left")
-    model = load_pretrained("AutoModelForImageTextToText", _NAME, dtype=dtype).eval()
+def _run(files: Sequence[Path], dtype: torch.dtype, name: str, prompt: str) -> tuple[list[str], float]:
+    processor = load_pretrained("AutoProcessor", name, do_image_splitting=False, padding_side="left")
+    model = load_pretrained("AutoModelForImageTextToText", name, dtype=dtype).eval()
     question = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
     text, answers = processor.apply_chat_template(question, add_generation_prompt=True), []
     started = time.perf_counter()
@@ -30,9 +30,9 @@ def _run(files: Sequence[Path], dtype: torch.dtype, prompt: str = _PROMPT) -> tu
     return [answer.strip().partition(". ")[0] for answer in answers], len(files) / (time.perf_counter() - started)
 
 
-def caption(files: Sequence[Path]) -> tuple[list[str], float]:
+def caption(files: Sequence[Path], name: str = _NAME, prompt: str = _PROMPT) -> tuple[list[str], float]:
     """Return the captions and the photos a second, in the faster of fp32 and bf16."""
     dtype = torch.float32
     if has_bf16(torch.device("cpu")):
-        dtype = max((torch.float32, torch.bfloat16), key=lambda own: _run(files[:_BATCH], own)[1])
-    return _run(files, dtype)
+        dtype = max((torch.float32, torch.bfloat16), key=lambda kind: _run(files[:_BATCH], kind, name, prompt)[1])
+    return _run(files, dtype, name, prompt)
