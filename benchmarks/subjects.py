@@ -7,6 +7,7 @@ import argparse
 import csv
 import json
 import random
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -49,15 +50,22 @@ class Subject(NamedTuple):
     """Whether it is the only one of its kind in the photo."""
 
 
-def subjects(data: Path) -> list[Subject]:
+def _half(classes: Iterable[str], split: str) -> list[str]:
+    names = sorted(set(classes))
+    return names[len(names) // 2 :] if split == "test" else names[: len(names) // 2]
+
+
+def subjects(data: Path, split: str) -> list[Subject]:
+    """Breeds and things are halved by class, and groceries have their own splits. The cats are in both."""
     found = [Subject(photo, "cat", False) for photo in sorted(data.glob("cats/*/*.jpg"))]
-    found += [Subject(photo, photo.parts[-3][:-1], True) for photo in sorted(data.glob("breeds/*/*/*"))]
-    for photo in sorted(data.glob("things/test/*/*")):
-        found.append(Subject(photo, photo.parent.name.rpartition("-")[0].replace("-", " "), False))
+    for breed in _half((folder.name for folder in data.glob("breeds/*/*")), split):
+        found += [Subject(photo, photo.parts[-3][:-1], True) for photo in sorted(data.glob(f"breeds/*/{breed}/*"))]
+    for kind in _half((folder.name.rpartition("-")[0] for folder in data.glob("things/test/*")), split):
+        photos = sorted(data.glob(f"things/test/{kind}-*/*"))
+        found += [Subject(photo, kind.replace("-", " "), False) for photo in photos]
     for row in csv.DictReader((data / "grocery/products.csv").read_text(encoding="utf-8").splitlines()):
-        found += [
-            Subject(photo, row["category"], False) for photo in sorted(data.glob(f"grocery/test/{row['folder']}/*"))
-        ]
+        photos = sorted(data.glob(f"grocery/{split}/{row['folder']}/*"))
+        found += [Subject(photo, row["category"], False) for photo in photos]
     return found
 
 
@@ -83,11 +91,11 @@ def main() -> None:
     parser.add_argument("--writer", action="append", default=[], help="a pretrained writer to set beside the starter")
     parser.add_argument("--photos", type=int, help="draw so many; default: all")
     parser.add_argument("--model", help="in place of the starter")
-    parser.add_argument("--seed", type=int, default=2, help="rules were chosen on the draws of 0 and 1")
+    parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--captions", type=Path, help="write every caption to this JSONL file")
     options = parser.parse_args()
-    known, rows, lines = subjects(options.data), [], []
-    drawn = random.Random(options.seed).sample(known, options.photos or len(known))
+    known, rows, lines = subjects(options.data, options.split), [], []
+    drawn = random.Random(2).sample(known, len(known))[: options.photos]
     for writer in ("starter", *options.writer):
         results = Captioner(options.model, writer=writer).caption_many(subject.photo for subject in drawn)
         captions = [result.caption for result in results]

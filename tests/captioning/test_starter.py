@@ -67,7 +67,7 @@ def test_a_ginger_cat_is_no_orange_and_its_sentence_ends_whole(captioner, shared
 
 @pytest.mark.parametrize(
     ("product", "word", "rival"),
-    [("arla-standard-milk", "carton", "bottle"), ("lemon", "lemon", "orange"), ("lime", "lime", "lemon")],
+    [("Arla-Standard-Milk", "carton", "bottle"), ("Lemon", "lemon", "orange"), ("Lime", "lime", "lemon")],
 )
 def test_of_two_words_for_one_thing_the_better_is_said(captioner, shared, product, word, rival):
     for result in captioner.caption_many(sorted((shared / "grocery/val" / product).iterdir())[:2]):
