@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from nocrek.language.grammar import can_follow_name, ends_badly, takes_no_article
-from nocrek.language.word_lists import CLAUSE_OPENERS, COUNTS, DETERMINERS, WHOLE_PARTICIPLES
+from nocrek.language.word_lists import CLAUSE_OPENERS, COUNTS, DETERMINERS, INCOMPLETE_NOUNS, WHOLE_PARTICIPLES
 from nocrek.language.words import Phrase, article_for, plural_of, split_words
 
 _OPENERS = (*CLAUSE_OPENERS, "and", "or", "while", "next")
@@ -51,8 +51,10 @@ def whole_part(text: str, is_bad: Callable[[Phrase], bool], finished: bool = Tru
     clauses = [word.start() for word in words if word.group() in _OPENERS or text[: word.start()].endswith(", ")]
     for end in [len(text)] * finished + clauses[::-1]:
         part = text[:end].rstrip(" ,;:")
-        # "a table covered" and "a cat lying" were cut from what completes them.
-        needs_more = end < len(text) and part.endswith("ed") and not part.endswith((*WHOLE_PARTICIPLES, " bed", " red"))
+        # "a table covered" and "a cat in front" were cut from what completes them.
+        last = part.rpartition(" ")[2]
+        is_open = last in INCOMPLETE_NOUNS or (last.endswith("ed") and last not in (*WHOLE_PARTICIPLES, "bed", "red"))
+        needs_more = end < len(text) and is_open
         if not (ends_badly(part) or needs_more or is_bad(split_words(part))):
             return part
     return ""

@@ -28,6 +28,9 @@ NOT_PARTICIPLES = (
 WHOLE_PARTICIPLES = ("parked", "docked", "stopped", "seated")
 """Unlike "covered" or "dressed", they can end a sentence."""
 
+INCOMPLETE_NOUNS = ("front", "top", "side", "middle", "edge", "one", "some", "many", "several")
+"""Words that wait for what follows them, as in "in front of" and "with one of"."""
+
 ABOUT_PRINT = (
     *("says", "saying", "reads", "word", "words", "written", "labeled", "labelled", "titled", "named", "called"),
     *("brand", "name", "title", "price", "letter", "letters", "characters", "text"),

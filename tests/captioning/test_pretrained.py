@@ -77,7 +77,9 @@ def test_a_sentence_is_whole_quotes_nothing_and_keeps_to_the_options(write, text
     assert write(text, **options)[0].caption == expected
 
 
-def test_a_cut_never_leaves_a_participle_without_its_sequel():
+def test_a_cut_never_leaves_a_word_without_its_sequel():
+    assert whole_part("a hand holds a plum in front of xyz", lambda said: "xyz" in said) == "a hand holds a plum"
+    assert whole_part("a pile of apples with one of xyz", lambda said: "xyz" in said) == "a pile of apples"
     assert whole_part("a dog on a table covered with xyz", lambda said: "xyz" in said) == "a dog"
     assert whole_part("a dog on a bed with xyz", lambda said: "xyz" in said) == "a dog on a bed"
 
