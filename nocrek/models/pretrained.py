@@ -26,6 +26,7 @@ _BATCH = 16
 _LONGEST_SIDE = 1024
 # A continuation starts with a plain word, so that the sentence has a subject even if all names are cut from it.
 _PLAIN_PIECE = re.compile(r" ?[a-z]+")
+_JOINS = ("and", "or")
 
 
 class Prompt(NamedTuple):
@@ -75,7 +76,8 @@ class PretrainedWriter:
         self._first = [token for token, piece in enumerate(pieces) if _PLAIN_PIECE.fullmatch(piece)]
         spelt = self._tokenizer.convert_ids_to_tokens(range(len(pieces)))  # With the mark of a word's start.
         words = {token: pieces[token].strip() for token in self._first if not spelt[token].isascii()}
-        self._after_name = [token for token, word in words.items() if can_follow_name(word) and word != "or"]
+        # "A keyboard and mouse" would become "Clicky and mouse".
+        self._after_name = [token for token, word in words.items() if can_follow_name(word) and word not in _JOINS]
 
     def _prompt(self, request: str, opening: str, with_image: bool = True) -> str:
         content = [{"type": "image"}] * with_image + [{"type": "text", "text": f"{_PROMPT} {request}".strip()}]
