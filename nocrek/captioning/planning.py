@@ -183,7 +183,10 @@ class Planner:
         best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), max(1, decoding.most_forced))
         best = vocabulary.best(scores, top_k * _DEPTH)
         for photo, (plan, new, ranked) in enumerate(zip(plans, best_new, best, strict=True)):
-            leaders = [pair for pair in new[: decoding.most_forced] if pair[1] > decoding.force_threshold]
+            # The model would say "dog" for a user's "husky" too, though it has met that word.
+            taught = [pair for pair in ranked[:1] if self._scorer.recognises and vocabulary.role(pair[0]).is_users]
+            leaders = list(dict.fromkeys(taught + new))[: decoding.most_forced]
+            leaders = [pair for pair in leaders if pair[1] > decoding.force_threshold]
             rows = [row for row, _ in ranked]
             for entry in [slot.entry for slot in plan.slots if slot.entry and slot.detection]:
                 self._rule_out_alternatives(plan, vocabulary.row_of(entry), rows)
@@ -195,9 +198,11 @@ class Planner:
                     plan.slots.append(slot)
 
     def _force_leader(self, plan: Plan, photo: int, slot: Slot, row: int, scores: dict[int, float]) -> None:
-        """Force a new word, and rule out the other words for its thing. A built-in word gives way to a better one."""
+        """Force a word, and rule out the other words for its thing. A built-in word gives way to a better one."""
         vocabulary, entry = self._vocabulary, self._vocabulary.entry(row)
-        if not slot.detection:
+        if slot.detection:
+            self._rule_out_alternatives(plan, row, list(scores))
+        else:
             lead = partial(best_lead, vocabulary, appearance(self._regions[photo], self._model.settings.extractor))
             rivals, own = self._alternatives(row, list(scores)), with_synonyms([entry.name], vocabulary)
             if any(scores[rival] > slot.score + _LEAD and lead(row, rival) < _LEAD for rival in rivals):
@@ -211,7 +216,7 @@ class Planner:
     def _retrieved_slot(self, plan: Plan, row: int, points: float, rows: Sequence[int], is_leader: bool) -> Slot | None:
         """Make the slot of an entry that scores well by its text, or return None if it may not be said.
 
-        `rows` are the photo's best entries. A leader is a new entry that scores well enough to be forced.
+        `rows` are the photo's best entries. A leader is an entry that scores well enough to be forced.
         """
         (segment, place), role = self._vocabulary.locate(row), self._vocabulary.role(row)
         entry, confidence = segment.entries[place], CONFIG.text_confidence(points)
