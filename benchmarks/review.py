@@ -81,11 +81,12 @@ class CatLibrary:
         """A taught cat's photo gets its true name. A stranger's gets a "no" for either name."""
         names, gallery = [cat.name for cat in pair], self.trials.pipeline.vocabulary().gallery
         draw, sought = random.Random(str(names)), [look.individual for look in gallery.appearances if look.individual]
-        questions = []
+        questions, second_look = list[Question](), self.trials.pipeline.encoder.second_look
+        assert second_look
         for file in draw.sample(sorted(self.truth), VERDICTS):
-            boxes = self.trials.pipeline.encoder.second_look.proposals(self.photos[file], sought)
+            boxes = second_look.proposals(self.photos[file], sought)
             name = self.truth[file] if self.truth[file] in names else draw.choice(names)
-            questions.append((file, name, [round(share, 4) for share in boxes[0]] if boxes else None))
+            questions.append((file, name, boxes[0] if boxes else None))
         return questions
 
     def errors(self, pair: Sequence[Thing]) -> np.ndarray:

@@ -29,6 +29,7 @@ OFF: dict[str, Any] = {
     "decoding.doubt_penalty": 0,
     "decoding.detail_penalty": 0,
     "decoding.support_bonus": 0,
+    "decoding.least_place_support": 0,
     "decoding.guards": False,
 }
 """The value that turns each setting off."""

@@ -30,7 +30,7 @@ from nocrek.vision.regions import Scenes
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
 SIGLIP = "someone/siglip"
 RECIPES = sorted(file.stem for file in Path(nocrek.__file__).with_name("recipes").glob("*.yaml"))
-RECIPES.remove("finetune")  # It needs a trained model, so it has a test of its own.
+RECIPES = [name for name in RECIPES if not load_recipe(name).finetune]  # Those need a trained model, and have a test.
 
 
 def point_at(monkeypatch, url):

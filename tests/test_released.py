@@ -20,7 +20,11 @@ RELEASED = Path(__file__).with_name("released")
 
 @pytest.mark.parametrize(
     ("model", "expected"),
-    [("model-1", ["yak ox", "yak near yak Elk"]), ("model-2", ["ox", "near Elk"]), ("model-3", ["ox", "near Elk"])],
+    [
+        ("model-1", ["yak ox", "yak near yak Elk"]),
+        ("model-2", ["near ox", "near Elk"]),
+        ("model-3", ["near ox", "near Elk"]),
+    ],
 )
 def test_each_formats_model_gives_its_captions_for_the_first_shards(model, expected):
     examples = list(Split.open(Location.parse(RELEASED / "shards-1"), "val").examples())

@@ -15,7 +15,6 @@ from nocrek.decoding.support import support_costs, with_sentence_costs
 from nocrek.errors import NocrekError
 from nocrek.models.bundle import Model
 from nocrek.models.cached import CachedDecoder
-from nocrek.models.grounding import Grounding
 from nocrek.models.nocrek import CONFIDENT_SCORE, Prefix
 from nocrek.vocabulary.alternatives import deficits
 from nocrek.vocabulary.scorers import scorer_for
@@ -54,21 +53,19 @@ def _prefix(regions: Tensor, plans: list[Plan], key_width: int) -> Prefix:
     return Prefix(regions, keys, scores, new, root_words, root_priors)
 
 
-def _costs(model: Model, grounding: Grounding, prefix: Prefix, briefs: list[Brief]) -> Tensor:
+def _costs(model: Model, support: Tensor, things: Tensor, prefix: Prefix, briefs: list[Brief]) -> Tensor:
     """Compute each token's costs (2, photos, tokens). A taught entry has its last word's support; a constraint is free.
 
     Retrieval tells like things apart better than the decoder does, so an entry's score counts too.
     """
-    support, last = grounding.support(prefix.regions, model.settings.extractor), prefix.words(-1)
-    entries, doubts, config = support.gather(1, last), torch.zeros_like(prefix.scores), model.settings.decoding
+    last, config = prefix.words(-1), model.settings.decoding
+    entries, doubts = support.gather(1, last), torch.zeros_like(prefix.scores)
     if scorer_for(model.settings.keys).recognises:
         floor = math.log(config.least_detail_support) + (prefix.scores - _SUPPORTED_SCORE).clamp(max=0)
         entries = entries.maximum(floor.repeat_interleave(2, 1))
         doubts = deficits(prefix.keys, prefix.scores)
     words = torch.cat([torch.arange(support.shape[1], device=last.device).expand_as(support), last], 1)
-    costs = support_costs(
-        torch.cat([support, entries], 1), words, grounding.things.to(last.device), model.lexicon, config
-    )
+    costs = support_costs(torch.cat([support, entries], 1), words, things, model.lexicon, config)
     costs[0, :, support.shape[1] :] += doubts.repeat_interleave(2, 1)
     for photo, brief in zip(costs.unbind(1), briefs, strict=True):
         photo[:, [token for pair in brief.wanted for token in pair]] = 0
@@ -82,8 +79,10 @@ def _search(model: Model, regions: Tensor, plans: list[Plan], constraints: Const
     decoder, lexicon, config = CachedDecoder(model.network, prefix), model.lexicon, model.settings.decoding
     if model.grounding is None:
         step = with_preferences(decoder, lexicon, confidence, config)
-    else:
-        doubts, costs = _costs(model, model.grounding, prefix, briefs)
-        step = with_preferences(decoder, lexicon, confidence, config, doubts=doubts)
-        step = with_sentence_costs(step, costs, model.grounding.things.to(regions.device), lexicon, config)
-    return search(model, step, briefs, constraints, regions.device)
+        return search(model, step, briefs, constraints, regions.device)
+    support = model.grounding.support(regions, model.settings.extractor)
+    things = model.grounding.things.to(regions.device)
+    doubts, costs = _costs(model, support, things, prefix, briefs)
+    step = with_preferences(decoder, lexicon, confidence, config, doubts=doubts)
+    step = with_sentence_costs(step, costs, things, lexicon, config)
+    return search(model, step, briefs, constraints, regions.device, support)

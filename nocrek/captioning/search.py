@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from nocrek.captioning.caption import Alternative
 from nocrek.captioning.constraints import Constraints
@@ -13,6 +14,7 @@ from nocrek.decoding.beam import Step, beam_search
 from nocrek.decoding.lexicon import Sentence
 from nocrek.decoding.names import with_grammar
 from nocrek.decoding.phrases import PhraseTokens
+from nocrek.decoding.places import without_doubted_place
 from nocrek.decoding.rules import Tokens, banned_runs, spellings, with_rules
 from nocrek.errors import NocrekError
 from nocrek.language.grammar import Wording
@@ -53,9 +55,17 @@ def in_groups(sizes: Sequence[object], search_group: Callable[[list[int]], list[
 
 
 def search(
-    model: Model, step: Step, briefs: Sequence[Brief], constraints: Constraints, device: torch.device
+    model: Model,
+    step: Step,
+    briefs: Sequence[Brief],
+    constraints: Constraints,
+    device: torch.device,
+    support: Tensor | None = None,
 ) -> list[Draft]:
-    """Find each photo's best caption. All briefs have equally many constraints; required phrases are added here."""
+    """Find each photo's best caption. All briefs have equally many constraints; required phrases are added here.
+
+    `support` (photos, words) has the log-probabilities of the model's grounding.
+    """
     lexicon, config, words = model.lexicon, model.settings.decoding, len(model.lexicon.words)
     slots, phrases = max(len(brief.entries) for brief in briefs), list(map(split_words, constraints.phrases))
     openers = {(lexicon.ids[phrase[0]],) for phrase in phrases if phrase[0] in lexicon.ids}
@@ -85,8 +95,12 @@ def search(
         forbidden = " and avoid the forbidden ones" if constraints.forbidden else ""
         raise NocrekError(f"no caption of up to {config.max_words} words can hold the required words{forbidden}")
 
+    doubted = None if support is None else (support.exp() < config.least_place_support).cpu()
+
     def render(caption: list[int], photo: int) -> Sentence:
         brief = briefs[photo]
+        if doubted is not None:
+            caption = without_doubted_place(caption, doubted[photo], {token for token, _ in brief.wanted}, lexicon)
         entries = [*brief.entries, *[Wording("", "", None)] * (slots - len(brief.entries))]
         texts = [text for entry in entries for text in (entry.singular, entry.plural)] + constraints.phrases
         grammars = [entry.usage.grammar if entry.usage else "count" for entry in entries for _ in range(2)]

@@ -45,12 +45,13 @@ def _photos_leave_the_table(columns: Values) -> Values:
 
 
 def _settings_are_retired(settings: Values) -> Values:
-    """Version 3 has no settings for retrieving by example photos, and none for cutting a sentence short."""
-    retired = {"retrieval": ("photo_scale", "photo_offset"), "decoding": ("stop_penalty", "least_place_support")}
+    """Version 3 drops the settings for photos' keys and for stopping early. Older models were tuned with no bonus."""
+    retrieval, decoding = settings.get("retrieval"), settings.get("decoding")
+    if not (isinstance(retrieval, dict) and isinstance(decoding, dict)):
+        return settings
     return settings | {
-        part: {key: value for key, value in settings[part].items() if key not in keys}
-        for part, keys in retired.items()
-        if isinstance(settings.get(part), dict)
+        "retrieval": {key: value for key, value in retrieval.items() if not key.startswith("photo_")},
+        "decoding": {key: value for key, value in decoding.items() if key != "stop_penalty"} | {"support_bonus": 0.0},
     }
 
 

@@ -40,6 +40,8 @@ class DecodingConfig:
     """The same two for things, colours and counts. This penalty is taken off the whole caption's log-probability."""
     support_bonus: float = 2.7
     """Added to a caption's log-probability for each different word, in full if its support is 1."""
+    least_place_support: float = 0.15
+    """A closing phrase such as "in a field" is left out if its words have less support than this."""
     guards: bool = True
     """Whether repeats and endings such as "with a" are ruled out."""
     tag_constraints: int = 1
@@ -52,6 +54,8 @@ class DecodingConfig:
             raise ValueError("beam must be 1 to 256, max_words at least 4, and length_penalty at least 0")
         if not (0 < self.least_support <= 1 and 0 < self.least_detail_support <= 1):
             raise ValueError("least_support and least_detail_support must be above 0 and at most 1")
+        if not 0 <= self.least_place_support <= 1:
+            raise ValueError("least_place_support must be from 0 to 1")
         if not (self.doubt_penalty >= 0 and self.detail_penalty >= 0 and self.support_bonus >= 0):
             raise ValueError("doubt_penalty, detail_penalty and support_bonus must be at least 0")
         if not (0 <= self.tag_constraints <= 3 and 0 <= self.most_forced <= 3):

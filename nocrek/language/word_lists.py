@@ -28,6 +28,10 @@ NOT_PARTICIPLES = (
 WHOLE_PARTICIPLES = ("parked", "docked", "stopped", "seated")
 """Unlike "covered" or "dressed", they can end a sentence."""
 
+PLACE_OPENERS = ("in", "on", "next", "near", "by", "beside", "behind", "under", "inside", "outside", "along", "down")
+PLACE_LINKS = (*DETERMINERS, "of", "to", "top", "front", "side", "middle")
+"""The words between the two ends of a place such as "on the side of the road"."""
+
 INCOMPLETE_NOUNS = ("front", "top", "side", "middle", "edge", "one", "some", "many", "several")
 """Words that wait for what follows them, as in "in front of" and "with one of"."""
 

@@ -83,7 +83,8 @@ def _ship(folder: str) -> None:
 
     files = photos_at(folder)
     photos = [load_image(file) for file in files[:: max(1, len(files) // _SAMPLES)][:_SAMPLES]]
-    pixels = torch.from_numpy(np.stack([photo.resize((512, 512)) for photo in photos])).permute(0, 3, 1, 2) / 127.5 - 1
+    pixels = torch.from_numpy(np.stack([np.asarray(photo.resize((512, 512))) for photo in photos]))
+    pixels = pixels.permute(0, 3, 1, 2) / 127.5 - 1
     for checkpoint, target in STATISTICS.items():
         tower = load_pretrained("AutoModelForImageTextToText", checkpoint, dtype="auto").model.vision_model.float()
         found = statistics(tower, partial(tower, pixels))

@@ -27,7 +27,6 @@ _RETIRED = {
     "retrieval.photo_scale": (30, "--min-confidence sets how readily example photos are named"),
     "retrieval.photo_offset": (-7.5, "--min-confidence sets how readily example photos are named"),
     "decoding.stop_penalty": (4.5, "decoding.support_bonus leaves less room for padding"),
-    "decoding.least_place_support": (0.15, "decoding.support_bonus leaves less room for padding"),
 }
 """Keys that stored recipes may still hold, each with its last default and what has taken its place."""
 

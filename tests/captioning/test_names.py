@@ -9,6 +9,7 @@ from PIL import Image
 from nocrek import Captioner, KnowledgeStore, NocrekError
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.language.grammar import ends_badly
 from nocrek.vision.photo import Photo
 from nocrek.vision.regions import overlaps
 
@@ -90,7 +91,9 @@ def test_doubt_gives_the_kind_and_the_candidates(captioner, store, cats):
 
 def test_a_required_phrase_takes_no_article_and_a_respelt_entry_is_said_once(captioner, shared):
     cases = shared.parent / "cases/required-phrase"
-    assert captioner.caption(cases / "boat.jpg", require=["on a sunny day"]).caption.endswith("water on a sunny day")
+    boat = captioner.caption(cases / "boat.jpg", require=["on a sunny day"]).caption
+    assert boat.endswith(" on a sunny day")
+    assert "boat" in boat and not ends_badly(boat.removesuffix("on a sunny day"))
     tower = captioner.caption(cases / "tower.jpg", require=["clocktower"]).caption
     assert "clocktower" in tower.split()
     assert tower.count("tower") == 1

@@ -65,7 +65,9 @@ def pipeline(words, vector):
 def caption(pipeline, vector, monkeypatch):
     def run(*sightings, shows="dog", clearly=0.15, **options):
         mean = pipeline.model.calibration
-        regions = normalize(mean.photo_mean + clearly * (vector(shows) - mean.anchors.mean(0)), dim=0).expand(14, -1)
+        # The mean photo shows people, so a dog's is the training photos' cluster that suits the word best.
+        scene = mean.background[(mean.background @ vector(shows)).argmax()] if shows == "dog" else mean.photo_mean
+        regions = normalize(scene + clearly * (vector(shows) - mean.anchors.mean(0)), dim=0).expand(14, -1)
         monkeypatch.setattr(pipeline.recogniser, "sightings", lambda *_: list(sightings))
         constraints = pipeline.constraints(CaptionOptions(**options), pipeline.vocabulary())
         return pipeline.run([Photo(regions)], constraints)[0]
@@ -147,13 +149,13 @@ def test_a_required_name_claims_one_thing_and_has_a_box_only_if_it_was_found(cap
 
 
 def test_an_entry_with_only_a_definition_is_held_to_the_same_bar(caption):
-    results = [caption(shows="zebra", clearly=step / 50) for step in range(0, 14)]
+    results = [caption(shows="zebra", clearly=step / 30) for step in range(0, 14)]
     for result in results:
         assert ("quagga" in result.caption) == bool(result.mentions) == bool(result.detections)
         assert all(it.confidence >= 0.55 and it.box == WHOLE for it in result.detections)
         assert ("quagga" in names_of(result.retrieved)) == bool(result.detections)
     assert (bool(results[0].mentions), bool(results[-1].mentions)) == (False, True)
-    assert caption(shows="zebra", clearly=13 / 50, min_confidence=1).mentions == ()
+    assert caption(shows="zebra", clearly=13 / 30, min_confidence=1).mentions == ()
 
 
 def test_a_photo_that_can_no_longer_be_read_fails_alone(pipeline, monkeypatch):
@@ -232,11 +234,11 @@ def test_a_yes_renames_the_thing_that_it_means_and_no_other(caption, judged):
 
 
 def test_a_no_holds_for_an_entry_that_is_found_by_its_text_and_for_an_everyday_word(caption, judged, pipeline):
-    assert names_of(caption(shows="zebra", clearly=0.26).mentions) == ["quagga"]
+    assert names_of(caption(shows="zebra", clearly=0.4).mentions) == ["quagga"]
     said = caption().caption.split()
     word = next(entry for entry in pipeline.vocabulary() if entry.name in said)
     judged |= dict.fromkeys([QUAGGA, word], Verdict("no", ""))
-    result = caption(shows="zebra", clearly=0.26)
+    result = caption(shows="zebra", clearly=0.4)
     assert ("quagga" in result.caption, result.detections, result.candidates) == (False, (), ())
     assert not {word.name, word.plural} & set(caption().caption.split())
     assert word.name in caption(require=(word.name,)).caption.split()

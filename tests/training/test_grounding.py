@@ -15,6 +15,7 @@ from nocrek.data.captions.annotations import AnnotatedPhoto
 from nocrek.data.shards import Manifest, Split, write_shard
 from nocrek.decoding.beam import DecodingConfig
 from nocrek.decoding.lexicon import END, SPECIAL_WORDS, Lexicon
+from nocrek.decoding.places import without_doubted_place
 from nocrek.decoding.support import support_costs, with_sentence_costs
 from nocrek.models.bundle import Model
 from nocrek.models.grounding import Grounding
@@ -121,6 +122,32 @@ def test_repeats_late_colours_and_abrupt_endings_cost(said, word, before, after)
     step = with_sentence_costs(lambda *_: log_probs, costs, things, LEXICON, DecodingConfig(repeat_penalty=2))
     history = torch.tensor([[[END, *(LEXICON.ids.get(word, size) for word in said.split())]]])
     assert float(step(history, None)[0, 0, LEXICON.ids[word]]) == pytest.approx(after)
+
+
+@pytest.mark.parametrize(
+    ("caption", "cut"),
+    [
+        ("a bus parked on the side of the road", "on the side of the road"),
+        ("a bus next to a yak in a field", "in a field"),
+        ("a yak standing next to the road", "next to the road"),
+        ("a yak standing in a green field", ""),
+        ("a yak standing in front of a bus", ""),
+        ("a yak standing on top", ""),
+        ("a yak is in a field", ""),
+        ("a yak covered in snow", ""),
+        ("a yak in a field", ""),
+        ("a green yak with a road", ""),
+        ("a yak standing in a REQUIRED field", ""),
+        ("a yak standing on a ENTRY", ""),
+        ("a ENTRY standing on a road", "on a road"),
+    ],
+)
+def test_a_closing_place_is_cut_if_it_is_doubted_and_a_sentence_remains(caption, cut):
+    lexicon = Lexicon((*SPECIAL_WORDS, *sorted({*caption.split(), "REQUIRED"} - {"ENTRY"})), {})
+    tokens = [lexicon.ids.get(word, len(lexicon.words)) for word in caption.split()]
+    doubted = torch.tensor([word in ("road", "field", "snow", "REQUIRED") for word in lexicon.words])
+    kept = without_doubted_place(tokens, doubted, {lexicon.ids["REQUIRED"]}, lexicon)
+    assert kept == tokens[: len(tokens) - len(cut.split())]
 
 
 def test_a_grounding_is_stored_with_its_model(tiny_settings, tmp_path):
