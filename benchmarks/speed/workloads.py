@@ -44,7 +44,8 @@ def compare(data: Path) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as scratch:
         large = _enlarged(files[:_SLOW_PHOTOS], Path(scratch))
         size = {"MB a file": sum(file.stat().st_size for file in large) / len(large) / 1e6}
-        rates = _rate(starter, large * (_PHOTOS // _SLOW_PHOTOS)), _rate(starter, files)
+        copies = [Path(file) for file in large * (_PHOTOS // _SLOW_PHOTOS)]  # One object would be read only once.
+        rates = _rate(starter, copies), _rate(starter, files)
         yield Comparison("12-megapixel JPEGs, beside small ones", "photos/s", *rates, size)
 
         store = KnowledgeStore.create(Path(scratch, "store"))

@@ -183,15 +183,16 @@ class Planner:
         best_new = vocabulary.best(scores.masked_fill(~vocabulary.new, -torch.inf), max(1, decoding.most_forced))
         best = vocabulary.best(scores, top_k * _DEPTH)
         for photo, (plan, new, ranked) in enumerate(zip(plans, best_new, best, strict=True)):
-            # The model would say "dog" for a user's "husky" too, though it has met that word.
-            taught = [pair for pair in ranked[:1] if self._scorer.recognises and vocabulary.role(pair[0]).is_users]
-            leaders = list(dict.fromkeys(taught + new))[: decoding.most_forced]
-            leaders = [pair for pair in leaders if pair[1] > decoding.force_threshold]
+            leaders = [pair for pair in new[: decoding.most_forced] if pair[1] > decoding.force_threshold]
             rows = [row for row, _ in ranked]
             for entry in [slot.entry for slot in plan.slots if slot.entry and slot.detection]:
                 self._rule_out_alternatives(plan, vocabulary.row_of(entry), rows)
-            for row, points in leaders:
-                if self._may_force(plan) and (slot := self._retrieved_slot(plan, row, points, rows, is_leader=True)):
+            # The model would say "dog" for a user's "husky" too, though it has met that word. New words come first.
+            taught = [pair for pair in ranked[:1] if self._scorer.recognises and vocabulary.role(pair[0]).is_users]
+            room = len(plan.forced) + decoding.most_forced
+            for row, points in leaders + [pair for pair in taught if pair[1] > decoding.force_threshold]:
+                has_room = self._may_force(plan) and len(plan.forced) < room
+                if has_room and (slot := self._retrieved_slot(plan, row, points, rows, is_leader=True)):
                     self._force_leader(plan, photo, slot, row, dict(ranked))
             for pair in ranked[:top_k]:
                 if len(plan.slots) < top_k and (slot := self._retrieved_slot(plan, *pair, rows, pair in leaders)):
