@@ -85,8 +85,9 @@ def test_an_interrupted_sweep_of_alpha_is_partial_and_resumes(cli, tiny_settings
 @pytest.mark.slow
 @pytest.mark.usefixtures("private_ray")
 def test_a_decoding_sweep_trains_nothing(cli, tiny_settings, tiny_model, tmp_path):
-    lift = "retrieval.rarity_penalty=-20"  # An untrained model gets no word over the bar, so all trials would tie.
-    arguments = ["decoding", *tiny_settings, lift, f"output={tmp_path}", "--model", tiny_model]
+    # An untrained model gets no word over the bar, or says that word alone, so all trials would tie.
+    lift = "retrieval.rarity_penalty=-20", "decoding.length_penalty=3"
+    arguments = ["decoding", *tiny_settings, *lift, f"output={tmp_path}", "--model", tiny_model]
     status, printed, messages = cli("tune", *arguments, "--trials", 5, "decoding.repeat_penalty=1")
     assert (status, "5 finished" in printed, (tmp_path / "trials").exists()) == (0, True, False), messages
     trials = results_in(tmp_path)["trials"]
