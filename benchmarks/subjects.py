@@ -50,7 +50,7 @@ class Subject(NamedTuple):
     """Whether it is the only one of its kind in the photo."""
 
 
-def _half(classes: Iterable[str], split: str) -> list[str]:
+def half_of(classes: Iterable[str], split: str) -> list[str]:
     names = sorted(set(classes))
     return names[len(names) // 2 :] if split == "test" else names[: len(names) // 2]
 
@@ -58,9 +58,9 @@ def _half(classes: Iterable[str], split: str) -> list[str]:
 def subjects(data: Path, split: str) -> list[Subject]:
     """Breeds and things are halved by class, and groceries have their own splits. The cats are in both."""
     found = [Subject(photo, "cat", False) for photo in sorted(data.glob("cats/*/*.jpg"))]
-    for breed in _half((folder.name for folder in data.glob("breeds/*/*")), split):
+    for breed in half_of((folder.name for folder in data.glob("breeds/*/*")), split):
         found += [Subject(photo, photo.parts[-3][:-1], True) for photo in sorted(data.glob(f"breeds/*/{breed}/*"))]
-    for kind in _half((folder.name.rpartition("-")[0] for folder in data.glob("things/test/*")), split):
+    for kind in half_of((folder.name.rpartition("-")[0] for folder in data.glob("things/test/*")), split):
         photos = sorted(data.glob(f"things/test/{kind}-*/*"))
         found += [Subject(photo, kind.replace("-", " "), False) for photo in photos]
     for row in csv.DictReader((data / "grocery/products.csv").read_text(encoding="utf-8").splitlines()):

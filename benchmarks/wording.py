@@ -9,6 +9,7 @@ from benchmarks.names import things
 from benchmarks.names.cache import cached_networks
 from benchmarks.names.things import EXAMPLES, Picture
 from benchmarks.names.trials import Trial, Trials, report
+from benchmarks.subjects import half_of
 from nocrek import Caption, KnowledgeStore
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline, all_captions
@@ -45,7 +46,8 @@ def _is_well_placed(trial: Trial) -> bool:
 def breeds(data: Path, options: argparse.Namespace) -> None:
     """Teach all breeds in each way, and caption the other photos of one half of them."""
     folders = sorted(data.glob("breeds/*/*"), key=lambda folder: folder.name)
-    half = folders[len(folders) // 2 :] if options.split == "test" else folders[: len(folders) // 2]
+    wanted = half_of((folder.name for folder in folders), options.split)
+    half = [folder for folder in folders if folder.name in wanted]
     shown = {file: folder.name for folder in half for file in photos_in(folder)[EXAMPLES:][: options.photos]}
     for way in options.way or ("photos", "name"):
         store = KnowledgeStore.create(Path(options.stores) / way)
