@@ -27,7 +27,7 @@ def _rate(captioner: Captioner, files: Sequence[Path]) -> float:
 
 
 def _enlarged(files: Sequence[Path], folder: Path) -> list[Path]:
-    """Save photos at 12 megapixels. The grain makes their files as large as a camera's."""
+    """Save photos at 12 megapixels. The grain keeps their files from being unusually small."""
     grain = np.random.default_rng(0).integers(-_GRAIN, _GRAIN + 1, (*_LARGE[::-1], 1), np.int16)
     for file in files:
         pixels = np.asarray(Image.open(file).convert("RGB").resize(_LARGE)) + grain
