@@ -28,6 +28,9 @@ from nocrek.training.input.text_regions import RegionMap, fit_region_map
 from nocrek.training.objectives.nocrek import Objective
 from nocrek.training.objectives.scst import SelfCritical, reward_scorer
 from nocrek.training.recipe import Recipe
+from nocrek.vision.extractors import open_extractor
+from nocrek.vision.precision import asked_precision
+from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import anchored
 from nocrek.vocabulary.embedding import EmbeddedEntries
 from nocrek.vocabulary.encoder import Encoder
@@ -96,9 +99,12 @@ class Job:
         """Make the module that takes a micro-batch and returns this stage's losses."""
         family = FAMILIES[self.model.settings.network.family]
         first = family.objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
-        if self.scorer and self.self_critical:
+        if not (self.scorer and self.self_critical):
+            return first
+        if self.recipe.scst.reward == "cider":
             return SelfCritical(cast(Objective, first), self.scorer, self.recipe.scst)
-        return first
+        encoder = cast(Siglip, open_extractor(self.model.settings.extractor, device, asked_precision("auto")))
+        return SelfCritical(cast(Objective, first), encoder.texts, self.recipe.scst)
 
     @property
     def order(self) -> Order:
@@ -191,6 +197,8 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
         say(f"Warning: {unlike}")
     keys, width = model.settings.encoding[1:] if model else family.keys(recipe, train)
     encoder = Encoder(spec, keys, width, recipe_device(recipe))
+    if recipe.scst.epochs and recipe.scst.reward == "encoder" and not encoder.extractor.reads_text:
+        raise NocrekError(f"{train.folder}: scst.reward=encoder needs SigLIP's features, and these come from {spec}")
     knowledge = read_knowledge(store, encoder)
     allowed = family.training_entries(knowledge, recipe, train)
     found = collect_statistics(train, allowed, keys, recipe.model.min_word_count, recipe.seed, texts)

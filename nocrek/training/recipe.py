@@ -119,6 +119,8 @@ class ScstConfig:
     batch_size: Count = 16
     accumulation: Count = 1
     lr: Amount = 3e-5
+    reward: Literal["cider", "encoder"] = "cider"
+    """CIDEr-D against the references, or the frozen encoder's cosine of the caption and the photo."""
     alpha: Amount = 0.3
     """The reward for each distinct retrieved entry that a caption says."""
     only_targets: bool = True

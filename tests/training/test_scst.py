@@ -16,6 +16,7 @@ from nocrek.language.words import split_words
 from nocrek.models.cached import CachedDecoder
 from nocrek.training.objectives.packing import generators
 from nocrek.training.objectives.scst import policy_loss
+from nocrek.vision.extractors import open_extractor
 
 CPU = torch.device("cpu")
 sentences = st.lists(st.sampled_from("abcde"), max_size=9).map(tuple)
@@ -109,3 +110,14 @@ def test_the_reward_counts_distinct_right_entries_and_the_end(job):
     ].tolist()
     assert cider[0] > cider[1] > cider[2]
     assert (words, invented, bad) == ([1, 1, 1, 1], [0, 0, 1, 0], [False, True, False, True])
+
+
+def test_the_encoders_reward_is_the_cosine_with_the_photo_and_reads_no_references(job):
+    job = replace(job, recipe=replace(job.recipe, scst=replace(job.recipe.scst, reward="encoder")))
+    objective, example = job.stage_two(job.model).objective(CPU), next(job.train.shards())[3]
+    texts, encoder = ["a red", "a blue"], open_extractor(job.model.settings.extractor, CPU)
+    samples = [[*job.model.lexicon.encode(split_words(text), []), END] for text in texts]
+    fit = objective.reward_terms([replace(example, captions=[])], [samples], [[]], [[]])[0, 0]
+    torch.testing.assert_close(fit, 20 * encoder.texts(texts).float() @ example.regions[0].float())
+    assert fit[0] != fit[1]
+    assert "reward_encoder" in objective([example], (0, 0))

@@ -1,6 +1,6 @@
 """Stage 2: self-critical sequence training (Rennie et al., 2017), with NOC-REK's reward for retrieved words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,8 @@ from nocrek.training.objectives.packing import Generators, generators, pack, uni
 if TYPE_CHECKING:  # The step runs with torch and SciPy alone.
     from nocrek.data.shards import Split
     from nocrek.training.recipe import ScstConfig
+
+_COSINE_WEIGHT = 20.0  # SigLIP's cosines differ little, so this brings them to the scale of CIDEr-D.
 
 
 def _ended(text: str) -> Phrase:
@@ -46,9 +48,14 @@ def policy_loss(log_probs: Tensor, rewards: Tensor) -> Tensor:
 
 
 class SelfCritical(nn.Module):
-    """Stage 2's objective. It retrieves as stage 1 does, and samples and scores with the same entries."""
+    """Stage 2's objective. It retrieves as stage 1 does, and samples and scores with the same entries.
 
-    def __init__(self, stage_one: Objective, scorer: CiderD, config: "ScstConfig") -> None:
+    `scorer` is CIDEr-D, or the function that embeds texts in the space of the regions.
+    """
+
+    def __init__(
+        self, stage_one: Objective, scorer: CiderD | Callable[[Sequence[str]], Tensor], config: "ScstConfig"
+    ) -> None:
         super().__init__()
         self.network = stage_one.network
         self._scorer, self._config, self._model = scorer, config, stage_one.model
@@ -65,12 +72,12 @@ class SelfCritical(nn.Module):
         config, rngs = self._config, generators(examples, seed)
         match, prefix, rows, targets = self.first_step(examples, rngs)
         drawn, device = self._draw(prefix, rngs), prefix.regions.device
-        cider, words, invented, bad = self.reward_terms(examples, drawn, rows, targets).to(device)
+        fit, words, invented, bad = self.reward_terms(examples, drawn, rows, targets).to(device)
         samples = [per_photo[: config.samples] for per_photo in drawn]
-        rewards = cider + config.alpha * words - config.invention_penalty * invented
+        rewards = fit + config.alpha * words - config.invention_penalty * invented
         policy = policy_loss(self.log_probs(prefix, samples), rewards)
         retrieval = match().mean()
-        logged = {"reward_cider": cider, "reward_words": words, "invented": invented, "bad_endings": bad}
+        logged = {f"reward_{config.reward}": fit, "reward_words": words, "invented": invented, "bad_endings": bad}
         return {
             "loss": policy + self._retrieval_weight * retrieval,
             "retrieval": retrieval,
@@ -91,8 +98,8 @@ class SelfCritical(nn.Module):
     ) -> Tensor:
         """Measure each sampled caption, as (4, photos, samples).
 
-        The four are CIDEr-D, the number of rewarded entries (the paper's C), the number of invented entries,
-        and whether the caption ends badly.
+        The four are its fit to the photo, the number of rewarded entries (the paper's C), the number of invented
+        entries, and whether the caption ends badly.
         """
         segment, lexicon = self.segment, self._model.lexicon
         said: list[list[Phrase]] = []
@@ -106,8 +113,18 @@ class SelfCritical(nn.Module):
                 said[-1].append(_ended(text) if END in tokens else split_words(text))
                 named = set(segment.names.mentioned([text]))
                 counts.append((len(named & rewarded), len(named - set(right)), END not in tokens or ends_badly(text)))
-        cider = self._scorer.scores(said, [[_ended(text) for text in example.captions] for example in examples])
-        return torch.cat([torch.from_numpy(cider).float()[None], torch.tensor(counts).T.view(3, *cider.shape)])
+        fit = self._fit(examples, said)
+        return torch.cat([fit[None], torch.tensor(counts).T.view(3, *fit.shape)])
+
+    def _fit(self, examples: Sequence[Example], said: list[list[Phrase]]) -> Tensor:
+        """Score the samples as (photos, samples): against the references, or by their cosine with the whole photo."""
+        if isinstance(self._scorer, CiderD):
+            references = [[_ended(text) for text in example.captions] for example in examples]
+            return torch.from_numpy(self._scorer.scores(said, references)).float()
+        texts = [" ".join(word for word in words if word != SPECIAL_WORDS[END]) for some in said for words in some]
+        vectors = self._scorer(texts).float().unflatten(0, (len(said), -1))
+        photos = torch.stack([example.regions[0, : vectors.shape[-1]] for example in examples]).float()
+        return _COSINE_WEIGHT * (vectors @ photos[..., None])[..., 0]
 
     def log_probs(self, prefix: Prefix, samples: list[list[list[int]]]) -> Tensor:
         """Return the samples' log-probabilities (photos, samples), at the temperature that they were drawn with."""
