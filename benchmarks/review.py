@@ -23,7 +23,7 @@ from benchmarks.names import things as sets
 from benchmarks.names.cache import cached_networks
 from benchmarks.names.things import Thing
 from benchmarks.names.trials import Trials
-from nocrek.captioning.naming import Names, name_things
+from nocrek.captioning.planning.naming import Names, name_things
 from nocrek.common.storage import Location
 from nocrek.library.features import index_vector
 from nocrek.library.index import Index

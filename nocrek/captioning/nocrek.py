@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 
 import torch
 from torch import Tensor
 
 from nocrek.captioning.constraints import Constraints
 from nocrek.captioning.plan import Batch, Draft, Plan
-from nocrek.captioning.planning import Planner
+from nocrek.captioning.planning.context import PlanContext
+from nocrek.captioning.planning.names import NamePlanner
+from nocrek.captioning.planning.retrieval import RetrievalPlanner
 from nocrek.captioning.search import Brief, in_groups, search
 from nocrek.decoding.preferences import with_preferences
 from nocrek.decoding.support import support_costs, with_sentence_costs
@@ -29,7 +32,11 @@ class NocRekFamily:
     takes_tags = False
 
     def plan(self, batch: Batch) -> list[Plan]:
-        return Planner(batch.model, batch.regions, batch.constraints).plans(batch.sightings)
+        context = PlanContext(batch.model, batch.regions, batch.constraints)
+        plans = list(starmap(NamePlanner(context).plan, enumerate(batch.sightings)))
+        if context.vocabulary:
+            RetrievalPlanner(context).complete(plans)
+        return plans
 
     def write(self, batch: Batch, plans: Sequence[Plan]) -> Sequence[Draft | NocrekError]:
         return in_groups(

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch.nn.functional import normalize
 
-from nocrek.captioning.naming import name_things
 from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.pipeline import Pipeline
+from nocrek.captioning.planning.naming import name_things
 from nocrek.errors import NocrekError
 from nocrek.knowledge.entry import Entry
 from nocrek.knowledge.exchange.files import default_entries
@@ -253,5 +253,5 @@ def test_a_shortlist_of_many_entries_gives_the_captions_of_scoring_them_all(pipe
     photos = [Photo(regions.expand(14, -1)) for regions in pipeline.model.calibration.background[:12]]
     wishes = [many.constraints(CaptionOptions(vocabulary=only), many.vocabulary()) for only in (None, ("item 7",))]
     exact = [many.run(photos, wish) for wish in wishes]
-    monkeypatch.setattr("nocrek.captioning.planning._MOST_SCORED", 1000)
+    monkeypatch.setattr("nocrek.captioning.planning.context._MOST_SCORED", 1000)
     assert [many.run(photos, wish) for wish in wishes] == exact
