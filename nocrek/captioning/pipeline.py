@@ -1,7 +1,6 @@
 """The one way to caption: `Captioner`, the command line, the server and validation all come through here."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -182,8 +181,7 @@ class Pipeline:
                 return error
 
         distinct = {id(image): image for image in images}  # Two threads can't read one Pillow image.
-        # The threads save and restore the warning filters in any order, so the caller's are kept here.
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS)) as pool:
             opening = {key: pool.submit(attempt, image) for key, image in distinct.items()}
             yield from (opening[id(image)].result() for image in images)
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import posixpath
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -52,7 +51,6 @@ def check_photos(photos: Sequence[AnnotatedPhoto], images: Location) -> dict[str
 
     if not images.is_folder():
         raise NocrekError(f"{images}: no such folder of photos")
-    # The threads save and restore the warning filters in any order, so the caller's are kept here.
-    with warnings.catch_warnings(), ThreadPoolExecutor(16 if images.on_s3 else 4) as pool:
+    with ThreadPoolExecutor(16 if images.on_s3 else 4) as pool:
         progress = tqdm(pool.map(check, photos), "Checking photos", len(photos), leave=False, disable=None)
         return dict(zip((photo.id for photo in photos), progress, strict=True))

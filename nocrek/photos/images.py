@@ -1,8 +1,11 @@
 """Loads photos as a viewer would show them: upright, in 8-bit sRGB, whatever they were saved as."""
 
 import os
+import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,6 +21,22 @@ from nocrek.photos.orientation import turned
 from nocrek.photos.visibility import on_background
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Location | PhotoFile
+_DECODERS_FILTER = ("ignore", None, Warning, re.compile(r"(PIL|pillow_heif|tifffile|numpy|nocrek\.photos)\b"), 0)
+
+
+@contextmanager
+def _quiet_decoders() -> Iterator[None]:
+    """Ignore warnings about odd metadata, and about size, which has its own limits.
+
+    `catch_warnings` would not do: threads restore its saved filters in any order, which leaves some of them in place.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _DECODERS_FILTER)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The filters were reset.
+            filters.remove(_DECODERS_FILTER)
 
 
 def one_or_many(sources: ImageSource | Iterable[ImageSource]) -> Iterable[ImageSource]:
@@ -53,7 +72,7 @@ def decode_image(
         cause = f"larger than the limit of {MAX_BYTES >> 20} MB" if source else "empty"
         raise NocrekError(f"{label}: the file is {cause}")
     try:
-        with warnings.catch_warnings(action="ignore"):  # About size, which has its own limits, and odd metadata.
+        with _quiet_decoders():
             decoded = decode(source, label, at_least) if isinstance(source, bytes) else opened(source)
             return _as_shown(decoded, orientation or decoded.orientation)
     except NocrekError as error:

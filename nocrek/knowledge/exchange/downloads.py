@@ -1,7 +1,6 @@
 """Downloads the photos that tables give as web addresses. Only a user's own command does this, never the server."""
 
 import time
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -33,8 +32,7 @@ def with_downloads(sources: Sequence[Source], folder: Location) -> tuple[list[So
     addresses = [address for address in Catalogue().read(sources).missing_addresses if not address.startswith("data:")]
     wanted = [address for address in addresses if not (folder / download_name(address)).exists()]
     problems, failures, pool = [], 0, ThreadPoolExecutor(_AT_ONCE)
-    # The threads save and restore the warning filters in any order, which could silence the import's own warnings.
-    with warnings.catch_warnings(), requests.Session() as session:
+    with requests.Session() as session:
         session.headers["User-Agent"] = f"nocrek/{version('nocrek')}"
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
