@@ -18,7 +18,7 @@ from nocrek.captioning.options import CaptionOptions
 from nocrek.captioning.plan import Batch
 from nocrek.captioning.pretrained import with_writer
 from nocrek.captioning.verdicts import corrected, verdicts_on, without
-from nocrek.common.hardware import pick_device, usable_cores
+from nocrek.common.hardware import map_on_cores, pick_device, usable_cores
 from nocrek.common.records import Upload
 from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.knowledge.entry import Entry
@@ -31,7 +31,7 @@ from nocrek.photos.images import ImageSource, load_image
 from nocrek.photos.visibility import is_blank
 from nocrek.recognition.recogniser import Recogniser
 from nocrek.recognition.sightings import Sighting
-from nocrek.vision.photo import Photo, first_pass
+from nocrek.vision.photo import MOST_DECODERS, Photo, first_pass
 from nocrek.vocabulary.building import build_segment
 from nocrek.vocabulary.embedding import EmbeddedEntries, embed_entries
 from nocrek.vocabulary.encoder import Encoder
@@ -42,7 +42,6 @@ from nocrek.vocabulary.vocabulary import Part, Vocabulary
 BATCH = 32
 _ENCODED_AT_ONCE = 8
 _BLANK = "a blank picture"
-_MOST_DECODERS = 4  # This bounds the memory that huge photos take.
 
 
 class Pipeline:
@@ -102,41 +101,65 @@ class Pipeline:
         return resolve(options, vocabulary, self.model, temporary)
 
     @torch.no_grad()
-    def run(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
+    def run(self, photos: Iterable[Photo | NocrekError], constraints: Constraints) -> list[Caption | NocrekError]:
         """Caption photos: the first pass, recognition, verdicts, planning and writing. No other code runs these.
 
-        A photo whose pixels can no longer be read gets the error. Constraints that no caption can meet raise it.
+        An error in a photo's place is handed on, and a photo whose pixels can no longer be read gets one.
+        Constraints that no caption can meet raise it.
         """
-        batches = (photos[start : start + BATCH] for start in range(0, len(photos), BATCH))
-        return [result for batch in batches for result in self._run_batch(batch, constraints)]
+        results, arriving = list[Caption | NocrekError](), iter(photos)
+        while batch := self._first_pass(islice(arriving, BATCH)):
+            captions = self._captions([photo for photo in batch if isinstance(photo, Photo)], constraints)
+            results += [captions[photo] if isinstance(photo, Photo) else photo for photo in batch]
+        return results
 
-    def _first_pass(self, photos: Sequence[Photo]) -> None:
-        blank = [photo for photo in photos if photo.reduced and is_blank(photo.reduced)]
-        first_pass(photos, self.encoder.extractor)
-        for photo in blank:
-            photo.tags = [_BLANK]  # Tags are kept with the regions, so a library's next run knows it too.
+    def _first_pass(self, arriving: Iterator[Photo | NocrekError]) -> list[Photo | NocrekError]:
+        """Encode a few photos at a time, while the later ones may still be being read. Returns all that came."""
+        batch = []
+        while some := list(islice(arriving, max(_ENCODED_AT_ONCE, usable_cores()))):
+            photos = [photo for photo in some if isinstance(photo, Photo)]
+            blank = [photo for photo in photos if photo.reduced and is_blank(photo.reduced)]
+            first_pass(photos, self.encoder.extractor)
+            for photo in blank:
+                photo.tags = [_BLANK]  # Tags are kept with the regions, so a library's next run knows it too.
+            batch += some
+        return batch
 
-    def _run_batch(self, photos: Sequence[Photo], constraints: Constraints) -> list[Caption | NocrekError]:
-        self._first_pass(photos)
-        version, gallery = constraints.vocabulary.version, constraints.vocabulary.gallery
-        may_say_blank = not (constraints.required or holds(split_words(_BLANK), constraints.forbidden))
-        results: dict[Photo, Caption | NocrekError] = {}
-        by_rejected = defaultdict[tuple[Entry, ...], dict[Photo, list[Sighting]]](dict)
-        for photo in photos:
-            verdicts = verdicts_on(photo.sha256, constraints.vocabulary)
-            rejected = tuple(entry for entry, verdict in verdicts.items() if verdict.answer == "no")
-            if may_say_blank and _BLANK in photo.tags and len(rejected) == len(verdicts):
-                alternatives = (Alternative(_BLANK, 0.0),)[: constraints.alternatives]
-                results[photo] = Caption(_BLANK, (), (), version, alternatives=alternatives)
-                continue
+    def _sightings(
+        self, photos: Sequence[Photo], constraints: Constraints
+    ) -> dict[Photo, list[Sighting] | NocrekError]:
+        gallery, among = constraints.vocabulary.gallery, constraints.recognisable
+
+        def attempt(photo: Photo) -> list[Sighting] | NocrekError:
             try:
-                found = self.recogniser.sightings(photo, gallery, constraints.recognisable)
-                by_rejected[rejected][photo] = corrected(found, verdicts, constraints)
+                return self.recogniser.sightings(photo, gallery, among)
             except MissingCheckpoint:  # No fault of this photo.
                 raise
             except NocrekError as error:
-                results[photo] = error
-            photo.release()
+                return error
+            finally:
+                photo.release()
+
+        on_cpu = self.device.type == "cpu"
+        slow = [photo for photo in photos if on_cpu and self.recogniser.needs_second_look(photo, gallery, among)]
+        found = dict(zip(slow, map_on_cores(attempt, slow), strict=True))
+        return {photo: found[photo] if photo in found else attempt(photo) for photo in photos}
+
+    def _captions(self, photos: Sequence[Photo], constraints: Constraints) -> dict[Photo, Caption | NocrekError]:
+        version, results = constraints.vocabulary.version, dict[Photo, Caption | NocrekError]()
+        verdicts = {photo: verdicts_on(photo.sha256, constraints.vocabulary) for photo in photos}
+        may_say_blank = not (constraints.required or holds(split_words(_BLANK), constraints.forbidden))
+        for photo, given in verdicts.items():
+            if may_say_blank and _BLANK in photo.tags and all(verdict.answer == "no" for verdict in given.values()):
+                alternatives = (Alternative(_BLANK, 0.0),)[: constraints.alternatives]
+                results[photo] = Caption(_BLANK, (), (), version, alternatives=alternatives)
+        by_rejected = defaultdict[tuple[Entry, ...], dict[Photo, list[Sighting]]](dict)
+        for photo, found in self._sightings([photo for photo in verdicts if photo not in results], constraints).items():
+            if isinstance(found, NocrekError):
+                results[photo] = found
+                continue
+            rejected = tuple(entry for entry, verdict in verdicts[photo].items() if verdict.answer == "no")
+            by_rejected[rejected][photo] = corrected(found, verdicts[photo], constraints)
         for rejected, sightings in by_rejected.items():
             seen = list(sightings)
             regions = torch.stack([photo.regions for photo in seen]).to(self.device, torch.float32)
@@ -144,7 +167,7 @@ class Pipeline:
             plans = self.family.plan(batch)
             for photo, plan, draft in zip(seen, plans, self.family.write(batch, plans), strict=True):
                 results[photo] = draft if isinstance(draft, NocrekError) else plan.caption(draft, version)
-        return [results[photo] for photo in photos]
+        return results
 
     def caption_regions(
         self, regions: Tensor, force: bool = True, tags: list[list[str]] | None = None
@@ -157,14 +180,9 @@ class Pipeline:
         """Yield a caption for each image, or the reason why it has none. All use one version of the knowledge."""
         constraints, remaining = self.constraints(options, self.vocabulary()), iter(images)
         while batch := list(islice(remaining, BATCH)):
-            opened = list[Photo | NocrekError]()
-            # The encoder takes a few photos at a time, while the later ones are still being read.
             with closing(self.open_photos(batch)) as arriving:
-                while some := list(islice(arriving, max(_ENCODED_AT_ONCE, usable_cores()))):
-                    self._first_pass([photo for photo in some if isinstance(photo, Photo)])
-                    opened += some
-            results = iter(self.run([photo for photo in opened if isinstance(photo, Photo)], constraints))
-            yield from (next(results) if isinstance(photo, Photo) else photo for photo in opened)
+                results = self.run(arriving, constraints)
+            yield from results
 
     def open_photo(self, image: ImageSource | Upload) -> Photo:
         """Decode an image for `run`. Raises NocrekError if it can't be read."""
@@ -181,7 +199,7 @@ class Pipeline:
                 return error
 
         distinct = {id(image): image for image in images}  # Two threads can't read one Pillow image.
-        with ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), MOST_DECODERS)) as pool:
             opening = {key: pool.submit(attempt, image) for key, image in distinct.items()}
             yield from (opening[id(image)].result() for image in images)
 

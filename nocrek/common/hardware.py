@@ -1,10 +1,16 @@
 """Which device and precision to compute with."""
 
 import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import torch
 
 from nocrek.errors import NocrekError, reason
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def hide_gpus() -> None:
@@ -60,3 +66,14 @@ def use_threads(count: int) -> None:
     """Set how many cores torch takes for the calling thread's work."""
     torch.get_num_threads()  # Torch sets up each thread on first use, which would undo the next line.
     torch.set_num_threads(count)
+
+
+def map_on_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Call `work` on each item. If there are enough, each gets one core, which is faster than all cores on each."""
+    if not 1 < (cores := usable_cores()) <= len(items):
+        return list(map(work, items))
+    try:
+        with ThreadPoolExecutor(cores, initializer=use_threads, initargs=(1,)) as pool:
+            return list(pool.map(work, items))
+    finally:
+        use_threads(cores)  # A new thread starts with the count that any thread set last.

@@ -14,22 +14,16 @@ from nocrek.recognition.prints import print_agreement
 from nocrek.recognition.views import ExampleViews, View, print_of
 from nocrek.recognition.whitening import shipped_whitening
 
-RIVALRY = 2.0
-"""Multiplies a lead over another entry or over the examples. A lead is surer than a score, as the photo is the same."""
-_NEAREST = 3  # A thing is compared with this many examples, so that its front and its back may both be taught.
-# What is usual for photos of one thing. Evidence counts by how far it is from these.
-_USUAL_AGREEMENT, _USUAL_COLOURS, _USUAL_PRINT = 0.6, 0.9, 0.68
-_AGREEMENT_RANGE = (0.45, 0.8)  # A burst of near copies must not ask for another copy.
 _COPY = 0.98  # The cosine of two copies of one photo.
 
 
-def _nearest_mean(values: Tensor, count: int = _NEAREST) -> Tensor:
+def _nearest_mean(values: Tensor, count: int) -> Tensor:
     return values.topk(min(count, values.shape[-1])).values.mean(-1)
 
 
 def _pooled(log_odds: Tensor) -> Tensor:
     """Pool a thing's log-odds (..., examples): half the nearest example's, and half the mean of the nearest few."""
-    return (log_odds.amax(-1) + _nearest_mean(log_odds)) / 2
+    return (log_odds.amax(-1) + _nearest_mean(log_odds, CONFIG.nearest_examples)) / 2
 
 
 def _threshold(family: str, points: Tensor) -> float:
@@ -37,8 +31,9 @@ def _threshold(family: str, points: Tensor) -> float:
     if len(points) == 1:
         return CONFIG.thresholds[family]
     others = (points @ points.T).fill_diagonal_(-1)
-    agreement = float(_nearest_mean(others, min(_NEAREST, len(points)) - 1).mean().clamp(*_AGREEMENT_RANGE))
-    return CONFIG.thresholds[family] + CONFIG.agreement_share * (agreement - _USUAL_AGREEMENT)
+    nearest = _nearest_mean(others, min(CONFIG.nearest_examples, len(points)) - 1)
+    agreement = float(nearest.mean().clamp(*CONFIG.agreement_range))
+    return CONFIG.thresholds[family] + CONFIG.agreement_share * (agreement - CONFIG.usual_agreement)
 
 
 def _counter_penalty(examples: Tensor, counters: Tensor) -> Tensor:
@@ -47,7 +42,7 @@ def _counter_penalty(examples: Tensor, counters: Tensor) -> Tensor:
     A thing that is closer to some example than to every counter-example keeps all of it.
     """
     lead = examples.amax(-1) - counters.amax(-1) if counters.shape[-1] else examples.new_zeros(examples.shape[:-1])
-    return RIVALRY * lead.clamp(max=0)
+    return CONFIG.rivalry * lead.clamp(max=0)
 
 
 def _siglip_points(views: Sequence[View]) -> Tensor:
@@ -105,9 +100,13 @@ class Individual:
     def siglip(self) -> Tensor:
         return torch.stack([view.siglip for view in self.views]).float()
 
-    def _points(self, views: Sequence[View]) -> Tensor:
+    @property
+    def encoder(self) -> str:
         """DINOv2 tells animals apart best, and SigLIP everything else."""
-        if self.family == "animal":
+        return "dino" if self.family == "animal" else "siglip"
+
+    def _points(self, views: Sequence[View]) -> Tensor:
+        if self.encoder == "dino":
             return normalize(torch.stack([view.dino for view in views]).float(), dim=1)
         return _siglip_points(views)
 
@@ -116,7 +115,7 @@ class Individual:
         views, count = (*self.views, *self.counters), len(self.views)
         points, colours = self._points(views), torch.stack([view.colours for view in views]).float()
         looks = CONFIG.slope * (points @ self._points([seen])[0] - _threshold(self.family, points[:count]))
-        looks += CONFIG.colour_weight * (colours @ seen.colours.float() - _USUAL_COLOURS)
+        looks += CONFIG.colour_weight * (colours @ seen.colours.float() - CONFIG.usual_colours)
         # A blurred fruit is only a patch of colour, and so looks like any other blurred fruit.
         looks += CONFIG.blur_weight * seen.blur * (-1 if self.family == "produce" else 1)
         ours = self._print_odds(self.views, looks[:count], seen)
@@ -128,12 +127,12 @@ class Individual:
         """Return the log-odds that a package gains by its print. Print that can't be aligned says nothing."""
         if self.family != "package" or not views:
             return 0.0
-        if (looks.max() + CONFIG.print_weight * (1 - _USUAL_PRINT)).sigmoid() < CONFIG.candidate_confidence:
+        if (looks.max() + CONFIG.print_weight * (1 - CONFIG.usual_print)).sigmoid() < CONFIG.candidate_confidence:
             return 0.0  # Not even a perfect print would make it a candidate.
-        nearest = looks.argsort(descending=True, stable=True)[:_NEAREST].tolist()
+        nearest = looks.argsort(descending=True, stable=True)[: CONFIG.nearest_examples].tolist()
         found = (print_agreement(print_of(views[place]), print_of(seen)) for place in nearest)
-        best = max((agreement for agreement in found if agreement is not None), default=_USUAL_PRINT)
-        return CONFIG.print_weight * (best - _USUAL_PRINT)
+        best = max((agreement for agreement in found if agreement is not None), default=CONFIG.usual_print)
+        return CONFIG.print_weight * (best - CONFIG.usual_print)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from nocrek.knowledge.entry import Entry
-from nocrek.recognition.appearance import RIVALRY, Appearance, Evidence
+from nocrek.recognition.appearance import Appearance, Evidence
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match
-
-_MOST_RIVALS = 6
 
 
 class Gallery:
@@ -28,7 +26,7 @@ class Gallery:
 
     def rivals(self, point: Tensor, places: list[int]) -> list[int]:
         """Of the entries at `places`, list the few whose keys are nearest to a whitened vector (width,)."""
-        nearest = (self.keys[places] @ point).argsort(descending=True, stable=True)[:_MOST_RIVALS]
+        nearest = (self.keys[places] @ point).argsort(descending=True, stable=True)[: CONFIG.most_rivals]
         return [places[place] for place in nearest.tolist()]
 
     def look_alikes(self, entry: Entry) -> list[tuple[int, float]]:
@@ -44,7 +42,7 @@ class Gallery:
         A confidence answers two questions: is the thing close enough to this entry, and is it this one of the rivals?
         """
         log_odds, penalties = torch.tensor(list(evidence.values())).T
-        shares = (RIVALRY * log_odds + penalties).softmax(0)
+        shares = (CONFIG.rivalry * log_odds + penalties).softmax(0)
         confidences = ((logsigmoid(log_odds) + penalties).exp() * shares).tolist()
         matches = map(Match, (self.entries[place] for place in evidence), confidences)
         return tuple(sorted(matches, key=lambda match: -match.confidence))

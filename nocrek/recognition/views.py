@@ -25,7 +25,7 @@ _FALLOFF = torch.exp(-((torch.linspace(-1, 1, _HISTOGRAM_SIDE) / 0.45) ** 2) / 2
 @dataclass(frozen=True, eq=False)
 class View:
     siglip: Tensor
-    """(width,): the mean of the crop's regions."""
+    """(width,): the mean of the crop's regions. Empty if only a few animals are looked for."""
     dino: Tensor
     """(width,): DINOv2's class token. Empty if no animal is looked for."""
     colours: Tensor

@@ -1,6 +1,7 @@
 """A photo on its way to a caption: its regions from the first pass, and its pixels for a closer look."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as shares of the upright photo."""
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+MOST_DECODERS = 4  # This bounds the memory that huge photos take.
+_decoding = threading.Semaphore(MOST_DECODERS)
 
 
 @dataclass(eq=False)
@@ -44,7 +47,8 @@ class Photo:
     def crop(self, box: Box = WHOLE) -> "Image":
         """Cut a box from the full-size photo, which then stays in memory until `release`."""
         assert self.load, "features from shards have no pixels"
-        self._pixels = pixels = self._pixels or self.load()
+        with _decoding:
+            self._pixels = pixels = self._pixels or self.load()
         left, top, right, bottom = (share * side for share, side in zip(box, 2 * pixels.size, strict=True))
         left, top = min(int(left), pixels.width - 1), min(int(top), pixels.height - 1)
         return pixels.crop((left, top, max(math.ceil(right), left + 1), max(math.ceil(bottom), top + 1)))

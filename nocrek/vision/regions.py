@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nocrek.vision.spec import BOX_VALUES, ROIS, ExtractorSpec
 
+SAME_BOX = 0.5  # The IoU from which two boxes are of one thing.
 _INSIDE = 0.7  # The share of a box that must lie in another for it to be a part of that.
 
 

@@ -14,20 +14,19 @@ from nocrek.common.hardware import usable_cores
 from nocrek.vision.int8 import STATISTICS, GraphSource, Int8Graph
 from nocrek.vision.networks import DETECTOR_SIDE, Networks, squashed
 from nocrek.vision.photo import WHOLE
-from nocrek.vision.regions import Scenes, overlaps
+from nocrek.vision.regions import SAME_BOX, Scenes, overlaps
 from nocrek.vision.siglip import Siglip
 from nocrek.vision.spec import ExtractorSpec
 
 _KINDS = ("object", "person", "animal", "vehicle", "furniture", "food", "container", "device", "sports equipment")
 """OWL-ViT finds only what it is asked for. These are too general to give away a held-out word."""
-_SAME_BOX = 0.5  # IoU
 
 
 def best_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
     """Return corners (count, 4): the whole photo, then the best boxes. One that overlaps a better one comes last."""
     chosen, scores = [torch.tensor(WHOLE)], scores.sigmoid()
     for _ in range(count - 1):
-        scores = scores - (overlaps(chosen[-1][None], boxes)[0] >= _SAME_BOX).float()
+        scores = scores - (overlaps(chosen[-1][None], boxes)[0] >= SAME_BOX).float()
         chosen.append(boxes[scores.argmax()])
     return torch.stack(chosen)
 

@@ -96,9 +96,8 @@ def test_a_made_up_name_is_learned_from_its_definition(captioner, store):
 
 def test_as_many_new_words_are_forced_as_the_model_allows(monkeypatch):
     pipeline = Pipeline.open()
-    monkeypatch.setattr(
-        "nocrek.captioning.planning.retrieval.alternatives", lambda *_: []
-    )  # Or they would give way to "cat".
+    # Or they would give way to "cat".
+    monkeypatch.setattr("nocrek.captioning.planning.retrieval.alternatives", lambda *_: [])
     model = pipeline.model
     for most, required, expected in ((0, [], 0), (2, [], 2), (2, ["red", "wooden"], 3)):
         decoding = replace(model.settings.decoding, most_forced=most, force_threshold=-99, beam=1)

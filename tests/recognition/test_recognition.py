@@ -178,3 +178,26 @@ def test_twins_share_a_layout_but_not_their_print():
     )
     assert print_agreement(orange, same) > 0.9 > 0.5 > print_agreement(orange, twin)
     assert print_agreement(orange, Print.of(GREY)) is None
+
+
+@pytest.mark.parametrize(
+    ("families", "expected"),
+    [
+        (["animal"], {"dino"}),
+        (["object"], {"siglip"}),
+        (["animal", "object"], {"dino", "siglip"}),
+        (["animal"] * 7, {"dino", "siglip"}),
+    ],
+)
+def test_a_crop_goes_only_through_the_encoders_that_the_sought_things_need(families, expected):
+    luna, asked, crop = taught(LUNA), set(), view(LUNA)
+    looks = [replace(luna, individual=replace(luna.individual, family=family)) for family in families]
+    gallery = Gallery({Entry(str(number)): look for number, look in enumerate(looks)})
+
+    def described(photo, box, encoders):
+        asked.update(encoders)
+        return replace(crop, **{name: torch.empty(0) for name in {"siglip", "dino"} - encoders})
+
+    recogniser = Recogniser(MODEL, SimpleNamespace(proposals=lambda *_: [LEFT], view=described))
+    [found] = recogniser.sightings(Photo(crop.siglip.expand(14, -1), load=GREY.copy), gallery)
+    assert (asked, len(found.matches)) == (expected, min(len(families), 6))
