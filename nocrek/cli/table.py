@@ -37,11 +37,11 @@ def run(options: argparse.Namespace) -> None:
         require_spice_java()
     split = Split.open(Location.parse(options.data), options.split)
     models = {uri or "starter": Model.load(uri) for uri in options.model or [None]}
-    retrieving = options.name in _OF_NOCREK
-    family = "NOC-REK" if retrieving else "UpDown"
+    is_nocrek = options.name in _OF_NOCREK
+    family = "NOC-REK" if is_nocrek else "UpDown"
     if wrong := [name for name, model in models.items() if family_of(model).title != family]:
         raise NocrekError(f"{wrong[0]}: the table {options.name} is for {family} models")
     store = EntryTable(options.knowledge) if options.knowledge else None
     bench = Bench(split, models, store, pick_device(options.device), options.examples, options.repeats, options.spice)
-    for table in getattr(nocrek_tables if retrieving else expansion_tables, options.name)(bench):
+    for table in getattr(nocrek_tables if is_nocrek else expansion_tables, options.name)(bench):
         print(table, flush=True)

@@ -75,7 +75,7 @@ class Examiner:
         segment = build_segment(embedded, self._pipeline.model, self._pipeline.device)
         return base.changed(base.version, [entry.name for entry in entries], segment)
 
-    def own_examples(self) -> Iterator[Batch]:
+    def example_batches(self) -> Iterator[Batch]:
         """Put each entry's first example on trial, then each one's second, and so on. A lone example is skipped."""
         entries = [entry for entry in self.entries if len(entry.photos) > 1]
         for turn in range(max((len(entry.photos) for entry in entries), default=0)):
@@ -120,7 +120,7 @@ class Examiner:
 def check_examples(pipeline: Pipeline, snapshot: Snapshot) -> dict[str, Any]:
     """Report on a store's names by leaving out each example in turn."""
     examiner = Examiner(pipeline, snapshot)
-    return examiner.report(examiner.trials(list(examiner.own_examples()), CaptionOptions()))
+    return examiner.report(examiner.trials(list(examiner.example_batches()), CaptionOptions()))
 
 
 def cases_in(folder: Location, entries: Collection[Entry], warn: Callable[[str], None]) -> list[Case]:

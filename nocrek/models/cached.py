@@ -39,7 +39,7 @@ class CachedDecoder:
         if self._network.config.masked:
             # The appended mask is not kept: the word that is chosen takes its place.
             x, _ = self._advance(torch.full_like(tokens, MASK), position + 1, rows, self._visible)
-        logits = self._network.logits(x[:, None], EntryOutputs(*(own[photos] for own in self._entry_outputs)))[:, 0]
+        logits = self._network.logits(x[:, None], EntryOutputs(*(part[photos] for part in self._entry_outputs)))[:, 0]
         spread = logits.new_zeros(tokens.numel(), logits.shape[1]).index_copy_(0, rows, logits.log_softmax(-1))
         return spread.unflatten(0, tokens.shape)
 

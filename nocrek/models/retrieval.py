@@ -74,7 +74,7 @@ class Calibration:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device) -> "Calibration":
-        if all((own.device, own.dtype) == (device, torch.float32) for own in self.tensors().values()):
+        if all((part.device, part.dtype) == (device, torch.float32) for part in self.tensors().values()):
             return self  # With what it has cached.
         return type(self)(**{name: tensor.to(device, torch.float32) for name, tensor in self.tensors().items()})
 
@@ -167,8 +167,8 @@ def calibrate(
     low, high = _AGREEMENT_RANGE
     trust = (((centred[0] * centred[1]).sum(-1) - low) / (high - low)).clamp(0, 1)
     fits_photos = _present(names)
-    own_photos = normalize(photos[has_photos], dim=-1)[:, None]
-    fits_photos[has_photos] = calibration.text_points(own_photos, names[has_photos]).diagonal() > _FITTING_POINTS
+    examples = normalize(photos[has_photos], dim=-1)[:, None]
+    fits_photos[has_photos] = calibration.text_points(examples, names[has_photos]).diagonal() > _FITTING_POINTS
     trust = torch.where(has_definition, trust, fits_photos.float())
 
     name_share = torch.where(has_definition, trust, 1.0)[:, None]

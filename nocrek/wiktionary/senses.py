@@ -33,7 +33,7 @@ _POINTER = re.compile(
 )
 _LEADING_LABEL = re.compile(r"^\(((?:[^()]|\([^()]*\))*)\)\s*")
 _ORDER_PENALTY, _LABEL_PENALTY, _ABSTRACT_PENALTY, _PERSON_PENALTY, _HIDDEN_PENALTY = 0.05, 0.15, 0.15, 0.05, 0.03
-_OWN_NAME_PENALTY, _LIKENESS_WEIGHT = 0.15, 0.5
+_CIRCULAR_PENALTY, _LIKENESS_WEIGHT = 0.15, 0.5
 _MOST_COMPARED = 8
 
 Likeness = Callable[[str, Sequence[str]], Sequence[float]]
@@ -98,7 +98,7 @@ def _prior(name: str, place: int, sense: Sense) -> float:
         + _PERSON_PENALTY * bool(_A_PERSON.search(" ".join(sense.text.split()[:4])))
         + _HIDDEN_PENALTY * sense.hidden_label
         # Such a gloss is like the name whatever it means: "a signal flag".
-        + _OWN_NAME_PENALTY * (name.lower() in sense.text.lower())
+        + _CIRCULAR_PENALTY * (name.lower() in sense.text.lower())
     )
 
 

@@ -62,12 +62,12 @@ class RetrievalPlanner:
             lead = partial(
                 best_lead, vocabulary, appearance(self._context.regions[photo], self._context.model.settings.extractor)
             )
-            rivals, own = self._alternatives(row, list(scores)), with_synonyms([entry.name], vocabulary)
+            rivals, spellings = self._alternatives(row, list(scores)), with_synonyms([entry.name], vocabulary)
             if any(scores[rival] > slot.score + _LEAD and lead(row, rival) < _LEAD for rival in rivals):
-                plan.avoided |= own
+                plan.avoided |= spellings
                 return
             beaten = (vocabulary.entry(rival).name for rival in rivals if lead(rival, row) < 2 * _LEAD)
-            plan.avoided |= with_synonyms(beaten, vocabulary) - own
+            plan.avoided |= with_synonyms(beaten, vocabulary) - spellings
         self._context.append(plan, slot)
         plan.avoided |= doubles_of(entry.name, entry.definition, vocabulary.spelt)
 

@@ -47,7 +47,7 @@ def _run(options: argparse.Namespace) -> None:
     pipeline = Pipeline.open(options.model, device=options.device)
     examiner = Examiner(pipeline, latest)
     if cases is None:
-        batches, lacking = list(examiner.own_examples()), "no entry has two photos that this model recognises by"
+        batches, lacking = list(examiner.example_batches()), "no entry has two photos that this model recognises by"
     else:
         shown = tqdm(cases, "Reading photos", delay=5, leave=False, disable=None)
         batches, lacking = extracted(shown, pipeline, _warn), "no photo could be read"
