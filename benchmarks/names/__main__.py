@@ -8,7 +8,6 @@ import json
 import random
 import tempfile
 import time
-from ast import literal_eval
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import pairwise
@@ -22,7 +21,6 @@ from benchmarks.names.cache import cached_networks
 from benchmarks.names.caltech import EXAMPLES, Caltech
 from benchmarks.names.things import Picture, Thing
 from benchmarks.names.trials import Trial, Trials, report
-from nocrek.recognition.config import CONFIG
 from nocrek.vision.regions import overlaps
 
 T = TypeVar("T")
@@ -159,16 +157,12 @@ def main() -> None:
     parser.add_argument("--min-confidence", type=float)
     parser.add_argument("--cache", type=Path, help="keeps the store and the networks' outputs between runs")
     parser.add_argument("--captions", type=Path, help="write every caption to this JSONL file")
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=NUMBER", help="change recognition's config")
     options = parser.parse_args()
-    for key, _, value in (change.partition("=") for change in options.set):
-        object.__setattr__(CONFIG, key, type(getattr(CONFIG, key))(literal_eval(value)))
 
     print("| Test | % | Of |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.cache or Path(scratch)
-        store = (Path(scratch) if options.set else cache) / "store"  # It keeps the examples' boxes.
-        trials = Trials(options.model, store, options.min_confidence, options.photos)
+        trials = Trials(options.model, cache / "store", options.min_confidence, options.photos)
         benchmark = Benchmark(trials, options)
         with cached_networks(cache / "outputs"):
             for test in (test for test in options.only if test != "time"):

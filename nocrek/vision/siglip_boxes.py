@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.common.hardware import usable_cores
+from nocrek.common.hardware import map_on_cores, usable_cores
 from nocrek.vision.int8 import STATISTICS, GraphSource, Int8Graph
 from nocrek.vision.networks import DETECTOR_SIDE, Networks, squashed
 from nocrek.vision.photo import WHOLE
@@ -82,12 +82,14 @@ class SiglipBoxes(Siglip):
         pooled = head.attention(probes, patches, patches, attn_mask=outside, need_weights=False)[0][0]
         return normalize(pooled + head.mlp(head.layernorm(pooled)), dim=-1).cpu()
 
+    def _regions(self, image: Image.Image) -> Tensor:
+        objects = self._proposer.objects(image := self.reduce(image))
+        corners = best_boxes(objects.boxes, objects.logits(self._queries).amax(1), self.spec.regions)
+        return torch.cat([self._pooled(image, corners), corners, corners[:, 2:] - corners[:, :2]], 1)
+
     def scenes(self, images: Sequence[Image.Image]) -> Scenes:
-        regions = []
-        for image in map(self.reduce, images):
-            objects = self._proposer.objects(image)
-            corners = best_boxes(objects.boxes, objects.logits(self._queries).amax(1), self.spec.regions)
-            regions.append(torch.cat([self._pooled(image, corners), corners, corners[:, 2:] - corners[:, :2]], 1))
+        on_cpu = self.device.type == "cpu"
+        regions = map_on_cores(self._regions, images) if on_cpu else list(map(self._regions, images))
         return Scenes(torch.stack(regions).half(), [[] for _ in images])
 
     def examples(self, images: Sequence[Image.Image]) -> Tensor:
