@@ -84,6 +84,16 @@ class Server:
             raise OSError(reason(error)) from error
         return found in (expected, data)  # It holds `data` if only the reply to an earlier try was lost.
 
+    def delete(self, path: str) -> None:
+        """Delete "bucket/key" alone, where pyarrow would put an object for its folder in its place."""
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        bucket, _, key = path.partition("/")
+        try:
+            self._connected()[0].delete_object(Bucket=bucket, Key=key)
+        except (BotoCoreError, ClientError) as error:
+            raise OSError(reason(error)) from error
+
     def lance_options(self) -> dict[str, str]:
         keys = zip(
             ("aws_access_key_id", "aws_secret_access_key", "aws_session_token"), self._keys() or (), strict=False

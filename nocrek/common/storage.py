@@ -191,7 +191,10 @@ class Location:
     @_patient
     def delete(self) -> None:
         with self.naming_errors(), suppress(FileNotFoundError):
-            self.filesystem.delete_file(self.path)
+            if self.on_s3:
+                self.server.delete(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
 
     @_patient
     def delete_folder(self) -> None:

@@ -126,3 +126,10 @@ def test_a_patient_reader_does_not_wait_out_denied_access(bucket, monkeypatch):
     with pytest.raises(NocrekError, match="ACCESS_DENIED"):
         file.read()
     assert time.monotonic() - started < 60
+
+
+def test_a_check_that_a_folder_is_writable_leaves_nothing_on_s3(bucket):
+    # Or a sweep, which checks a trial's folder first, would find its own output in use.
+    root = Location.parse(bucket)
+    (root / "sweep/trials/any").check_writable()
+    assert root.children() == []
