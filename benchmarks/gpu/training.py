@@ -72,6 +72,7 @@ def speed(setup: Setup) -> Iterator[Finding]:
 
 def _self_critical(objective: Objective, draw: str = "random") -> SelfCritical:
     config: Any = SimpleNamespace(
+        reward="cider",
         alpha=0.3,
         only_targets=False,
         invention_penalty=0.1,

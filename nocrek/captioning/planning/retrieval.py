@@ -59,9 +59,8 @@ class RetrievalPlanner:
         if slot.detection:
             self._rule_out_alternatives(plan, row, list(scores))
         else:
-            lead = partial(
-                best_lead, vocabulary, appearance(self._context.regions[photo], self._context.model.settings.extractor)
-            )
+            regions = appearance(self._context.regions[photo], self._context.model.settings.extractor)
+            lead = partial(best_lead, vocabulary, regions)
             rivals, spellings = self._alternatives(row, list(scores)), with_synonyms([entry.name], vocabulary)
             if any(scores[rival] > slot.score + _LEAD and lead(row, rival) < _LEAD for rival in rivals):
                 plan.avoided |= spellings
