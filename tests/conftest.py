@@ -23,6 +23,7 @@ os.environ.update(
     AWS_REGION="us-east-1",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
+os.environ.update(RAY_ENABLE_AUTO_CONNECT="0")  # A stray call would start a Ray that is not private.
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 # Importing is most of what the tests' many processes do; see startup/sitecustomize.py.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))

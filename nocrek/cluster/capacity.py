@@ -73,29 +73,32 @@ def fit_workers(workers: int, device: str, warn: Callable[[str], None]) -> Layou
 
 
 def free_orphaned_groups() -> None:
-    """Remove this job's placement groups whose actor has died, waiting a moment for actors that were just killed.
+    """Remove this job's placement groups whose actor has ended, waiting a moment for Ray Train's controllers to end.
 
     Ray keeps them until the job ends. Ray Train's cleaner needs the dashboard, and misses workers that are starting.
     """
     import ray
     from ray._private.state import state  # The public tables don't say who made a group.
+    from ray.core.generated.gcs_pb2 import ActorTableData as Actor
     from ray.core.generated.gcs_pb2 import PlacementGroupTableData as Group
     from ray.util.placement_group import PlacementGroup
 
-    job, deadline = ray.get_runtime_context().get_job_id(), time.monotonic() + _DYING_SECONDS
-    table = state._connect_and_get_accessor().get_placement_group_table()  # noqa: SLF001
-    creators = {
-        group.placement_group_id: ray.ActorID(group.creator_actor_id)
-        for group in map(Group.FromString, table)
-        if group.creator_job_id.hex() == job and group.state != Group.REMOVED and not group.is_detached
-    }
-    while creators and time.monotonic() < deadline:
-        for group, creator in list(creators.items()):
-            if creator.is_nil():  # The driver made it.
-                del creators[group]
-            elif state.actor_table(creator.hex())["State"] == "DEAD":
-                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
-                del creators[group]
+    job, deadline = ray.JobID.from_hex(ray.get_runtime_context().get_job_id()), time.monotonic() + _DYING_SECONDS
+    tables = state._connect_and_get_accessor()  # noqa: SLF001
+    while True:
+        actors, processes = list(map(Actor.FromString, tables.get_actor_table(job, None))), state.workers()
+        # A controller runs on for a moment after Ray has declared it dead, and may then replace its workers' group.
+        ended = {
+            actor.actor_id
+            for actor in actors
+            if actor.state == Actor.DEAD and actor.address.worker_id.hex() not in processes
+        }
+        for group in map(Group.FromString, tables.get_placement_group_table()):
+            if group.creator_actor_id in ended and group.state != Group.REMOVED and not group.is_detached:
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+        controllers = {actor.actor_id for actor in actors if actor.class_name == "TrainController"}
+        if controllers <= ended or time.monotonic() > deadline:
+            return
         time.sleep(0.1)
 
 

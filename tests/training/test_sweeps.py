@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from PIL import Image
 from servers import eventually
 
+from nocrek.cluster.capacity import free_orphaned_groups
 from nocrek.common.storage import Location
 from nocrek.models.bundle import STARTER, read_settings
 from nocrek.training.recipe import load_recipe
@@ -119,6 +122,32 @@ def test_a_trial_that_is_stopped_gives_its_cores_back(tiny_settings, tmp_path):
         eventually(all_cores_are_free, 20)
     (folder,) = (tmp_path / "trials").iterdir()
     assert len(read_epochs(Location.parse(folder / "stage1"))) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("private_ray")
+def test_cores_are_freed_that_a_dying_controller_asks_for_again(tmp_path):
+    import ray
+
+    class TrainController:
+        __qualname__ = "TrainController"
+
+        def run(self):
+            while True:  # As Ray Train's does when its workers die as they start.
+                group = ray.util.placement_group([{"CPU": 1}])
+                (tmp_path / "started").touch()
+                time.sleep(0.05)
+                ray.util.remove_placement_group(group)
+
+    controller, ours = ray.remote(num_cpus=0)(TrainController).remote(), ray.util.placement_group([{"CPU": 1}])
+    controller.run.remote()
+    eventually((tmp_path / "started").exists)
+    (killing := threading.Timer(1, ray.kill, [controller])).start()
+    free_orphaned_groups()
+    killing.join()
+    groups = ray.util.placement_group_table()
+    assert [key for key, group in groups.items() if group["state"] != "REMOVED"] == [ours.id.hex()]
+    ray.util.remove_placement_group(ours)
 
 
 def test_asha_stops_a_poor_trial_by_what_restored_ones_had_reached():
