@@ -6,7 +6,8 @@ The endpoint and region travel with a `Server`. Credentials never do: each proce
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,21 @@ _AMAZON = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com(\.cn)?")
 _MACHINE_ROLES = ("iam-role", "container-role", "assume-role-with-web-identity")
 
 Keys = tuple[str, str, str | None]
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Raise boto3's errors as a file's: a lost race, a refusal, or a plain OSError that another try may mend."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except ClientError as error:
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        kind = FileExistsError if status in (409, 412) else OSError if status >= 500 else PermissionError
+        raise kind(reason(error)) from error
+    except BotoCoreError as error:
+        raise OSError(reason(error)) from error
 
 
 @dataclass(frozen=True)
@@ -65,34 +81,24 @@ class Server:
 
     def put_if_unchanged(self, path: str, data: bytes, expected: bytes | None) -> bool:
         """Write "bucket/key" if it holds `expected`, and return whether it did. Failures are raised as OSError."""
-        from botocore.exceptions import BotoCoreError, ClientError
-
         client, (bucket, _, key) = self._connected()[0], path.partition("/")
         found, condition = None, {"IfNoneMatch": "*"}
         try:
-            with suppress(client.exceptions.NoSuchKey):
-                reply = client.get_object(Bucket=bucket, Key=key)
-                found, condition = reply["Body"].read(), {"IfMatch": reply["ETag"]}
-            if found == expected:
-                client.put_object(Bucket=bucket, Key=key, Body=data, **condition)
-        except ClientError as error:
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            if status in (409, 412):
-                return False
-            raise (OSError if status >= 500 else PermissionError)(reason(error)) from error
-        except BotoCoreError as error:
-            raise OSError(reason(error)) from error
+            with _as_os_errors():
+                with suppress(client.exceptions.NoSuchKey):
+                    reply = client.get_object(Bucket=bucket, Key=key)
+                    found, condition = reply["Body"].read(), {"IfMatch": reply["ETag"]}
+                if found == expected:
+                    client.put_object(Bucket=bucket, Key=key, Body=data, **condition)
+        except FileExistsError:
+            return False
         return found in (expected, data)  # It holds `data` if only the reply to an earlier try was lost.
 
     def delete(self, path: str) -> None:
         """Delete "bucket/key" alone, where pyarrow would put an object for its folder in its place."""
-        from botocore.exceptions import BotoCoreError, ClientError
-
         bucket, _, key = path.partition("/")
-        try:
+        with _as_os_errors():
             self._connected()[0].delete_object(Bucket=bucket, Key=key)
-        except (BotoCoreError, ClientError) as error:
-            raise OSError(reason(error)) from error
 
     def lance_options(self) -> dict[str, str]:
         keys = zip(

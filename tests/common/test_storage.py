@@ -13,6 +13,7 @@ import pytest
 from nocrek import KnowledgeStore
 from nocrek.common import lock
 from nocrek.common.lock import LOCK_FILE, run_lock
+from nocrek.common.s3 import Server
 from nocrek.common.storage import Location
 from nocrek.errors import NocrekError, Stale
 
@@ -133,3 +134,13 @@ def test_a_check_that_a_folder_is_writable_leaves_nothing_on_s3(bucket):
     root = Location.parse(bucket)
     (root / "sweep/trials/any").check_writable()
     assert root.children() == []
+
+
+def test_a_refused_delete_on_s3_is_not_one_to_try_again(bucket, monkeypatch):
+    file = Location.parse(f"{bucket}/file")
+    file.write(b"kept")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        with pytest.raises(PermissionError):
+            Server(file.endpoint, "us-east-1").delete(file.path)
+    assert file.read() == b"kept"
