@@ -56,7 +56,7 @@ class Job:
     example_photos: Tensor
     """(entries, width): for each training entry, the mean of a few photos whose captions name it."""
     scorer: CiderD | None = None
-    """Computes the reward, if there is a stage 2."""
+    """Computes stage 2's reward, if that is CIDEr-D."""
     self_critical: bool = False
     texts: Split | None = None
     """Captions without photos."""
@@ -90,7 +90,8 @@ class Job:
 
     def stage_two(self, model: Model) -> "Job":
         """Make the job that trains `model` self-critically."""
-        recipe, scorer = self.recipe, self.scorer or reward_scorer(*self.splits)
+        recipe = self.recipe
+        scorer = (self.scorer or reward_scorer(*self.splits)) if recipe.scst.reward == "cider" else None
         settings = replace(model.settings, retrieval=recipe.retrieval, decoding=recipe.decoding)
         model = replace(model, settings=settings)
         return replace(self, recipe=recipe.for_stage_two(), model=model, scorer=scorer, self_critical=True)
@@ -99,9 +100,9 @@ class Job:
         """Make the module that takes a micro-batch and returns this stage's losses."""
         family = FAMILIES[self.model.settings.network.family]
         first = family.objective(self.model, self.training_knowledge, self.example_photos, self.recipe.loss, device)
-        if not (self.scorer and self.self_critical):
+        if not self.self_critical:
             return first
-        if self.recipe.scst.reward == "cider":
+        if self.scorer:
             return SelfCritical(cast(Objective, first), self.scorer, self.recipe.scst)
         encoder = cast(Siglip, open_extractor(self.model.settings.extractor, device, asked_precision("auto")))
         return SelfCritical(cast(Objective, first), encoder.texts, self.recipe.scst)
@@ -218,7 +219,7 @@ def make_job(recipe: Recipe, say: Callable[[str], None]) -> Job:
     # Stage 2 reads references whole.
     if not recipe.skips_stage_one and (cut := cut_captions(splits, model.settings)):
         say(f"Warning: {cut}")
-    scorer = reward_scorer(*splits) if recipe.scst.epochs else None
+    scorer = reward_scorer(*splits) if recipe.scst.epochs and recipe.scst.reward == "cider" else None
     job = Job(recipe, output, train, val, model, allowed, knowledge, found.example_photos, scorer, before=before)
     if not texts:
         return job
