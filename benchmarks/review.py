@@ -53,7 +53,7 @@ class CatLibrary:
         self.truth = {file: cat.name for cat in cats for file in cat.photos}
         self.digests = {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in self.truth}
         pipeline, spec = self.trials.pipeline, self.trials.pipeline.model.settings.extractor
-        extractor = pipeline.encoder.first_extractor
+        extractor = pipeline.encoder.extractor
         self.photos = {file: Photo.open(partial(load_image, file), extractor) for file in self.truth}
         first_pass(list(self.photos.values()), extractor)
         vectors = {self.digests[file]: index_vector(photo.regions, spec) for file, photo in self.photos.items()}

@@ -30,8 +30,7 @@ def cached_networks(folder: Path) -> Iterator[None]:
 
     def cached_scenes(self: Siglip, images: Sequence[Image.Image]) -> Scenes:
         def regions(image: Image.Image) -> Tensor:
-            network = "merged" if self.precision == "merged" else "siglip"
-            return cached(network, image, lambda: list(scenes(self, [image]).regions))[0]
+            return cached("siglip", image, lambda: list(scenes(self, [image]).regions))[0]
 
         return Scenes(torch.stack([regions(self.reduce(image)) for image in images]), [[] for _ in images])
 

@@ -51,7 +51,7 @@ class Ablation:
     def _open(self, file: Path, rule: str) -> Photo:
         """A photo keeps its proposals, so a rule for those needs photos of its own."""
         photo = Photo.open(partial(load_image, file), self._pipeline.encoder.extractor)
-        first_pass([photo], self._pipeline.encoder.first_extractor)
+        first_pass([photo], self._pipeline.encoder.extractor)
         return photo
 
     def _teach(self, name: str, rule: str) -> list[Gallery]:

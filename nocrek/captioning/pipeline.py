@@ -119,7 +119,7 @@ class Pipeline:
         while some := list(islice(arriving, max(_ENCODED_AT_ONCE, usable_cores()))):
             photos = [photo for photo in some if isinstance(photo, Photo)]
             blank = [photo for photo in photos if photo.reduced and is_blank(photo.reduced)]
-            first_pass(photos, self.encoder.first_extractor)
+            first_pass(photos, self.encoder.extractor)
             for photo in blank:
                 photo.tags = [_BLANK]  # Tags are kept with the regions, so a library's next run knows it too.
             batch += some

@@ -154,5 +154,5 @@ def extracted(cases: Iterable[Case], pipeline: Pipeline, warn: Callable[[str], N
         except NocrekError as error:
             warn(f"{error}; it is left out")
         else:
-            first_pass([photos[case]], pipeline.encoder.first_extractor)  # Now, so that only its regions are kept.
+            first_pass([photos[case]], pipeline.encoder.extractor)  # Now, so that only its regions stay in memory.
     return [Batch(list(photos), list(photos.values()))] if photos else []

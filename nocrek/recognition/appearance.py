@@ -14,6 +14,8 @@ from nocrek.recognition.prints import print_agreement
 from nocrek.recognition.views import ExampleViews, View, print_of
 from nocrek.recognition.whitening import shipped_whitening
 
+_COPY = 0.98  # The cosine of two copies of one photo.
+
 
 def _nearest_mean(values: Tensor, count: int) -> Tensor:
     return values.topk(min(count, values.shape[-1])).values.mean(-1)
@@ -151,9 +153,12 @@ class Appearance:
     def key(self) -> Tensor:
         return normalize(self.points.float().mean(0), dim=0)
 
-    def counter_likeness(self, photo: Tensor) -> float:
-        """Return the cosine of a whole photo, as a whitened vector (width,), with the nearest counter-example."""
-        return max((self.counter_points.float() @ photo).tolist(), default=-1.0)
+    def is_counter_example(self, photo: Tensor) -> bool:
+        """Whether a whole photo, as a whitened vector (width,), is a copy of a counter-example.
+
+        Crops can't tell: a box shifts a little with each copy, which matters if an example is nearly the same.
+        """
+        return bool((self.counter_points.float() @ photo > _COPY).any())
 
     def evidence(self, regions: Tensor) -> list[Evidence]:
         """Compare each of a photo's whitened regions (regions, width) with the examples and the counter-examples."""

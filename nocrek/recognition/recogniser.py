@@ -6,17 +6,13 @@ from torch import Tensor
 
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
-from nocrek.recognition.appearance import Appearance
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.gallery import Gallery
 from nocrek.recognition.second_look import SecondLook, as_box
 from nocrek.recognition.sightings import Sighting
 from nocrek.recognition.whitening import whitening_for
-from nocrek.vision.photo import WHOLE, Box, Photo
+from nocrek.vision.photo import Box, Photo
 from nocrek.vision.regions import appearance, corners_of, nested
-
-_COPY, _MERGED_COPY = 0.98, 0.7
-"""Two copies of a photo have at least this cosine, or the second if the tokens of one were merged."""
 
 
 def _one_box_a_thing(sightings: Iterable[Sighting], goods: Collection[Entry]) -> list[Sighting]:
@@ -38,40 +34,27 @@ class Recogniser:
 
     def sightings(self, photo: Photo, gallery: Gallery, among: Collection[Entry] | None = None) -> list[Sighting]:
         """Find the gallery's entries in a photo, the surest first. With `among`, only those are considered."""
-        possible = self._possible(photo, gallery, among)
-        possible = [place for place in possible if not self._is_counter_example(photo, gallery.appearances[place])]
-        sought = [place for place in possible if photo.load and gallery.appearances[place].individual]
-        others = [place for place in possible if place not in sought]
+        sought, others = self._possible(photo, gallery, among)
         found = self._in_boxes(photo, gallery, sought) + self._in_regions(photo, gallery, others)
         return _one_box_a_thing(found, gallery.goods)
 
     def needs_second_look(self, photo: Photo, gallery: Gallery, among: Collection[Entry] | None = None) -> bool:
-        places = self._possible(photo, gallery, among) if photo.load else []
-        return any(gallery.appearances[place].individual for place in places)
+        return bool(self._possible(photo, gallery, among)[0])
 
     def _regions(self, photo: Photo) -> Tensor:
         return appearance(photo.regions.cpu(), self._model.settings.extractor)
 
-    def _possible(self, photo: Photo, gallery: Gallery, among: Collection[Entry] | None) -> list[int]:
-        """List the places of the entries that the first pass lets through."""
+    def _possible(self, photo: Photo, gallery: Gallery, among: Collection[Entry] | None) -> tuple[list[int], list[int]]:
+        """List the places of the entries that the first pass lets through: those for a second look, and the rest."""
         if not gallery:
-            return []
-        cosines = (whitening_for(self._model)(self._regions(photo)) @ gallery.keys.T).amax(0)
-        places = (cosines > CONFIG.gate).nonzero()[:, 0].tolist()
-        return [place for place in places if among is None or gallery.entries[place] in among]
-
-    def _is_counter_example(self, photo: Photo, look: Appearance) -> bool:
-        """Whether the whole photo is a copy of one.
-
-        Crops can't tell: a box shifts a little with each copy, which matters if an example is nearly the same.
-        """
-        if not len(look.counter_points):
-            return False
-        whiten = whitening_for(self._model)
-        likeness = look.counter_likeness(whiten(self._regions(photo).float().mean(0)))
-        if _MERGED_COPY < likeness <= _COPY and photo.load and self._second_look:
-            likeness = look.counter_likeness(whiten(self._second_look.view(photo, WHOLE, ["siglip"]).siglip))
-        return likeness > _COPY
+            return [], []
+        whiten, looks = whitening_for(self._model), self._regions(photo)
+        regions, whole = whiten(looks), whiten(looks.float().mean(0))
+        possible = ((regions @ gallery.keys.T).amax(0) > CONFIG.gate).nonzero()[:, 0].tolist()
+        possible = [place for place in possible if among is None or gallery.entries[place] in among]
+        possible = [place for place in possible if not gallery.appearances[place].is_counter_example(whole)]
+        sought = [place for place in possible if photo.load and gallery.appearances[place].individual]
+        return sought, sorted(set(possible) - set(sought))
 
     def _in_boxes(self, photo: Photo, gallery: Gallery, places: list[int]) -> list[Sighting]:
         """The second look: propose boxes, and compare their crops with the examples' crops."""

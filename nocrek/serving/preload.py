@@ -37,7 +37,6 @@ def _load(model: str, writer: str, knowledge: str, device: str) -> None:
         hide_gpus()
     encoder = Pipeline.open(model or None, None, device or None, writer or None).encoder
     encoder.extractor.load()
-    encoder.first_extractor.load()
     if encoder.second_look:
         fetch_networks()
     embed_entries([Entry("warm-up").over()], encoder)  # The first new word will need the text encoder.

@@ -20,8 +20,6 @@ _TWIN_COSINES = {1: 0.997, 4: 0.95}
 """By layer: how alike a text's tokens must be to be run as one. Most such tokens are padding."""
 
 Weights = Callable[[str], np.ndarray]
-Merges = Mapping[int, tuple[np.ndarray, int]]
-"""By layer: the probe that weighs a token, and how many tokens are left after the layer's attention."""
 
 
 def to_int8(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,27 +150,6 @@ class _Graph:
             self.op("Unsqueeze", bias, np.array([0, 1])),
         )
 
-    def merged(self, x: str, counts: str, name: str, probe: np.ndarray, kept: int) -> tuple[str, str, str]:
-        """Merge x (1, tokens, width) into `kept` tokens: those that weigh most and are least like a heavier one.
-
-        `counts` (tokens, cells) says how many of each cell's patches a token stands for; the first cell is the whole
-        photo. Returns the new x and counts, and the attention bias with which a token counts for all its patches.
-        """
-        x, first = self.op("Squeeze", x, np.array([0])), np.array(0)
-        logits = self.op("MatMul", self.op("LayerNormalization", x, np.ones(len(probe))), probe)
-        weights = self.op("Mul", self.op("Exp", logits), self.op("Gather", counts, first, axis=1))
-        unit = self.op("LpNormalization", self.norm(x, f"{name}.layer_norm2"))
-        cosines = self.op("Gemm", unit, unit, transB=1)
-        heavier = self.op("Greater", weights, self.op("Unsqueeze", weights, np.array([1])))
-        nearest = self.op("ReduceMax", self.op("Where", heavier, cosines, np.array(-1.0)), axes=[1], keepdims=0)
-        leaders = self.op("TopK", self.op("Mul", self.op("Sub", np.array(1.0), nearest), weights), np.array([kept]))
-        self.nodes[-1].output.insert(0, f"{leaders}scores")
-        members = self.op("Hardmax", self.op("Gather", cosines, leaders), axis=0)  # (kept, tokens)
-        shares = self.op("LpNormalization", self.op("Mul", members, weights), p=1)
-        counts = self.op("MatMul", members, counts)
-        bias = self.op("Expand", self.op("Log", self.op("Gather", counts, first, axis=1)), np.array([1, 1, kept, kept]))
-        return self.op("Unsqueeze", self.op("MatMul", shares, x), np.array([0])), counts, bias
-
     def attention(self, x: str, name: str, heads: int, bias: str = "", only_last: bool = False) -> str:
         """Add the first half of a layer. With `only_last`, only the last token comes out of it."""
         first = self._evened(*(f"{name}.self_attn.{part}_proj" for part in "qkv"))
@@ -196,16 +173,17 @@ class _Graph:
         versions = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
         return bytes(helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString())
 
-    def pooled(self, patches: str, heads: int, counts: str) -> str:
-        """Add the attention pooling of each cell, by `counts` (tokens, cells). Its query is folded into the keys."""
+    def pooled(self, patches: str, heads: int, cells: np.ndarray) -> str:
+        """Add the attention pooling of each cell's patches. Its only query is folded into the keys' matrix."""
         query, key, value = np.split(self.weights("head.attention.in_proj_weight"), 3)
         query_bias, _, value_bias = np.split(self.weights("head.attention.in_proj_bias"), 3)
         width = len(query)
         probe = (query @ self.weights("head.probe").ravel() + query_bias).reshape(heads, 1, -1)
         asking = probe @ key.reshape(heads, -1, width) * (width // heads) ** -0.5  # (heads, 1, width)
         scores = self.op("MatMul", asking, self.op("Transpose", patches, perm=[0, 2, 1]))
-        bias = self.op("Max", self.op("Log", self.op("Transpose", counts)), np.array(-1e9))
-        shares = self.op("Softmax", self.op("Add", scores, bias), axis=-1)  # (heads, cells, tokens)
+        shares = self.op(
+            "Softmax", self.op("Add", scores, np.where(cells, 0, -1e9)), axis=-1
+        )  # (heads, cells, patches)
         mixed = self.op("MatMul", self.op("MatMul", shares, patches), value.reshape(heads, -1, width).mT)
         mixed = self.op("Reshape", self.op("Transpose", mixed, perm=[1, 0, 2]), np.array([-1, width]))
         x = self.linear(self.op("Add", mixed, value_bias), "head.attention.out_proj")
@@ -213,34 +191,20 @@ class _Graph:
         return self.op("Add", x, self.linear(inner, "head.mlp.fc2"))
 
 
-def siglip_graph(
-    weights: Weights,
-    statistics: Mapping[str, np.ndarray],
-    heads: int,
-    cells: np.ndarray,
-    merges: Merges | None = None,
-    until: int | None = None,
-) -> bytes:
+def siglip_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int, cells: np.ndarray) -> bytes:
     """Build the graph from pixels (1, 3, size, size) in [-1, 1] to regions (cells, width), not yet normalised.
 
     `statistics` comes from `calibration.statistics`, and `cells` (cells, patches) has each cell's patches.
-    With `until`, it ends before that layer's MLP, and gives each token followed by its counts.
     """
     graph, kernel = _Graph(weights, statistics), weights("embeddings.patch_embedding.weight")
-    size = kernel.shape[2] * round(cells.shape[1] ** 0.5)
-    inputs = {"input": [1, 3, size, size]}
     x = graph.op("Conv", "input", kernel, weights("embeddings.patch_embedding.bias"), strides=kernel.shape[2:])
     x = graph.op("Transpose", graph.op("Reshape", x, np.array([1, len(kernel), -1])), perm=[0, 2, 1])
     x = graph.op("Add", x, weights("embeddings.position_embedding.weight"))
-    counts, bias = graph.op("Identity", cells.T.astype(np.float32)), ""
-    for number, name in enumerate(graph.layer_names):
-        x = graph.attention(x, name, heads, bias)
-        if merges and number in merges:
-            x, counts, bias = graph.merged(x, counts, name, *merges[number])
-        if number == until:
-            return graph.serialised(inputs, graph.op("Concat", graph.op("Squeeze", x, np.array([0])), counts, axis=1))
-        x = graph.mlp(x, name)
-    return graph.serialised(inputs, graph.pooled(graph.norm(x, "post_layernorm"), heads, counts))
+    for name in graph.layer_names:
+        x = graph.mlp(graph.attention(x, name, heads), name)
+    regions = graph.pooled(graph.norm(x, "post_layernorm"), heads, cells)
+    size = kernel.shape[2] * round(cells.shape[1] ** 0.5)
+    return graph.serialised({"input": [1, 3, size, size]}, regions)
 
 
 def text_graph(weights: Weights, statistics: Mapping[str, np.ndarray], heads: int) -> bytes:

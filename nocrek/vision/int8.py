@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +17,15 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from nocrek.common.hardware import map_on_cores, usable_cores
+from nocrek.common.hardware import usable_cores
 from nocrek.common.hub import file_of
-from nocrek.vision.merging import ADAPTER, KEPT, adapted, merges
 from nocrek.vision.spec import ExtractorSpec
 
 if TYPE_CHECKING:
     from nocrek.vision.graph import Weights
 
 STATISTICS = Path(__file__).with_name("siglip_statistics.safetensors")
-HEADS = 12
+_HEADS = 12
 
 
 def _store(graph: bytes, target: Path) -> None:
@@ -101,10 +101,13 @@ class Int8Graph:
         arrays = {name: tensor.contiguous().numpy() for name, tensor in inputs.items()}
         return [torch.from_numpy(output) for output in self._session(usable_cores()).run(None, arrays)]
 
-    def embed(self, inputs: np.ndarray) -> np.ndarray:
+    def embed(self, inputs: np.ndarray, threads: int) -> np.ndarray:
         """Run each of the inputs by itself, so that its result does not depend on the others."""
-        outputs = map_on_cores(lambda one: self._session(usable_cores()).run(None, {"input": one[None]}), list(inputs))
-        return np.stack([output for (output,) in outputs])
+        # An input for each core is faster than all cores on each input.
+        apart = len(inputs) >= threads
+        session = self._session(1 if apart else threads)
+        with ThreadPoolExecutor(threads if apart else 1) as pool:
+            return np.stack(list(pool.map(lambda one: session.run(None, {"input": one[None]})[0], inputs)))
 
 
 class Int8Layers(torch.nn.Module):
@@ -117,7 +120,7 @@ class Int8Layers(torch.nn.Module):
     def forward(self, inputs_embeds: torch.Tensor, **_: Any) -> Any:
         from transformers.modeling_outputs import BaseModelOutput
 
-        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy())[:, 0])
+        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy(), usable_cores())[:, 0])
         return BaseModelOutput(last_hidden_state=tokens)
 
 
@@ -125,20 +128,14 @@ class Int8Tower(Int8Graph):
     """The default SigLIP's image tower, which pools `cells` (cells, patches), or with None its text tower.
 
     It turns pixels (photos, 3, size, size) into (photos, cells, width), or tokens (texts, n) into (texts, width).
-    With `merged`, the image tower is the quick one of `merging.py`.
     """
 
-    def __init__(self, cells: np.ndarray | None, merged: bool = False) -> None:
+    def __init__(self, cells: np.ndarray | None) -> None:
         def build(weights: "Weights", statistics: dict[str, np.ndarray]) -> bytes:
             from nocrek.vision.graph import siglip_graph, text_graph  # Here, since it is slow to import.
 
-            if cells is None:
-                return text_graph(weights, statistics, HEADS)
-            if not merged:
-                return siglip_graph(weights, statistics, HEADS, cells)
-            adapter = load_file(ADAPTER)
-            return siglip_graph(adapted(weights, adapter), statistics, HEADS, cells, merges(adapter))
+            parts = (weights, statistics, _HEADS)
+            return text_graph(*parts) if cells is None else siglip_graph(*parts, cells)
 
         tower, layout = ("text_model.", b"") if cells is None else ("vision_model.", cells.tobytes())
-        layout += ADAPTER.read_bytes() + repr(KEPT).encode() if merged else b""
         super().__init__(GraphSource(ExtractorSpec.checkpoint, tower, STATISTICS, build, layout))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from nocrek.common.hardware import usable_cores
 from nocrek.common.hub import config_of, load_pretrained
 from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.vision.int8 import Int8Tower
@@ -62,10 +63,7 @@ class Siglip:
         return ExtractorSpec.named(checkpoint)
 
     def load(self) -> None:
-        if self.precision in ("int8", "merged"):
-            _ = self._int8 if self.precision == "int8" else self._merged
-        else:
-            _ = self._bf16 if self.precision == "bf16" else self.vision
+        _ = self._int8 if self.precision == "int8" else self._bf16 if self.precision == "bf16" else self.vision
 
     def _tower(self, class_name: str) -> Any:
         checkpoint = self.spec.checkpoint
@@ -96,16 +94,12 @@ class Siglip:
         return config.get("image_size", 224), config.get("patch_size", 16)
 
     @cached_property
-    def cells(self) -> Tensor:
+    def _cells(self) -> Tensor:
         return cell_masks(self.spec.grids, self._sizes[0] // self._sizes[1])
 
     @cached_property
     def _int8(self) -> Int8Tower:
-        return Int8Tower(self.cells.numpy())
-
-    @cached_property
-    def _merged(self) -> Int8Tower:
-        return Int8Tower(self.cells.numpy(), merged=True)
+        return Int8Tower(self._cells.numpy())
 
     @cached_property
     def _text_int8(self) -> Int8Tower:
@@ -123,21 +117,18 @@ class Siglip:
 
         return image.resize((self._sizes[0], self._sizes[0]), Resampling.BICUBIC)
 
-    def pixels(self, images: Sequence["Image"]) -> Tensor:
-        """Turn photos into the encoder's input (photos, 3, side, side)."""
-        pixels = torch.from_numpy(np.stack([np.asarray(self.reduce(image)) for image in images]))
-        return (pixels.to(self.device).permute(0, 3, 1, 2).float() / 127.5 - 1).contiguous()
-
     @torch.no_grad()
     def regions(self, images: Sequence["Image"], precision: str = "fp32") -> Tensor:
         """Embed photos as unit vectors (photos, regions, width) in fp16, as shards hold them."""
-        if precision in ("int8", "merged"):
-            graph = self._int8 if precision == "int8" else self._merged
-            return normalize(torch.from_numpy(graph.embed(self.pixels(images).numpy())), dim=-1).half()
+        pixels = torch.from_numpy(np.stack([np.asarray(self.reduce(image)) for image in images]))
         pooled = []
         # Rounding to bf16 may depend on the batch, and a CPU gains little from one.
         size = 1 if precision == "bf16" and self.device.type == "cpu" else _IMAGE_BATCH
-        for scaled in self.pixels(images).split(size):
+        for batch in pixels.split(len(pixels) if precision == "int8" else size):
+            scaled = batch.to(self.device).permute(0, 3, 1, 2).float() / 127.5 - 1
+            if precision == "int8":
+                pooled.append(torch.from_numpy(self._int8.embed(scaled.contiguous().numpy(), usable_cores())))
+                continue
             tower = self._bf16 if precision == "bf16" else self.vision
             with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
                 patches = tower(pixel_values=scaled).last_hidden_state
@@ -152,7 +143,7 @@ class Siglip:
 
     def pool(self, head: Any, patches: Tensor) -> Tensor:
         """Run SigLIP's attention pooling once for each cell, with the other patches masked out."""
-        outside = ~self.cells.to(patches.device)
+        outside = ~self._cells.to(patches.device)
         probes = head.probe.expand(len(patches), len(outside), -1)
         pooled: Tensor = head.attention(probes, patches, patches, attn_mask=outside, need_weights=False)[0]
         return pooled + head.mlp(head.layernorm(pooled))
@@ -164,7 +155,7 @@ class Siglip:
         length = config_of(self.spec.checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
         ids = self.tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
         if self.precision == "int8":
-            return normalize(torch.from_numpy(self._text_int8.embed(ids.input_ids.numpy()))).half()
+            return normalize(torch.from_numpy(self._text_int8.embed(ids.input_ids.numpy(), usable_cores()))).half()
         bf16 = self.precision == "bf16"
         tower = self._text_bf16 if bf16 else self.text
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):

@@ -46,10 +46,6 @@ class Encoder:
         # Models with boxes and with grid cells share the cache of keys, so examples always get cells.
         self._on_grid = self.extractor.on_grid if isinstance(self.extractor, SiglipBoxes) else self.extractor
         self.second_look = SecondLook(self.extractor, device, precision) if has_second_look(regions, keys) else None
-        self.first_extractor = self.extractor
-        """Reads the photos that are captioned. Examples and crops go through `extractor`, which keeps every token."""
-        if self.second_look and precision == "auto" and device.type == "cpu":
-            self.first_extractor = open_extractor(regions, device, "merged")
         self.id = digest(scorer.space(keys, regions) + keys.present_weights(regions))
         self._text = scorer.text_encoder(keys, self.extractor, device)
         self._reading = threading.Lock()  # A tokenizer keeps its padding as state.

@@ -210,7 +210,7 @@ def test_a_blank_picture_is_said_to_be_blank_unless_a_word_is_required(pipeline,
         return pipeline.run([photo], pipeline.constraints(CaptionOptions(**options), pipeline.vocabulary()))[0]
 
     regions = pipeline.model.calibration.photo_mean.expand(1, 14, -1)
-    monkeypatch.setattr(pipeline.encoder.first_extractor, "scenes", lambda images: Scenes(regions, [[]]))
+    monkeypatch.setattr(pipeline.encoder.extractor, "scenes", lambda images: Scenes(regions, [[]]))
     first = caption(photo := pipeline.open_photo(Image.new("RGB", (300, 200), "white")))
     assert (first.caption, first.forced, first.retrieved) == ("a blank picture", (), ())
     kept = Photo(photo.regions, photo.tags)

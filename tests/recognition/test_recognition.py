@@ -58,10 +58,10 @@ def taught(thing, others=(), photos=3):
     return Appearance(individual.siglip, counter_points, "object", individual=individual)
 
 
-def sightings(appearances, boxes, among=None, pixels=True, whole=None):
+def sightings(appearances, boxes, among=None, pixels=True):
     """Recognise a photo with a view in each box. Returns the sightings, and the boxes that were cropped."""
-    cropped, views = [], {(0, 0, 1, 1): whole or next(iter(boxes.values()))} | boxes
-    look = SimpleNamespace(proposals=lambda *_: list(boxes), view=lambda _, box, __: cropped.append(box) or views[box])
+    cropped = []
+    look = SimpleNamespace(proposals=lambda *_: list(boxes), view=lambda _, box, __: cropped.append(box) or boxes[box])
     regions = torch.stack([one.siglip for one in boxes.values()]).repeat(14, 1)[:14]
     gallery = Gallery({Entry(str(number)): appearance for number, appearance in enumerate(appearances)})
     among = among and {Entry(str(number)) for number in among}
@@ -110,10 +110,7 @@ def test_a_counter_example_itself_loses_the_name_however_like_an_example_it_is()
     near_copy = replace(luna.individual.views[0], siglip=normalize(luna.points[0] + 0.25 * ROOM, dim=0))
     guarded = replace(luna, counter_points=near_copy.siglip[None])
     assert sightings([guarded], {LEFT: near_copy})[0] == []
-    blurred = replace(near_copy, siglip=normalize(near_copy.siglip + 0.5 * TRAITS[6], dim=0))  # By merging tokens.
-    assert sightings([guarded], {LEFT: blurred}, whole=near_copy)[0] == []
-    example = luna.individual.views[0]
-    assert sightings([guarded], {LEFT: example}, whole=example)[0][0].best.confidence > 0.9
+    assert sightings([guarded], {LEFT: luna.individual.views[0]})[0][0].best.confidence > 0.9
 
 
 @pytest.mark.parametrize(("family", "gains"), [("object", True), ("produce", False)])

@@ -29,7 +29,7 @@ Result = dict[str, Any] | NocrekError
 def _load(settings: ServerSettings) -> Pipeline:
     device = None if settings.device == "auto" else settings.device
     pipeline = Pipeline.open(settings.model, None, device, settings.writer)
-    pipeline.encoder.first_extractor.scenes([Image.new("RGB", (64, 64))])  # One that can't caption must not start.
+    pipeline.encoder.extractor.scenes([Image.new("RGB", (64, 64))])  # A replica that can't caption must not start.
     article_for("warm-up")
     return pipeline
 
