@@ -161,11 +161,11 @@ class Library:
 
 @cache
 def _default_text_encoder() -> Callable[[str], np.ndarray]:
-    """The default SigLIP's text tower without torch and transformers, which would take most of a search to import."""
+    """The default SigLIP's text tower without transformers, which would take most of a search to import."""
     tokenizer, tower = Tokenizer.from_file(str(file_of(ExtractorSpec.checkpoint, "tokenizer.json"))), Int8Tower(None)
     tokenizer.enable_truncation(_TOKENS)
     tokenizer.enable_padding(length=_TOKENS, pad_id=tokenizer.token_to_id("</s>"))
-    return lambda text: tower.embed(np.array([tokenizer.encode(text).ids]), threads=2)[0]
+    return lambda text: tower.embed(np.array([tokenizer.encode(text).ids]))[0]
 
 
 def _names(row: dict) -> list[str]:

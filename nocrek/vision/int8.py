@@ -5,7 +5,6 @@ import os
 import shutil
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from nocrek.common.hardware import usable_cores
+from nocrek.common.hardware import map_on_cores, usable_cores
 from nocrek.common.hub import file_of
 from nocrek.vision.spec import ExtractorSpec
 
@@ -101,13 +100,10 @@ class Int8Graph:
         arrays = {name: tensor.contiguous().numpy() for name, tensor in inputs.items()}
         return [torch.from_numpy(output) for output in self._session(usable_cores()).run(None, arrays)]
 
-    def embed(self, inputs: np.ndarray, threads: int) -> np.ndarray:
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
         """Run each of the inputs by itself, so that its result does not depend on the others."""
-        # An input for each core is faster than all cores on each input.
-        apart = len(inputs) >= threads
-        session = self._session(1 if apart else threads)
-        with ThreadPoolExecutor(threads if apart else 1) as pool:
-            return np.stack(list(pool.map(lambda one: session.run(None, {"input": one[None]})[0], inputs)))
+        outputs = map_on_cores(lambda one: self._session(usable_cores()).run(None, {"input": one[None]}), list(inputs))
+        return np.stack([output for (output,) in outputs])
 
 
 class Int8Layers(torch.nn.Module):
@@ -120,7 +116,7 @@ class Int8Layers(torch.nn.Module):
     def forward(self, inputs_embeds: torch.Tensor, **_: Any) -> Any:
         from transformers.modeling_outputs import BaseModelOutput
 
-        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy(), usable_cores())[:, 0])
+        tokens: Any = torch.from_numpy(self._graph.embed(inputs_embeds.contiguous().numpy())[:, 0])
         return BaseModelOutput(last_hidden_state=tokens)
 
 

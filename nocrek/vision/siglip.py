@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.common.hardware import usable_cores
 from nocrek.common.hub import config_of, load_pretrained
 from nocrek.errors import MissingCheckpoint, NocrekError
 from nocrek.vision.int8 import Int8Tower
@@ -127,7 +126,7 @@ class Siglip:
         for batch in pixels.split(len(pixels) if precision == "int8" else size):
             scaled = batch.to(self.device).permute(0, 3, 1, 2).float() / 127.5 - 1
             if precision == "int8":
-                pooled.append(torch.from_numpy(self._int8.embed(scaled.contiguous().numpy(), usable_cores())))
+                pooled.append(torch.from_numpy(self._int8.embed(scaled.contiguous().numpy())))
                 continue
             tower = self._bf16 if precision == "bf16" else self.vision
             with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
@@ -155,7 +154,7 @@ class Siglip:
         length = config_of(self.spec.checkpoint).get("text_config", {}).get("max_position_embeddings", 64)
         ids = self.tokenizer(list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
         if self.precision == "int8":
-            return normalize(torch.from_numpy(self._text_int8.embed(ids.input_ids.numpy(), usable_cores()))).half()
+            return normalize(torch.from_numpy(self._text_int8.embed(ids.input_ids.numpy()))).half()
         bf16 = self.precision == "bf16"
         tower = self._text_bf16 if bf16 else self.text
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):

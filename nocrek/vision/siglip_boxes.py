@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nocrek.common.hardware import map_on_cores, usable_cores
+from nocrek.common.hardware import map_on_cores
 from nocrek.vision.int8 import STATISTICS, GraphSource, Int8Graph
 from nocrek.vision.networks import DETECTOR_SIDE, Networks, squashed
 from nocrek.vision.photo import WHOLE
@@ -73,7 +73,7 @@ class SiglipBoxes(Siglip):
         pixels = torch.from_numpy(np.array(squashed(image, side))).to(self.device).permute(2, 0, 1) / 127.5 - 1
         tokens = tower.embeddings(pixels[None])
         if self.precision == "int8":
-            tokens = torch.from_numpy(self._int8_layers.embed(tokens.contiguous().numpy(), usable_cores())[:, 0])
+            tokens = torch.from_numpy(self._int8_layers.embed(tokens.contiguous().numpy())[:, 0])
         else:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
                 tokens = tower.encoder(tokens).last_hidden_state
