@@ -9,7 +9,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import requests
@@ -29,7 +30,7 @@ from nocrek.vocabulary.key_cache import KeyCache
 
 _NOCREK = [sys.executable, "-m", "nocrek"]
 _WARM_UP = BATCH  # The command line prints a whole batch at once.
-_WORDS = 20
+_WORDS, _TURNS = 20, 4
 
 
 def make_store(folder: Path, size: int) -> Path:
@@ -106,23 +107,24 @@ def main() -> None:
     options = parser.parse_args()
     photos = photos_in(options.photos)[: _WARM_UP + options.count]
     print(hardware(), end="\n\n")
-    captions: list[list[object]] = []
-    words = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for size in (len(default_entries()), 100_000):
-            store = make_store(Path(scratch, str(size)), size)
-            before = [] if captions else [command_line_rate(photos, store)]
-            with serving(store) as address:
-                load(address, photos[:_WARM_UP], options.clients)
-                for clients, some in ((options.clients, photos[_WARM_UP:]), (1, photos[-_WORDS:])):
-                    rate, seconds = load(address, some, clients)
-                    captions.append(["server", size, clients, f"{rate:.2f}", *spread(seconds)])
-                writes, wholes = zip(*(teach(address, photos[0], number) for number in range(_WORDS)), strict=True)
-                shown = [teach_by_photos(address, photos, number) for number in range(min(_WORDS, len(photos) // 3))]
-                words.append([size, *spread(writes), *spread(wholes), *spread(shown)])
-            if before:  # On both sides of the server's turn, since a shared machine's speed drifts.
-                rate = statistics.mean([*before, command_line_rate(photos, store)])
-                captions.insert(0, ["`nocrek caption`", size, "", f"{rate:.2f}", "", ""])
+    sizes, words = (len(default_entries()), 100_000), []
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as servers:
+        stores = [make_store(Path(scratch, str(size)), size) for size in sizes]
+        captions = [["`nocrek caption`", sizes[0], "", f"{command_line_rate(photos, stores[0]):.2f}", "", ""]]
+        addresses = [servers.enter_context(serving(store)) for store in stores]
+        for address in addresses:
+            load(address, photos[:_WARM_UP], options.clients)
+        for clients, some in ((options.clients, photos[_WARM_UP:]), (1, photos[-_WORDS // _TURNS :])):
+            # The servers take turns, since a shared machine's speed drifts.
+            turns = [[load(address, some, clients) for address in addresses] for _ in range(_TURNS)]
+            for size, results in zip(sizes, zip(*turns, strict=True), strict=True):
+                rates, seconds = zip(*results, strict=True)
+                rate = statistics.harmonic_mean(rates)
+                captions.append(["server", size, clients, f"{rate:.2f}", *spread([*chain(*seconds)])])
+        for size, address in zip(sizes, addresses, strict=True):
+            writes, wholes = zip(*(teach(address, photos[0], number) for number in range(_WORDS)), strict=True)
+            shown = [teach_by_photos(address, photos, number) for number in range(min(_WORDS, len(photos) // 3))]
+            words.append([size, *spread(writes), *spread(wholes), *spread(shown)])
     table(["", "Entries", "Clients", "Photos/s", "p50, s", "p95, s"], captions)
     table(["Entries", "Write p50, s", "p95", "Write and caption p50, s", "p95", "By 3 photos p50, s", "p95"], words)
 

@@ -24,9 +24,9 @@ class Product:
         if torch.backends.quantized.engine == "x86" and hasattr(torch.ops.quantized, "linear_prepack_fp16"):
             self._packed = torch.ops.quantized.linear_prepack_fp16(weight.detach(), bias.detach())
 
-    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._packed is None or torch.is_grad_enabled():
-            return linear(x, weight, bias)
+            return linear(x, weight.float() if weight.dtype == torch.float16 else weight, bias)
         product: Tensor = torch.ops.quantized.linear_dynamic_fp16(x, self._packed)
         return product
 

@@ -17,7 +17,6 @@ POINTS = 100.0
 MAX_ANCHORS = 1024
 _LEVEL_ANCHORS = 20
 _SCORED_AT_ONCE = 2048  # keys; so that their cosines stay in the CPU's cache
-_SHORTLIST = 1024
 _CROWD_SHARE, _GENERAL_SHARE = 0.01, 0.05
 _ZIPF_RANGE = (2.5, 4.5)
 _AGREEMENT_RANGE = (0.15, 0.25)
@@ -132,7 +131,7 @@ class Keys:
     def to(self, device: torch.device) -> "Keys":
         return Keys(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
-    def only(self, rows: list[int]) -> "Keys":
+    def only(self, rows: list[int] | Tensor) -> "Keys":
         return Keys(**{name: tensor[rows] for name, tensor in vars(self).items()})
 
 
@@ -195,14 +194,6 @@ def calibrate(
 def region_logits(features: Tensor, keys: Tensor, no_object: Tensor) -> Tensor:
     """Return logits (photos, regions, keys + 1). "No object" is last: a learned vector, since zero has no cosine."""
     return POINTS * features @ torch.cat([keys.float(), normalize(no_object.float(), dim=0)[None]]).T
-
-
-def shortlists(regions: Tensor, keys: Keys) -> list[list[int]]:
-    """List each photo's likely rows, by one cosine a key where the full score takes 28. All hold the known words."""
-    summaries = POINTS * (regions[:, 0] + regions.mean(1)) / 2
-    rough = torch.cat([summaries @ text.float().T for text in keys.text.split(_SCORED_AT_ONCE)], 1) + keys.text_offset
-    count = min(_SHORTLIST + int((~keys.new).sum()), len(keys.new))
-    return rough.masked_fill(~keys.new, torch.inf).topk(count, sorted=False).indices.tolist()
 
 
 def score_entries(

@@ -14,6 +14,7 @@ from nocrek.knowledge.entry import Entry, identity
 from nocrek.language.words import Phrase, find_phrases, number_forms, split_words
 from nocrek.models.retrieval import Keys
 from nocrek.recognition.roles import Role, role_of
+from nocrek.vocabulary.shortlist import Shortlist
 
 if TYPE_CHECKING:  # The training step runs with torch and SciPy alone.
     from nocrek.recognition.appearance import Appearance
@@ -108,6 +109,10 @@ class Segment:
         text_offset, trusted = self.keys.text_offset.clone(), (self.keys.trust >= 0.5).tolist()
         text_offset[[row for row in self.appearances if self.role(row).is_name or not trusted[row]]] = -torch.inf
         return replace(self.keys, text_offset=text_offset)
+
+    @cached_property
+    def shortlist(self) -> Shortlist:
+        return Shortlist(self.text_keys)
 
     @cached_property
     def names(self) -> Names:

@@ -12,7 +12,6 @@ from nocrek.captioning.options import MAX_CONSTRAINTS
 from nocrek.captioning.plan import EITHER_FORM, Plan, Slot, wording_of
 from nocrek.knowledge.entry import Entry
 from nocrek.models.bundle import Model
-from nocrek.models.retrieval import shortlists
 from nocrek.recognition.config import CONFIG
 from nocrek.recognition.sightings import Match
 from nocrek.vision.photo import Box
@@ -39,7 +38,7 @@ class PlanContext:
         if len(keys.new) <= _MOST_SCORED or self.constraints.subset is not None or not self.scorer.recognises:
             return self.scorer.score(self.model, self.regions, self._features, keys)
         scores = self.regions.new_full((len(self.regions), len(keys.new)), -torch.inf)
-        for photo, rows in enumerate(shortlists(appearance(self.regions, self.model.settings.extractor), keys)):
+        for photo, rows in enumerate(segment.shortlist.rows(appearance(self.regions, self.model.settings.extractor))):
             regions, features = self.regions[photo, None], self._features[photo, None]
             scores[photo, rows] = self.scorer.score(self.model, regions, features, keys.only(rows))[0]
         return scores
