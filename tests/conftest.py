@@ -28,7 +28,8 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_E
 # Importing is most of what the tests' many processes do; see startup/sitecustomize.py.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
 os.environ.update(RAY_worker_niceness="0")  # At Ray's 15, the other process of tests would starve its workers.
-gc.set_threshold(20_000)
+os.environ.update(OPENBLAS_NUM_THREADS="1")  # Its threads spin in every process that imports NumPy.
+gc.set_threshold(100_000)
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 LONGEST = ("test_resuming.py", "test_autoscaling.py", "test_serving.py", "test_page.py")
@@ -67,6 +68,13 @@ def pytest_runtest_teardown(item, nextitem):
 def only_slow_tests_start_ray(request, monkeypatch):
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("a test that starts Ray must be marked slow"))
+
+
+@pytest.fixture(autouse=True)
+def scores_use_java_only_on_request(request, monkeypatch):
+    """METEOR takes ten seconds to start."""
+    if "java" not in request.fixturenames:
+        monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
 
 
 def missing(what):

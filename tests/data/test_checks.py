@@ -46,8 +46,7 @@ def test_only_another_detectors_features_get_a_warning(tmp_path, first):
 
 
 @pytest.mark.slow
-def test_train_and_evaluate_warn(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
+def test_train_and_evaluate_warn(cli, tmp_path):
     imported(tmp_path, "train", "relu", 3, caption="a kite " * 15)
     imported(tmp_path, "val", "tiny", 2)
     settings = [f"data={tmp_path}", f"output={tmp_path / 'run'}", "optim.batch_size=2", "model.min_word_count=1"]

@@ -288,8 +288,7 @@ def test_results_name_photos_by_id_or_by_file(tmp_path, content):
     }
 
 
-def test_evaluate_explains_one_photos_cider_and_skips_photos_without_references(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
+def test_evaluate_explains_one_photos_cider_and_skips_photos_without_references(cli, tmp_path):
     notes = [{"image_id": n, "caption": "A kite in the sky.", "is_rejected": n == 1} for n in (0, 1)]
     references = saved(tmp_path, "references.json", {"images": IMAGES, "annotations": notes})
     command = ["evaluate", "--references", references, "--results", saved(tmp_path, "results.json", notes)]

@@ -22,8 +22,7 @@ def test_scores_equal_the_recorded_ones(cli, shared, java):
     assert found["photos"] == 1000
 
 
-def test_without_java_only_meteor_is_missing(cli, shared, monkeypatch):
-    monkeypatch.setattr(scores, "java_works", lambda: False)
+def test_without_java_only_meteor_is_missing(cli, shared):
     found = json.loads(evaluate(cli, shared / "metrics", "--json")[1])
     assert {name: found[name] for name in RECORDED} == pytest.approx(RECORDED, abs=0.1)
     assert "METEOR" not in found
@@ -66,8 +65,7 @@ def test_f1_follows_the_official_rule():
         ([], "non-empty list"),
     ],
 )
-def test_results_are_checked_against_the_references(cli, tmp_path, monkeypatch, results, message):
-    monkeypatch.setattr(scores, "java_works", lambda: False)
+def test_results_are_checked_against_the_references(cli, tmp_path, results, message):
     notes = [{"image_id": 1, "caption": "a dog"}, {"image_id": 2, "caption": "a cat"}]
     (tmp_path / "references.json").write_text(json.dumps({"annotations": notes}))
     (tmp_path / "results.json").write_text(json.dumps(results))

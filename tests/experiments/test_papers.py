@@ -204,8 +204,7 @@ def cells(table, label):
 
 
 @pytest.mark.slow
-def test_the_tables_and_the_map(cli, rois, paper, vis2w, words, tmp_path, monkeypatch):
-    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
+def test_the_tables_and_the_map(cli, rois, paper, vis2w, words, tmp_path):
     plain = fitted("updown", rois, tmp_path / "plain", "model.hidden=8", steps=2)
     expansion = ["--data", rois, "--model", vis2w.output]
     table = cli("table", "constraints", *expansion, "--model", plain.output)[1]

@@ -35,7 +35,7 @@ TURNED = """<RDF xmlns="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
 
 
 @pytest.mark.parametrize("suffix", READERS)
-def test_each_file_gets_a_row_that_pyarrow_and_evaluate_read(caption, cli, words, monkeypatch, suffix):
+def test_each_file_gets_a_row_that_pyarrow_and_evaluate_read(caption, cli, words, suffix):
     Path("photos/bad.jpg").write_text("no photo")
     plain = [json.loads(line) for line in caption("photos", "--json", "--require", NAME)[1].splitlines()]
     status, said, messages = caption("photos", "photos/1.png", "--output", f"out.{suffix}", "--require", NAME)
@@ -47,7 +47,6 @@ def test_each_file_gets_a_row_that_pyarrow_and_evaluate_read(caption, cli, words
         mentions = json.loads(row["mentions"]) if suffix == "csv" else row["mentions"]
         assert [row["caption"][said["start"] : said["end"]] for said in mentions] == ([] if row["error"] else [NAME])
 
-    monkeypatch.setattr("nocrek.evaluation.scores.java_works", lambda: False)
     references = {line["image"].removeprefix("photos/"): line["caption"] for line in plain[1:] if "caption" in line}
     Path("references.json").write_text(json.dumps(references))
     _, said, messages = cli("evaluate", "--references", "references.json", "--results", f"out.{suffix}", "--json")

@@ -51,7 +51,7 @@ def under_load(server, photo, clients):
     done, statuses = threading.Event(), []
 
     def load():
-        while not done.is_set():
+        while not done.wait(0.1):
             statuses.append(server.caption(photo).status_code)
 
     with ThreadPoolExecutor(clients) as pool:

@@ -2,4 +2,4 @@
 
 import gc
 
-gc.set_threshold(20_000)
+gc.set_threshold(500_000)
