@@ -2,11 +2,12 @@
 
 import http.client
 import os
-import socket
 import subprocess
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+
+from nocrek.cluster.ports import free_port
 
 _START_SECONDS = 120
 
@@ -15,8 +16,7 @@ class Minio:
     """A MinIO process on a free local port. Started again, it has the same objects and address."""
 
     def __init__(self, program: str, folder: Path, host: str = "127.0.0.1") -> None:
-        with socket.create_server((host, 0)) as probe:
-            self._address = f"{host}:{probe.getsockname()[1]}"
+        self._address = f"{host}:{free_port(host)}"
         self._program, self._folder, self.url = program, folder, f"http://{self._address}"
 
     def start(self) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -84,8 +83,3 @@ def running(command, url=None, **environment):
 
 def serving(*arguments, **environment):
     return running([sys.executable, "-m", "nocrek", "serve", "--port", 0, *arguments], **environment)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]

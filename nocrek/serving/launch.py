@@ -1,9 +1,7 @@
 """Runs the application in the foreground, until a signal stops it."""
 
 import logging
-import re
 import signal
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,10 +11,11 @@ from typing import Any
 from nocrek.cluster.capacity import limit, require_shared, running
 from nocrek.cluster.layout import totals
 from nocrek.cluster.node_types import Limit
+from nocrek.cluster.ports import free_port
 from nocrek.cluster.runtime import last_cause, on_cluster, ray_session
 from nocrek.common.hardware import usable_cores
 from nocrek.common.storage import Location
-from nocrek.errors import NocrekError, reason
+from nocrek.errors import NocrekError
 from nocrek.models.bundle import hub_id
 from nocrek.serving.application import bind, located
 from nocrek.serving.client import Client
@@ -41,17 +40,6 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise _Stop
 
 
-def _free_port(host: str, port: int) -> int:
-    """Check that the port is free, or choose one for 0. Serve would share a taken port, or fail much later."""
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
-    except (OSError, OverflowError) as error:
-        cause = re.sub(r" \(while.*", "", reason(error))
-        raise NocrekError(f"can't listen on {host}, port {port}: {cause}") from error
-
-
 def _placement(settings: ServerSettings) -> Placement:
     if not on_cluster():  # A private Ray counts more CPUs than there are.
         return place_replicas(settings, this_machine(), Limit(this_machine(), certain=True))
@@ -63,7 +51,7 @@ def _placement(settings: ServerSettings) -> Placement:
 
 def run_server(settings: ServerSettings, host: str, port: int, on_ready: Callable[[str, str, Any], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the address, the store and the server's status."""
-    port = _free_port(host, port)
+    port = free_port(host, port)
     before = [signal.signal(number, _stop) for number in _SIGNALS]
     try:
         settings = located(settings)
@@ -109,7 +97,10 @@ def _serve(settings: ServerSettings, host: str, port: int, on_ready: Callable[[s
     logging.getLogger("ray.serve").disabled = True  # In this process only: the deployments keep their logs.
     ours_to_stop = on_cluster() and not serve.status().proxies  # A private Ray stops as a whole.
     inherited = {"runtime_env": {"env_vars": proxy.ENVIRONMENT}}  # The controller starts the proxy.
-    serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet, controller_options=inherited)
+    try:
+        serve.start("HeadOnly", {"host": host, "port": port}, logging_config=quiet, controller_options=inherited)
+    except RuntimeError as error:  # Another program may have taken the port meanwhile.
+        raise NocrekError(f"the server did not start: {last_cause(error)}") from error
     try:
         try:
             serve.run(application, name=_NAME, logging_config=quiet)

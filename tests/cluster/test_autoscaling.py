@@ -18,9 +18,10 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
     FakeMultiNodeProvider,
 )
 from runs import final_weights
-from servers import eventually, free_port
+from servers import eventually
 
 from nocrek import KnowledgeStore
+from nocrek.cluster.ports import free_port
 from nocrek.cluster.runtime import _LOCAL
 from nocrek.common.storage import Location
 from nocrek.models.bundle import Model

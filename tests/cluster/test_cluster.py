@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from servers import free_port
 
 from nocrek import KnowledgeStore, NocrekError, serve_application
 from nocrek.cluster import collective
 from nocrek.cluster.doctor import node_findings
 from nocrek.cluster.layout import Nodes, lay_out
 from nocrek.cluster.pool import PoolWorker, pool_size
+from nocrek.cluster.ports import free_port
 from nocrek.cluster.probe import bucket_fault
 from nocrek.cluster.runtime import ray_session
 from nocrek.common.hardware import pick_device

@@ -147,6 +147,7 @@ def test_a_candidate_is_confirmed_in_a_drawn_box_and_the_settings_count(page, se
 def test_photos_add_up_outlive_a_reload_and_their_captions_download(page, tmp_path):
     pillow_heif.from_pillow(Image.open(CAT)).save(heic := tmp_path / "=cat.heic")
     (notes := tmp_path / "notes.jpg").write_text("text")
+    page.evaluate("() => { const now = Date.now; let ticks = 0; Date.now = () => now() + ticks++; }")  # Never equal.
     page.set_input_files("#photos", [heic, notes])
     page.set_input_files("#photos", [ROCKET, CAT])
     button(page, f"Close: {CAT.name}").click()

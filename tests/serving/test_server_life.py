@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 import requests
 import yaml
-from servers import eventually, free_port, running, serving
+from servers import eventually, running, serving
 
 from nocrek import KnowledgeStore
+from nocrek.cluster.ports import free_port
 from nocrek.cluster.runtime import _LOCAL, _private_home
 
 pytestmark = pytest.mark.slow
@@ -133,3 +134,7 @@ def test_a_port_in_use_and_an_absent_server_are_named(cli, tmp_path):
         port = taken.getsockname()[1]
         assert "already in use" in cli("serve", "--knowledge", tmp_path, "--port", port)[2]
     assert "Connection refused" in cli("knowledge", "list", "--server", f"127.0.0.1:{port}")[2]
+
+
+def test_a_chosen_port_is_none_that_the_system_could_give_to_ray_meanwhile():
+    assert all(20_000 <= free_port() < 32_768 for _ in range(20))

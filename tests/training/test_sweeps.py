@@ -139,6 +139,7 @@ def test_cores_are_freed_that_a_dying_controller_asks_for_again(tmp_path):
                 time.sleep(0.05)
                 ray.util.remove_placement_group(group)
 
+    earlier = ray.util.placement_group_table().keys()
     controller, ours = ray.remote(num_cpus=0)(TrainController).remote(), ray.util.placement_group([{"CPU": 1}])
     controller.run.remote()
     eventually((tmp_path / "started").exists)
@@ -146,7 +147,7 @@ def test_cores_are_freed_that_a_dying_controller_asks_for_again(tmp_path):
     free_orphaned_groups()
     killing.join()
     groups = ray.util.placement_group_table()
-    assert [key for key, group in groups.items() if group["state"] != "REMOVED"] == [ours.id.hex()]
+    assert [key for key in groups.keys() - earlier if groups[key]["state"] != "REMOVED"] == [ours.id.hex()]
     ray.util.remove_placement_group(ours)
 
 

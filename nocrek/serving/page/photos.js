@@ -27,7 +27,8 @@ export function captionAgain() {
 function addFiles(files) {
   if (!files.length || document.querySelector("dialog[open]")) return;
   // Keys sort as the page does: the latest choice first, and its photos in their own order.
-  const photos = files.map((file, index) => ({ key: [-Date.now(), index], file }));
+  const chosen = Date.now();
+  const photos = files.map((file, index) => ({ key: [-chosen, index], file }));
   showView("photos");
   addCards(photos);
   Promise.all(photos.map(keep)).catch(() => notify("This browser has no room for these photos, so a reload will close them."));

@@ -1,0 +1,26 @@
+"""Ports for a server that starts some time after its port is chosen."""
+
+import random
+import re
+import socket
+from contextlib import suppress
+
+from nocrek.errors import NocrekError, reason
+
+_UNCLAIMED = range(20_000, 32_768)
+"""Above the ports of Ray's workers, and below those that systems hand out, which Ray's many sockets take."""
+_TRIES = 20
+
+
+def free_port(host: str = "127.0.0.1", port: int = 0) -> int:
+    """Check that the port is free, or choose one for 0. Serve would share a taken port, or fail much later."""
+    *candidates, last = [port] if port else random.SystemRandom().sample(_UNCLAIMED, _TRIES)
+    for candidate in candidates:
+        with suppress(NocrekError):
+            return free_port(host, candidate)
+    try:
+        socket.create_server((host, last), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, OverflowError) as error:
+        cause = re.sub(r" \(while.*", "", reason(error))
+        raise NocrekError(f"can't listen on {host}, port {port}: {cause}") from error
+    return last
