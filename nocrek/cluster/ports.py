@@ -3,7 +3,6 @@
 import random
 import re
 import socket
-from contextlib import suppress
 
 from nocrek.errors import NocrekError, reason
 
@@ -14,13 +13,12 @@ _TRIES = 20
 
 def free_port(host: str = "127.0.0.1", port: int = 0) -> int:
     """Check that the port is free, or choose one for 0. Serve would share a taken port, or fail much later."""
-    *candidates, last = [port] if port else random.SystemRandom().sample(_UNCLAIMED, _TRIES)
-    for candidate in candidates:
-        with suppress(NocrekError):
-            return free_port(host, candidate)
-    try:
-        socket.create_server((host, last), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except (OSError, OverflowError) as error:
-        cause = re.sub(r" \(while.*", "", reason(error))
-        raise NocrekError(f"can't listen on {host}, port {port}: {cause}") from error
-    return last
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in [port] if port else random.SystemRandom().sample(_UNCLAIMED, _TRIES):
+        try:
+            with socket.create_server((host, candidate), family=family):
+                return candidate
+        except (OSError, OverflowError) as error:
+            failure = error
+    cause = re.sub(r" \(while.*", "", reason(failure))
+    raise NocrekError(f"can't listen on {host}, port {port}: {cause}") from failure
